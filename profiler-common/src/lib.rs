@@ -1,0 +1,153 @@
+//! Records that the BPF program and the daemon share. Both sides are built from one commit, so
+//! nothing here is a stable interface.
+#![no_std]
+#![doc(hidden)]
+
+pub mod x86_64;
+
+pub use x86_64 as arch;
+
+/// The kernel's default `perf_event_max_stack`.
+pub const MAX_CHAIN_FRAMES: usize = 127;
+pub const CHAIN_BYTES: usize = MAX_CHAIN_FRAMES * 8;
+pub const MAX_STACK_COPY: u64 = 256 << 10;
+/// A stack that is bounded more loosely than this is worth a look in the map of hints.
+pub const HINT_THRESHOLD: u64 = 8 << 10;
+/// The inode number of the initial PID namespace, fixed since Linux 3.8.
+pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
+
+/// The start of each ring entry. After it come the kernel's call chain if there is one, the user
+/// call chain if there is one, each in `CHAIN_BYTES`, and the stack bytes at `stack_offset`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct SampleHeader {
+    /// Nanoseconds of `CLOCK_BOOTTIME`.
+    pub time: u64,
+    pub task: Task,
+    /// The address of the first copied byte.
+    pub stack_start: u64,
+    pub stack_offset: u32,
+    pub stack_len: u32,
+    pub kernel_chain_len: u32,
+    pub user_chain_len: u32,
+    pub bound: u32,
+    pub _padding: u32,
+    /// The user registers, also when the sample landed in the kernel.
+    pub registers: arch::Registers,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Task {
+    /// When the thread group's leader started, on the clock of `SampleHeader::time`.
+    pub start_time: u64,
+    /// Changes with each exec.
+    pub exec_id: u64,
+    /// Where the main thread's stack began. Zero for a task with no user memory.
+    pub start_stack: u64,
+    pub thread_pointer: u64,
+    /// Equal for tasks that are in the same cgroups, of both versions.
+    pub cgroups: u64,
+    pub slot: Slot,
+    pub ids: Ids,
+    /// Zero while the task exits.
+    pub mount_namespace: u32,
+    pub thread_name: [u8; 16],
+    pub process_name: [u8; 16],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Ids {
+    /// In the PID namespace that `/proc` belongs to.
+    pub pid: u32,
+    pub tid: u32,
+    /// In the task's own, innermost, namespace.
+    pub ns_pid: u32,
+    pub ns_tid: u32,
+    /// In the daemon's namespace, which side-band records use. Zero if the task is outside it.
+    pub local_pid: u32,
+}
+
+/// What limited the copy of the stack: the values of `SampleHeader::bound`.
+pub mod bound {
+    /// The copy reaches past the end of the stack.
+    pub const STACK_END: u32 = 0;
+    pub const HINT: u32 = 1;
+    pub const CAP: u32 = 2;
+}
+
+/// What the sampler remembers of a process, in a direct-mapped table. A collision or a change of
+/// program, name or cgroup resets the slot, and the daemon sets `policy` again.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Slot {
+    pub token: u64,
+    pub samples: u32,
+    pub policy: u32,
+}
+
+impl Slot {
+    pub const COUNT: u32 = 8192;
+
+    pub const fn index(token: u64) -> u32 {
+        (token >> 40) as u32 % Self::COUNT
+    }
+}
+
+/// The values of `Slot::policy`.
+pub mod policy {
+    pub const SAMPLE: u32 = 0;
+    pub const IGNORE: u32 = 1;
+    /// Sample, and ask the Go runtime where the stack ends.
+    pub const GO: u32 = 2;
+}
+
+/// Indices into the per-CPU array of counters.
+pub mod counter {
+    pub const RING_FULL: u32 = 0;
+    pub const OUTSIDE_NAMESPACE: u32 = 1;
+    pub const UNREADABLE_TASK: u32 = 2;
+    pub const COUNT: u32 = 3;
+}
+
+impl Task {
+    /// A thread pointer outlives its thread only when the next thread takes over the same stack.
+    pub const fn hint_key(&self) -> u64 {
+        self.start_time.rotate_left(32) ^ self.exec_id.rotate_left(52) ^ self.thread_pointer
+    }
+}
+
+/// Constants that the daemon sets before it loads the program.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub offsets: Offsets,
+    /// Inode numbers of PID namespaces.
+    pub proc_namespace: u32,
+    pub local_namespace: u32,
+    pub stack_copy: u32,
+    /// The daemon is woken when the ring holds more than this.
+    pub wake_bytes: u32,
+}
+
+/// Byte offsets of kernel struct members. Rust has no CO-RE, so they come from BTF at start-up.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Offsets {
+    pub task_group_leader: u32,
+    pub task_start_boottime: u32,
+    pub task_self_exec_id: u32,
+    pub task_thread_pid: u32,
+    pub task_comm: u32,
+    pub task_mm: u32,
+    pub task_nsproxy: u32,
+    pub task_cgroups: u32,
+    pub task_thread_pointer: u32,
+    pub mm_start_stack: u32,
+    pub nsproxy_mnt_ns: u32,
+    pub mnt_namespace_inum: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+}

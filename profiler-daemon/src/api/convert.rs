@@ -1,0 +1,137 @@
+//! Between our data and the messages of the API.
+
+use anyhow::{Result, ensure};
+
+use super::proto::{self, counter, frame};
+use crate::{
+    profile::{self, Effect, Filter, Frame, FrameKind, Reason, Window},
+    query::{Label, ProcessTotals, Profile, Refusal, Selection},
+};
+
+const DEFAULT_WINDOW_MILLIS: i64 = 5 * 60_000;
+/// The year 9000. A larger number is in the wrong unit.
+const LATEST_MILLIS: i64 = 221_845_392_000_000;
+const MAX_FILTER_VALUES: usize = 1000;
+
+pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
+    let proto::Selection { window, filter: wanted } = selection.unwrap_or_default();
+    let proto::Window { from_unix_ms: from, to_unix_ms: to } = window.unwrap_or_default();
+    let invalid = |text: &str| Refusal::Invalid(text.into());
+    ensure!(
+        [from, to].iter().all(|it| (0..LATEST_MILLIS).contains(it)),
+        invalid("times must be Unix milliseconds")
+    );
+    ensure!(to == 0 || from < to, invalid("the window must start before it ends"));
+    let now = profile::now();
+    let to = if to == 0 { now } else { to };
+    let from = if from == 0 { (to - DEFAULT_WINDOW_MILLIS).max(0) } else { from };
+    Ok(Selection { window: Window { from, to: to.min(now).max(from) }, filter: filter(wanted)? })
+}
+
+pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
+    let proto::Filter { pids, tids, names, containers, pods, labels } = filter.unwrap_or_default();
+    let values =
+        pids.len() + tids.len() + names.len() + containers.len() + pods.len() + labels.len();
+    ensure!(
+        values <= MAX_FILTER_VALUES,
+        Refusal::Invalid(format!("a filter may have at most {MAX_FILTER_VALUES} values"))
+    );
+    Ok(Filter { pids, tids, names, containers, pods, labels })
+}
+
+impl From<Filter> for proto::Filter {
+    fn from(Filter { pids, tids, names, containers, pods, labels }: Filter) -> Self {
+        Self { pids, tids, names, containers, pods, labels }
+    }
+}
+
+impl From<Window> for proto::Window {
+    fn from(window: Window) -> Self {
+        Self { from_unix_ms: window.from, to_unix_ms: window.to }
+    }
+}
+
+impl From<proto::Window> for Window {
+    fn from(window: proto::Window) -> Self {
+        Self { from: window.from_unix_ms, to: window.to_unix_ms }
+    }
+}
+
+pub fn counter((reason, count): (Reason, u64)) -> proto::Counter {
+    let effect = match reason.effect() {
+        Effect::Lost => counter::Effect::Lost,
+        Effect::Truncated => counter::Effect::Truncated,
+        Effect::Unnamed => counter::Effect::Unnamed,
+        Effect::Other => counter::Effect::Other,
+    };
+    proto::Counter {
+        name: reason.name().into(),
+        count,
+        effect: effect.into(),
+        explanation: reason.explanation().into(),
+    }
+}
+
+pub fn summary(profile: &Profile) -> proto::Summary {
+    proto::Summary {
+        window: Some(profile.window.into()),
+        samples: profile.weight.samples,
+        time_ns: profile.weight.nanos,
+        counters: profile.counts.iter().map(counter).collect(),
+        warnings: profile.warnings.clone(),
+    }
+}
+
+pub fn frame(frame: &Frame) -> proto::Frame {
+    let kind = match frame.kind {
+        FrameKind::Native => frame::Kind::Native,
+        FrameKind::Kernel => frame::Kind::Kernel,
+        FrameKind::Managed => frame::Kind::Managed,
+        FrameKind::Marker => frame::Kind::Marker,
+    };
+    let flaw = frame.flaw.map_or("", Reason::name).into();
+    proto::Frame {
+        name: frame.name.to_string(),
+        module: frame.module.to_string(),
+        kind: kind.into(),
+        flaw,
+    }
+}
+
+pub fn label(label: &Label<'_>) -> proto::Frame {
+    match *label {
+        Label::Frame(it) => frame(it),
+        Label::Process(name) => proto::Frame {
+            name: name.into(),
+            kind: frame::Kind::Process.into(),
+            ..Default::default()
+        },
+    }
+}
+
+pub fn process(ProcessTotals { process, weight, flaws }: &ProcessTotals) -> proto::Process {
+    proto::Process {
+        pid: process.pid,
+        ns_pid: process.ns_pid,
+        name: process.name.clone(),
+        labels: process.labels.clone(),
+        samples: weight.samples,
+        time_ns: weight.nanos,
+        truncated_samples: flaws.total(Effect::Truncated),
+        unnamed_samples: flaws.total(Effect::Unnamed),
+        advice: process.advice.clone(),
+    }
+}
+
+pub fn status(error: &anyhow::Error) -> tonic::Status {
+    let code = match error.downcast_ref() {
+        Some(Refusal::Empty(_)) => tonic::Code::NotFound,
+        Some(Refusal::Invalid(_)) => tonic::Code::InvalidArgument,
+        Some(Refusal::TooLarge(_)) => tonic::Code::ResourceExhausted,
+        Some(Refusal::Cancelled) => tonic::Code::Cancelled,
+        None => tonic::Code::Internal,
+    };
+    // The message travels in a header, and clients limit those to 8 KiB.
+    let message = format!("{error:#}");
+    tonic::Status::new(code, &message[..message.floor_char_boundary(2500)])
+}

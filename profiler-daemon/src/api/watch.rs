@@ -1,0 +1,95 @@
+//! A watch is a query for each interval, run at the client's pace. Capture never waits for it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::OwnedSemaphorePermit;
+use tonic::Status;
+
+use super::{
+    Service, convert,
+    proto::{WatchRequest, WatchResponse},
+    reply::{Reply, Stream, profile_parts},
+};
+use crate::{
+    profile::{self, Filter, Window},
+    query::{self, Refusal, Selection},
+};
+
+/// A client that is further behind than this, or than three intervals, skips ahead.
+const MAX_LAG_MILLIS: i64 = 3000;
+
+pub fn start(
+    service: Service,
+    request: WatchRequest,
+    permit: OwnedSemaphorePermit,
+) -> Result<Stream<WatchResponse>, Status> {
+    if service.live.is_none() {
+        return Err(Status::failed_precondition(
+            "watching needs a running daemon: start `profiler run`",
+        ));
+    }
+    let interval = match request.interval_ms {
+        0 => 1000,
+        interval @ 100..=3_600_000 => interval.into(),
+        _ => {
+            return Err(Status::invalid_argument("the interval must be between 100 ms and an hour"));
+        }
+    };
+    let filter = convert::filter(request.filter).map_err(|error| convert::status(&error))?;
+    let (reply, stream) = Reply::channel();
+    tokio::spawn(async move {
+        let _permit = permit;
+        tokio::select! {
+            () = reply.0.closed() => {}
+            Err(error) = run(&service, filter, interval, &reply) => drop(reply.0.send(Err(convert::status(&error))).await),
+        }
+    });
+    Ok(stream)
+}
+
+async fn run(
+    service: &Service,
+    filter: Filter,
+    interval: i64,
+    reply: &Reply<WatchResponse>,
+) -> Result<()> {
+    let mut from = profile::now();
+    loop {
+        let lag = profile::now() - from - interval;
+        let skipped = if lag > MAX_LAG_MILLIS.max(3 * interval) { lag - lag % interval } else { 0 };
+        let mut missed = (skipped > 0).then(|| Window { from, to: from + skipped }.into());
+        // The clock may have been set back.
+        from = (from + skipped).min(profile::now());
+        let window = Window { from, to: from + interval };
+        from = window.to;
+        loop {
+            tokio::time::sleep(Duration::from_millis(
+                (window.to - profile::now()).max(0) as u64 + 2,
+            ))
+            .await;
+            if service.flush().await.context("the daemon is stopping")?.complete_until >= window.to
+            {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+
+        let (reader, selection) =
+            (service.reader.clone(), Selection { window, filter: filter.clone() });
+        let parts = tokio::task::spawn_blocking(move || {
+            let mut parts = vec![];
+            let last = profile_parts(&query::profile(&reader, &selection, || false)?, |part| {
+                parts.push((part, false));
+                Ok(())
+            })?;
+            parts.push((last, true));
+            anyhow::Ok(parts)
+        });
+        for (part, interval_complete) in parts.await?? {
+            let response =
+                WatchResponse { profile: Some(part), interval_complete, missed: missed.take() };
+            reply.0.send(Ok(response)).await.map_err(|_| Refusal::Cancelled)?;
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! One entry of the ring. Its stack bytes can hold secrets, so it has no `Debug`.
+
+use profiler_common::{CHAIN_BYTES, SampleHeader};
+
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub header: &'a SampleHeader,
+    /// Both chains start at the leaf.
+    pub kernel_chain: &'a [[u8; 8]],
+    pub user_chain: &'a [[u8; 8]],
+    pub stack: &'a [u8],
+}
+
+impl<'a> Sample<'a> {
+    pub fn parse(entry: &'a [u8]) -> Option<Self> {
+        let (header, chains) = entry.split_at_checked(size_of::<SampleHeader>())?;
+        // SAFETY: the header holds only integers, so any aligned bytes of its size are one.
+        let ([], [header], []) = (unsafe { header.align_to::<SampleHeader>() }) else {
+            return None;
+        };
+        let chain = |index: usize, frames: u32| match frames {
+            0 => Some(&[][..]),
+            _ => chains.get(index * CHAIN_BYTES..)?.as_chunks().0.get(..frames as usize),
+        };
+        Some(Self {
+            header,
+            kernel_chain: chain(0, header.kernel_chain_len)?,
+            user_chain: chain(1, header.user_chain_len)?,
+            stack: entry.get(header.stack_offset as usize..)?.get(..header.stack_len as usize)?,
+        })
+    }
+}
+
+/// A copy, for a sample that has to wait.
+pub struct OwnedSample {
+    header: SampleHeader,
+    kernel_chain: Box<[[u8; 8]]>,
+    user_chain: Box<[[u8; 8]]>,
+    stack: Box<[u8]>,
+}
+
+impl OwnedSample {
+    pub fn new(sample: Sample<'_>) -> Self {
+        Self {
+            header: *sample.header,
+            kernel_chain: sample.kernel_chain.into(),
+            user_chain: sample.user_chain.into(),
+            stack: sample.stack.into(),
+        }
+    }
+
+    pub fn get(&self) -> Sample<'_> {
+        let Self { header, kernel_chain, user_chain, stack } = self;
+        Sample { header, kernel_chain, user_chain, stack }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + 8 * (self.kernel_chain.len() + self.user_chain.len()) + self.stack.len()
+    }
+}
+
+/// The text of a NUL-padded name.
+pub fn name_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+}

@@ -1,0 +1,179 @@
+//! Loads the BPF program, attaches it to every CPU, and owns its maps.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf},
+    programs::{
+        PerfEvent,
+        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent},
+    },
+};
+use aya_log::EbpfLogger;
+use profiler_common::{Settings, Slot, Task, counter};
+
+use super::{Options, PidView, btf};
+use crate::profile::{Counts, Reason};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/sampler.bpf.o");
+
+/// The ring holds a second of samples of this size, within `RING_LIMITS`.
+const TYPICAL_ENTRY_BYTES: u64 = 8 << 10;
+const RING_LIMITS: (u64, u64) = (2 << 20, 64 << 20);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+// SAFETY: `Settings` is `repr(C)` and holds only integers, with no padding.
+unsafe impl aya::Pod for Plain<Settings> {}
+// SAFETY: likewise.
+unsafe impl aya::Pod for Plain<Slot> {}
+
+pub struct Sampler {
+    pub ring: RingBuf<MapData>,
+    links: Vec<PerfEventLink>,
+    counters: PerCpuArray<MapData, u64>,
+    reported: [u64; counter::COUNT as usize],
+    log: EbpfLogger<&'static dyn log::Log>,
+    _program: Ebpf,
+}
+
+impl Sampler {
+    pub fn start(options: Options, pids: &PidView, cpus: &[u32]) -> Result<(Self, Control)> {
+        refuse_throttled_rate(options.frequency)?;
+        let per_second = cpus.len() as u64 * u64::from(options.frequency) * TYPICAL_ENTRY_BYTES;
+        let ring_bytes = per_second.next_power_of_two().clamp(RING_LIMITS.0, RING_LIMITS.1) as u32;
+        let settings = Plain(Settings {
+            offsets: btf::kernel_offsets()?,
+            proc_namespace: pids.proc_namespace,
+            local_namespace: pids.local_namespace,
+            stack_copy: options.stack_copy,
+            wake_bytes: ring_bytes / 2,
+        });
+        let mut bpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", &settings, true)
+            .map_max_entries("SAMPLES", ring_bytes)
+            .map_max_entries("AYA_LOGS", 16 << 10)
+            .load(OBJECT)
+            .context("cannot create the BPF maps")?;
+        let log = EbpfLogger::init(&mut bpf)?;
+
+        let program: &mut PerfEvent =
+            bpf.program_mut("sample").context("no sampler")?.try_into()?;
+        program.load().context("the kernel refused the BPF program")?;
+        let attach = |&cpu| {
+            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+            let period = SamplePolicy::Period(options.period_ns());
+            let link =
+                program.attach(clock, PerfEventScope::AllProcessesOneCpu { cpu }, period, false);
+            link.and_then(|link| program.take_link(link))
+                .with_context(|| format!("cannot sample CPU {cpu}"))
+        };
+        let links = cpus.iter().map(attach).collect::<Result<_>>()?;
+
+        let mut map = |name| -> Result<Map> { bpf.take_map(name).context(name) };
+        let control =
+            Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
+        let (ring, counters) = (map("SAMPLES")?.try_into()?, map("COUNTERS")?.try_into()?);
+        Ok((
+            Self { ring, links, counters, reported: Default::default(), log, _program: bpf },
+            control,
+        ))
+    }
+
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [self.ring.as_fd()].into_iter()
+    }
+
+    pub fn flush_log(&mut self) {
+        self.log.flush();
+    }
+
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+
+    pub fn take_losses(&mut self) -> Counts {
+        let mut losses = Counts::default();
+        for (index, reason) in [
+            (counter::RING_FULL, Reason::RingFull),
+            (counter::OUTSIDE_NAMESPACE, Reason::OutsideNamespace),
+            (counter::UNREADABLE_TASK, Reason::UnreadableTask),
+        ] {
+            if let Ok(per_cpu) = self.counters.get(&index, 0) {
+                let total = per_cpu.iter().sum();
+                losses.add(
+                    reason,
+                    total - std::mem::replace(&mut self.reported[index as usize], total),
+                );
+            }
+        }
+        losses
+    }
+}
+
+/// Above this rate the kernel skips ticks, and every CPU time would come out too low.
+fn refuse_throttled_rate(frequency: u32) -> Result<()> {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+    let limit = limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u32::MAX);
+    ensure!(
+        frequency <= limit,
+        "the kernel allows {limit} samples a second: \
+         lower --frequency, or raise the sysctl kernel.perf_event_max_sample_rate"
+    );
+    Ok(())
+}
+
+/// What the daemon tells the sampler. All of it only saves work, so a failed update is ignored.
+pub struct Control {
+    slots: Array<MapData, Plain<Slot>>,
+    hints: HashMap<MapData, u64, u64>,
+}
+
+impl Control {
+    pub fn set_policy(&mut self, task: &Task, policy: u32) {
+        let slot = Plain(Slot { policy, ..task.slot });
+        self.slots.set(Slot::index(task.slot.token), slot, 0).ok();
+    }
+
+    pub fn set_stack_end(&mut self, task: &Task, end: Option<u64>) {
+        match end {
+            Some(end) => self.hints.insert(task.hint_key(), end, 0).ok(),
+            None => self.hints.remove(&task.hint_key()).ok(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aya_obj::generated::{bpf_map_type::BPF_MAP_TYPE_RINGBUF, *};
+
+    /// `bpf_task_pt_regs` is the last helper, and the ring buffer the last map type but for two
+    /// kinds of local storage, that Linux 5.15 has. Both lists only ever grow at their ends.
+    #[test]
+    fn the_object_needs_nothing_newer_than_linux_5_15() {
+        const LAST_HELPER: i32 = 175;
+        let object = aya_obj::Object::parse(super::OBJECT).unwrap();
+        for (name, map) in &object.maps {
+            assert!(map.map_type() <= BPF_MAP_TYPE_RINGBUF as u32, "{name}");
+        }
+        let mut helpers = vec![];
+        for instruction in object.functions.values().flat_map(|function| &function.instructions) {
+            let code = u32::from(instruction.code);
+            let (class, operation) = (code & 0x07, code & 0xf0);
+            if code == BPF_JMP | BPF_CALL {
+                assert!(instruction.src_reg() <= 1, "a kernel function is called");
+                helpers.extend((instruction.src_reg() == 0).then_some(instruction.imm));
+            }
+            // Version 4 of the instruction set came with Linux 6.6.
+            let signed_arithmetic = matches!(class, 0x04 | 0x07) && instruction.off != 0;
+            let signed_load = class == 0x01 && code & 0xe0 == 0x80;
+            let long_jump = class == 0x06 && operation == 0;
+            assert!(!(signed_arithmetic || signed_load || long_jump || code == 0xd7), "{code:#x}");
+        }
+        assert_eq!(helpers.iter().max(), Some(&LAST_HELPER));
+    }
+}

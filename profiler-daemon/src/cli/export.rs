@@ -1,0 +1,151 @@
+//! `profiler export`, and the writing of files for `record`.
+
+use std::{
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use tempfile::NamedTempFile;
+
+use super::{args::Query, report, sampling::Interrupts};
+use crate::api::{
+    Client,
+    proto::{self, export_request::Format},
+};
+
+const EXTENSIONS: [(&str, Format); 3] =
+    [(".svg", Format::Svg), (".folded", Format::Folded), (".trace.zip", Format::TraceZip)];
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    outputs: OutputArguments,
+    #[command(flatten)]
+    query: Query,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let mut interrupts = Interrupts::catch()?;
+    let selection = arguments.query.selection()?;
+    let outputs = arguments.outputs.prepare()?;
+    tokio::select! {
+        outcome = async { outputs.write(arguments.query.source.connect().await?, selection).await } => outcome,
+        () = interrupts.next() => bail!("interrupted; no partial file was left"),
+    }
+}
+
+#[derive(Args)]
+pub struct OutputArguments {
+    /// Files to write; the extension picks the format: .svg, .folded or .trace.zip (PerfView)
+    #[arg(short, long, value_name = "FILE", required = true, num_args = 1.., value_parser = output)]
+    output: Vec<Output>,
+}
+
+#[derive(Clone)]
+struct Output {
+    path: PathBuf,
+    stem: String,
+    format: Format,
+}
+
+fn output(input: &str) -> Result<Output, String> {
+    let name = input.rsplit('/').next().unwrap_or(input);
+    let lower = name.to_ascii_lowercase();
+    let (stem, format) = (EXTENSIONS.iter())
+        .find_map(|&(extension, format)| Some((lower.strip_suffix(extension)?.len(), format)))
+        .ok_or_else(|| {
+            format!("the name must end in one of {}", EXTENSIONS.map(|it| it.0).join(", "))
+        })?;
+    Ok(Output { path: input.into(), stem: name[..stem].into(), format })
+}
+
+impl Output {
+    fn folder(&self) -> &Path {
+        self.path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+
+    /// It takes the file's name only when it is whole.
+    fn draft(&self) -> Result<NamedTempFile> {
+        ensure!(!self.path.is_dir(), "{}: it is a folder", self.cannot_write());
+        let mut builder = tempfile::Builder::new();
+        let draft = builder
+            .prefix(".profiler-")
+            .permissions(PermissionsExt::from_mode(0o666))
+            .tempfile_in(self.folder());
+        // The error's own text would name the draft.
+        draft.map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => {
+                anyhow::anyhow!("{}: its folder does not exist", self.cannot_write())
+            }
+            kind => anyhow::anyhow!("{}: {kind}", self.cannot_write()),
+        })
+    }
+}
+
+/// Files that can be written.
+pub struct Outputs(Vec<Output>);
+
+impl OutputArguments {
+    /// Fails now, and not after a recording, on a path that will not work.
+    pub fn prepare(self) -> Result<Outputs> {
+        self.output.iter().try_for_each(|output| output.draft().map(drop))?;
+        Ok(Outputs(self.output))
+    }
+}
+
+impl Outputs {
+    pub fn folder(&self) -> &Path {
+        self.0[0].folder()
+    }
+
+    pub async fn write(&self, mut client: Client, mut selection: proto::Selection) -> Result<()> {
+        let mut told = vec![];
+        for output in &self.0 {
+            let mut draft = output.draft()?;
+            let bar = report::progress("{spinner} {msg} {bytes} {elapsed}", true)
+                .with_message(output.path.display().to_string());
+            let request = proto::ExportRequest {
+                selection: Some(selection.clone()),
+                format: output.format.into(),
+                name: output.stem.clone(),
+            };
+            let mut stream = client.export(request).await?.into_inner();
+            let mut summary = proto::Summary::default();
+            while let Some(part) = stream.message().await? {
+                summary = part.summary.unwrap_or(summary);
+                draft.as_file_mut().write_all(&part.data).with_context(|| output.cannot_write())?;
+                bar.inc(part.data.len() as u64);
+            }
+            draft.as_file().sync_all().with_context(|| output.cannot_write())?;
+            draft.persist(&output.path).with_context(|| output.cannot_write())?;
+            let size = ByteSize(bar.position());
+            drop(bar);
+
+            // All files get the same samples, even if the window was open-ended.
+            selection.window = summary.window;
+            for line in std::iter::once(report::headline(&summary)).chain(report::caveats(&summary))
+            {
+                if !told.contains(&line) {
+                    report::say(&line);
+                    told.push(line);
+                }
+            }
+            let next = match output.format {
+                Format::Svg => " Open it in a browser.",
+                Format::TraceZip => " Open the zip itself in PerfView, without unpacking it.",
+                _ => "",
+            };
+            report::say(&format!("Wrote {} ({size}).{next}", output.path.display()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! `profiler top` and `profiler ps`
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::{
+    args::Query,
+    report::{self, percent},
+};
+use crate::{
+    api::proto::{self, frame::Kind},
+    profile::label,
+};
+
+#[derive(Args)]
+pub struct TopArguments {
+    /// How many functions to list; 0 for all
+    #[arg(long, short = 'n', value_name = "N", default_value = "30")]
+    limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    query: Query,
+}
+
+#[derive(Args)]
+pub struct PsArguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    query: Query,
+}
+
+pub async fn top(TopArguments { limit, json, query }: TopArguments) -> Result<()> {
+    let request = proto::ListFunctionsRequest { selection: Some(query.selection()?), limit };
+    let bar = report::progress("{spinner} {elapsed}", true);
+    let mut stream = query.source.connect().await?.list_functions(request).await?.into_inner();
+    let (mut summary, mut functions) = (proto::Summary::default(), vec![]);
+    while let Some(part) = stream.message().await? {
+        summary = part.summary.unwrap_or(summary);
+        functions.extend(part.functions);
+    }
+    drop(bar);
+    show(&summary, json.then(|| functions.iter().map(function_json).collect()), || {
+        print_functions(&functions, &summary)
+    })
+}
+
+pub async fn ps(PsArguments { json, query }: PsArguments) -> Result<()> {
+    let request = proto::ListProcessesRequest { selection: Some(query.selection()?) };
+    let bar = report::progress("{spinner} {elapsed}", true);
+    let mut stream = query.source.connect().await?.list_processes(request).await?.into_inner();
+    let (mut summary, mut processes) = (proto::Summary::default(), vec![]);
+    while let Some(part) = stream.message().await? {
+        summary = part.summary.unwrap_or(summary);
+        processes.extend(part.processes);
+    }
+    drop(bar);
+    show(&summary, json.then(|| processes.iter().map(process_json).collect()), || {
+        print_processes(&processes)
+    })
+}
+
+fn show(
+    summary: &proto::Summary,
+    json: Option<Value>,
+    print_table: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    match json {
+        Some(value) => {
+            report::say(&report::headline(summary));
+            report::print_json(&value)?;
+        }
+        None => {
+            report::print(&report::headline(summary))?;
+            print_table()?;
+        }
+    }
+    report::caveats(summary).iter().for_each(|line| report::say(line));
+    Ok(())
+}
+
+pub fn function_json(function: &proto::Function) -> Value {
+    let frame = function.frame.clone().unwrap_or_default();
+    let kind = match frame.kind() {
+        Kind::Kernel => "kernel",
+        Kind::Managed => "managed",
+        _ => "native",
+    };
+    json!({
+        "name": frame.name, "module": frame.module, "kind": kind,
+        "self_samples": function.self_samples, "total_samples": function.total_samples,
+        "self_time_ns": function.self_time_ns, "total_time_ns": function.total_time_ns,
+    })
+}
+
+pub fn print_functions(functions: &[proto::Function], summary: &proto::Summary) -> Result<()> {
+    let mut rows =
+        vec![["SELF", "TOTAL", "SAMPLES", "MODULE", "FUNCTION"].map(Into::into).to_vec()];
+    rows.extend(functions.iter().map(|function| {
+        let frame = function.frame.clone().unwrap_or_default();
+        let (own, total) = (
+            percent(function.self_time_ns, summary.time_ns),
+            percent(function.total_time_ns, summary.time_ns),
+        );
+        vec![own, total, function.self_samples.to_string(), frame.module, frame.name]
+    }));
+    report::print_table(&rows, 3)
+}
+
+pub fn process_json(process: &proto::Process) -> Value {
+    json!({
+        "pid": process.pid, "ns_pid": process.ns_pid, "name": process.name,
+        "container_id": process.labels.get(label::CONTAINER_ID), "labels": process.labels,
+        "samples": process.samples, "time_ns": process.time_ns,
+        "truncated_samples": process.truncated_samples, "unnamed_samples": process.unnamed_samples,
+        "advice": Some(&process.advice).filter(|advice| !advice.is_empty()),
+    })
+}
+
+fn print_processes(processes: &[proto::Process]) -> Result<()> {
+    let headings = [
+        "PID",
+        "NS_PID",
+        "SAMPLES",
+        "TIME",
+        "TRUNCATED",
+        "UNNAMED",
+        "NAME",
+        "APP",
+        "CONTAINER",
+        "POD",
+        "UNIT",
+    ];
+    let mut rows = vec![headings.map(Into::into).to_vec()];
+    rows.extend(processes.iter().map(|process| {
+        let get = |key| process.labels.get(key).cloned();
+        let short_id = |key| get(key).map(|id: String| id.chars().take(12).collect());
+        let share = |count| if count > 0 { percent(count, process.samples) } else { String::new() };
+        let container = get(label::CONTAINER_NAME).or_else(|| short_id(label::CONTAINER_ID));
+        vec![
+            process.pid.to_string(),
+            if process.ns_pid == process.pid { String::new() } else { process.ns_pid.to_string() },
+            process.samples.to_string(),
+            report::seconds(process.time_ns),
+            share(process.truncated_samples),
+            share(process.unnamed_samples),
+            process.name.clone(),
+            get(label::APP).unwrap_or_default(),
+            container.clone().unwrap_or_default(),
+            get(label::POD_NAME).or_else(|| short_id(label::POD_ID)).unwrap_or_default(),
+            // A container's unit only repeats its id.
+            get(label::UNIT).filter(|_| container.is_none()).unwrap_or_default(),
+        ]
+    }));
+    report::print_table(&rows, 6)
+}

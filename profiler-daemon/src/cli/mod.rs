@@ -1,0 +1,74 @@
+//! The command line.
+
+mod args;
+mod daemon;
+mod doctor;
+mod export;
+mod lists;
+mod record;
+mod report;
+mod sampling;
+mod status;
+mod time;
+mod watch;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use args::Command;
+use clap::Parser;
+
+/// A mistake in the command line that only shows once the arguments are looked at together.
+#[derive(Debug)]
+struct Usage(String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(command));
+            runtime.shutdown_background();
+            outcome
+        });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // As in `profiler top | head`.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    match error.downcast_ref::<tonic::Status>() {
+        Some(status) if std::error::Error::source(status).is_some() => {
+            report::say("error: the daemon went away before it had answered")
+        }
+        Some(status) => report::say(&format!("error: {}", status.message())),
+        None => report::say(&format!("error: {error:#}")),
+    }
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => daemon::run(args).await,
+        Command::Record(args) => record::run(args).await,
+        Command::Export(args) => export::run(args).await,
+        Command::Top(args) => lists::top(args).await,
+        Command::Ps(args) => lists::ps(args).await,
+        Command::Watch(args) => watch::run(args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Doctor(args) => doctor::run(&args),
+    }
+}

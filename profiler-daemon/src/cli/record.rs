@@ -1,0 +1,199 @@
+//! `profiler record`: the daemon's pipeline into a temporary store, and then an export of all of it.
+
+use std::{
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use tokio::process::{Child, Command};
+
+use super::{
+    export::{OutputArguments, Outputs},
+    report,
+    sampling::{Interrupts, SamplingArguments, Session},
+    time,
+};
+use crate::{
+    api::{self, Live, Service, proto},
+    profile::{self, Window},
+    store::{Limits, Reader},
+};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+/// How long a command gets to end by itself, and then after SIGTERM.
+const COMMAND_GRACE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(5)];
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// How long to record [default: 10s, or until COMMAND exits]
+    #[arg(long, value_parser = time::duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    outputs: OutputArguments,
+    /// Run this, and record it and its descendants
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    sampling: SamplingArguments,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { duration, outputs, command, sampling } = arguments;
+    let mut interrupts = Interrupts::catch()?;
+    let outputs = outputs.prepare()?;
+    let folder = scratch_folder(&outputs)?;
+    let Session { mut pipeline, live, file_limit } =
+        sampling.start(folder.path(), Limits::NONE, !command.is_empty())?;
+    let began = match command.split_first() {
+        Some((program, rest)) => spawn(program, rest, file_limit).map(Some),
+        None => check_filter(&live).map(|()| None),
+    };
+    let mut child = match began {
+        Ok(child) => child,
+        Err(error) => return pipeline.stop().and(Err(error)),
+    };
+
+    let duration = duration.or(child.is_none().then_some(DEFAULT_DURATION));
+    let shows_progress = child.is_none();
+    report::say(&match duration {
+        Some(duration) => format!("Recording for {duration:?}; Ctrl-C ends it early."),
+        None => "Recording until the command exits; Ctrl-C ends it early.".into(),
+    });
+    let ended = tokio::select! {
+        status = exit_of(child.as_mut()) => Some(status?),
+        () = wait(duration, shows_progress) => None,
+        () = interrupts.next() => None,
+        () = pipeline.failed() => None,
+    };
+    let window = Window { from: live.started, to: profile::now() + 1 };
+    let stopped = pipeline.stop();
+    if let Some(child) = &mut child {
+        end_command(child).await;
+    }
+    stopped?;
+
+    let selection = proto::Selection {
+        window: Some(window.into()),
+        filter: Some(live.options.filter.clone().into()),
+    };
+    let client =
+        api::connect_in_process(Service::new(Reader::open(folder.path(), None)?, Some(live)))
+            .await?;
+    // The same Ctrl-C may come twice, from the terminal and from sudo, so it is not heeded now.
+    let written = outputs.write(client, selection).await;
+    match (written, ended) {
+        (Err(error), _)
+            if child.is_some() && is_empty_result(&error) && sampling.filter.get().is_empty() =>
+        {
+            let status = ended
+                .filter(|it| !it.success())
+                .map(|it| format!(" (it {})", describe(it)))
+                .unwrap_or_default();
+            bail!(
+                "no samples: the command was idle, or too short{status}; let it run longer, or raise --frequency"
+            )
+        }
+        (Err(error), _) if !is_empty_result(&error) => {
+            let kept = folder.keep();
+            report::say(&format!(
+                "The samples are kept: try `profiler export --data-dir {} --last 1d -o FILE`.",
+                kept.display()
+            ));
+            Err(error)
+        }
+        (Ok(()), Some(status)) if !status.success() => {
+            bail!("the profile was written, but the command {}", describe(status))
+        }
+        (written, _) => written,
+    }
+}
+
+fn scratch_folder(outputs: &Outputs) -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".profiler-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    // A container may have no writable /tmp.
+    builder
+        .tempdir()
+        .or_else(|_| builder.tempdir_in(outputs.folder()))
+        .context("cannot make a temporary folder")
+}
+
+fn spawn(program: &OsString, arguments: &[OsString], file_limit: Rlimit) -> Result<Child> {
+    let mut command = Command::new(program);
+    // SAFETY: between fork and exec this makes one system call, and takes no lock.
+    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, file_limit)?)) };
+    command.args(arguments).spawn().with_context(|| format!("cannot run {}", program.display()))
+}
+
+/// Finds out now, and not after the recording, that a filter cannot work.
+fn check_filter(live: &Live) -> Result<()> {
+    let filter = &live.options.filter;
+    if filter.pids.is_empty() && filter.containers.is_empty() && filter.pods.is_empty() {
+        return Ok(());
+    }
+    let running = live.inspector.running();
+    if let Some(text) = filter.ambiguity(running.iter()) {
+        bail!(text);
+    }
+    // A container may yet start, but nobody knows a host PID in advance.
+    if filter.containers.is_empty()
+        && filter.pods.is_empty()
+        && !running.iter().any(|it| filter.pids.contains(&it.pid))
+    {
+        return Err(anyhow!(
+            "no such process: nothing matches {filter}; for a PID seen inside a container, add --container"
+        ));
+    }
+    Ok(())
+}
+
+async fn exit_of(child: Option<&mut Child>) -> std::io::Result<ExitStatus> {
+    match child {
+        Some(child) => child.wait().await,
+        None => std::future::pending().await,
+    }
+}
+
+async fn wait(duration: Option<Duration>, shows_progress: bool) {
+    let Some(duration) = duration else { return std::future::pending().await };
+    let (began, bar) = (Instant::now(), report::progress("{wide_bar} {elapsed}", shows_progress));
+    bar.set_length(duration.as_millis() as u64);
+    while let Some(left) = duration.checked_sub(began.elapsed()) {
+        tokio::time::sleep(left.min(Duration::from_millis(250))).await;
+        bar.set_position(began.elapsed().as_millis() as u64);
+    }
+}
+
+/// A terminal's Ctrl-C has reached the command too, so it first gets a moment to end by itself.
+async fn end_command(child: &mut Child) {
+    let [before, after] = COMMAND_GRACE;
+    if tokio::time::timeout(before, child.wait()).await.is_err()
+        && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32))
+    {
+        kill_process(pid, Signal::TERM).ok();
+        if tokio::time::timeout(after, child.wait()).await.is_err() {
+            report::say(&format!(
+                "warning: the command (PID {pid}) ignored SIGTERM and is still running"
+            ));
+        }
+    }
+}
+
+fn is_empty_result(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<tonic::Status>()
+        .is_some_and(|status| status.code() == tonic::Code::NotFound)
+}
+
+fn describe(status: ExitStatus) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exited with status {code}"),
+        (None, signal) => format!("was ended by signal {}", signal.unwrap_or(0)),
+    }
+}

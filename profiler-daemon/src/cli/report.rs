@@ -1,0 +1,103 @@
+//! Text for people. Results go to standard output, and everything else to standard error.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value, json};
+
+use crate::{
+    api::proto::{self, counter::Effect},
+    profile::{Window, printable},
+};
+
+/// Unlike `eprintln!`, this survives a terminal that has been closed.
+pub fn say(text: &str) {
+    text.lines().for_each(|line| drop(writeln!(io::stderr(), "{}", printable(line))));
+}
+
+pub fn print(line: &str) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", printable(line.trim_end()))?)
+}
+
+pub fn print_json(value: &Value) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{value}")?)
+}
+
+/// Shows only on a terminal, and vanishes when dropped.
+pub fn progress(template: &str, is_shown: bool) -> ProgressBar {
+    if !is_shown || !io::IsTerminal::is_terminal(&io::stderr()) {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template(template).expect("templates are fixed text");
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
+pub fn window(summary: &proto::Summary) -> Window {
+    summary.window.unwrap_or_default().into()
+}
+
+pub fn headline(summary: &proto::Summary) -> String {
+    format!(
+        "{}: {} samples, {} of CPU time",
+        window(summary),
+        summary.samples,
+        seconds(summary.time_ns)
+    )
+}
+
+/// What is missing from a result, and why.
+pub fn caveats(summary: &proto::Summary) -> Vec<String> {
+    let counters = summary.counters.iter().filter_map(|counter| {
+        let (count, share, why) =
+            (counter.count, percent(counter.count, summary.samples), &counter.explanation);
+        Some(match counter.effect() {
+            Effect::Lost => format!("warning: {count} samples were lost: {why}"),
+            Effect::Truncated => format!("note: {count} stacks ({share}) are truncated: {why}"),
+            Effect::Unnamed => {
+                format!("note: {count} stacks ({share}) have a frame with no name: {why}")
+            }
+            _ if counter.name == "sideband_resyncs" => return None,
+            _ => format!("note: {count} {why}"),
+        })
+    });
+    counters.chain(summary.warnings.iter().map(|warning| format!("note: {warning}"))).collect()
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn seconds(nanos: u64) -> String {
+    format!("{:.2} s", nanos as f64 / 1e9)
+}
+
+pub fn time_json(millis: i64) -> Value {
+    json!(jiff::Timestamp::from_millisecond(millis).ok().map(|time| time.to_string()))
+}
+
+pub fn window_json(window: Window) -> Value {
+    json!({"from": time_json(window.from), "to": time_json(window.to)})
+}
+
+/// The first `numbers` columns are set to the right. A column with only a heading is left out.
+pub fn print_table(rows: &[Vec<String>], numbers: usize) -> Result<()> {
+    let width = |column: usize| {
+        let is_used = rows.iter().skip(1).any(|row| !row[column].is_empty());
+        is_used.then(|| rows.iter().map(|row| row[column].chars().count()).max()).flatten()
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(&widths).enumerate().filter_map(|(column, (cell, width))| {
+            width.map(|width| {
+                if column < numbers { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+            })
+        });
+        print(&cells.collect::<Vec<_>>().join("  "))
+    })
+}

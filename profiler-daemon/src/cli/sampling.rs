@@ -1,0 +1,87 @@
+//! What `run` and `record` share: their options, their start, and the signals that end them.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use rustix::process::Rlimit;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::{
+    args::{self, FilterArguments},
+    report,
+};
+use crate::{
+    api::Live,
+    capture::{self, Clock, PidView},
+    doctor,
+    pipeline::{self, Pipeline},
+    process::Inspector,
+    profile,
+    store::{Limits, Writer},
+    system,
+};
+
+#[derive(Args)]
+pub struct SamplingArguments {
+    /// Samples a second on each CPU
+    #[arg(long, value_name = "HZ", default_value = "97", value_parser = args::frequency)]
+    frequency: u32,
+    /// The most that is copied of one stack; deeper stacks are marked as truncated
+    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = args::stack_size)]
+    stack_copy: u32,
+    #[command(flatten)]
+    pub filter: FilterArguments,
+}
+
+pub struct Session {
+    pub pipeline: Pipeline,
+    pub live: Live,
+    /// Our limit on open files before we raised it.
+    pub file_limit: Rlimit,
+}
+
+impl SamplingArguments {
+    pub fn start(&self, folder: &Path, limits: Limits, only_commands: bool) -> Result<Session> {
+        let file_limit = system::prepare_for_sampling();
+        let capture = capture::Options { frequency: self.frequency, stack_copy: self.stack_copy };
+        let options = pipeline::Options { capture, filter: self.filter.get(), only_commands };
+        // A lack of privileges is the first thing to report, though the data folder fails first.
+        let explain = |error: anyhow::Error| {
+            doctor::blockers().map_or(error, |text| anyhow!("cannot sample here\n{text}"))
+        };
+        let writer = Writer::open(folder, limits).map_err(explain)?;
+        let started = profile::now();
+        let pipeline = Pipeline::start(options.clone(), writer).map_err(explain)?;
+        doctor::shortcomings().into_iter().for_each(|text| report::say(&text));
+        let inspector = Inspector::new(PidView::detect()?, Clock::new());
+        let live = Live { remote: pipeline.remote.clone(), options, started, inspector };
+        Ok(Session { pipeline, live, file_limit })
+    }
+}
+
+/// Ctrl-C, `kill` and a closed terminal.
+pub struct Interrupts([Signal; 3]);
+
+impl Interrupts {
+    pub fn catch() -> Result<Self> {
+        // Under nohup a hang-up must go on being ignored, so that place gets a signal twice.
+        let own = procfs::process::Process::myself().and_then(|own| own.status());
+        let ignores_hangup = own.is_ok_and(|own| own.sigign & 1 << (libc::SIGHUP - 1) != 0);
+        let third = if ignores_hangup { SignalKind::terminate() } else { SignalKind::hangup() };
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(third)?,
+        ]))
+    }
+
+    pub async fn next(&mut self) {
+        let [first, second, third] = &mut self.0;
+        tokio::select! {
+            _ = first.recv() => {}
+            _ = second.recv() => {}
+            _ = third.recv() => {}
+        }
+    }
+}

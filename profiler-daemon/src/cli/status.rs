@@ -1,0 +1,78 @@
+//! `profiler status`
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::Args;
+use serde_json::json;
+
+use super::{args::Source, report};
+use crate::{
+    api::proto::{self, counter::Effect},
+    profile::{self, Window},
+};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let status = arguments
+        .source
+        .connect()
+        .await?
+        .get_status(proto::GetStatusRequest {})
+        .await?
+        .into_inner();
+    let total = |effect| {
+        status.counters.iter().filter(|it| it.effect() == effect).map(|it| it.count).sum::<u64>()
+    };
+    let (truncated, unnamed) = (total(Effect::Truncated), total(Effect::Unnamed));
+    let stored = status.stored_window.map(Window::from);
+    if arguments.json {
+        return report::print_json(&json!({
+            "version": status.version, "sampling": status.sampling,
+            "started": status.sampling.then(|| report::time_json(status.started_unix_ms)),
+            "frequency_hz": status.sampling.then_some(status.frequency_hz),
+            "samples": status.samples, "lost_samples": status.lost_samples,
+            "truncated_samples": truncated, "unnamed_samples": unnamed,
+            "counters": status.counters.iter().map(|it| (it.name.clone(), json!(it.count))).collect::<serde_json::Map<_, _>>(),
+            "stored_window": stored.map(report::window_json), "stored_samples": status.stored_samples,
+            "stored_bytes": status.stored_bytes, "warnings": status.warnings,
+        }));
+    }
+
+    let running = Window { from: status.started_unix_ms, to: profile::now() };
+    report::print(&match status.sampling {
+        true => format!(
+            "Daemon   version {}, sampling at {} Hz from {running}",
+            status.version, status.frequency_hz
+        ),
+        false => "Daemon   none: these figures are those of the stored history".into(),
+    })?;
+    report::print(&match stored {
+        Some(window) => format!(
+            "Stored   {window}: {} samples in {}",
+            status.stored_samples,
+            ByteSize(status.stored_bytes)
+        ),
+        None => "Stored   nothing yet".into(),
+    })?;
+    let (samples, lost) = (status.samples, status.lost_samples);
+    report::print(&format!(
+        "Samples  {samples} taken, {lost} lost, {truncated} truncated, {unnamed} with a frame that has no name"
+    ))?;
+    let mut rows = vec![["COUNT", "COUNTER", "MEANING"].map(Into::into).to_vec()];
+    let counted = status.counters.iter().filter(|counter| counter.count > 0);
+    rows.extend(counted.map(|counter| {
+        vec![counter.count.to_string(), counter.name.clone(), counter.explanation.clone()]
+    }));
+    report::print_table(&rows, 1)?;
+    status.warnings.iter().for_each(|warning| report::say(&format!("warning: {warning}")));
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! `profiler watch`
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use serde_json::json;
+
+use super::{
+    Usage,
+    args::{FilterArguments, Source},
+    lists, report,
+    sampling::Interrupts,
+    time,
+};
+use crate::{
+    api::proto::{self, frame::Kind},
+    profile::Window,
+};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The length of each interval
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]
+    interval: Duration,
+    /// How many functions to list for each interval; 0 for all
+    #[arg(long, short = 'n', value_name = "N", default_value = "10")]
+    limit: usize,
+    /// Print a line of JSON for each interval
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    filter: FilterArguments,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let mut interrupts = Interrupts::catch()?;
+    let interval_ms = arguments.interval.as_millis();
+    ensure!(
+        (100..=3_600_000).contains(&interval_ms),
+        Usage("--interval must be from 100ms to 1h".into())
+    );
+    let request = proto::WatchRequest {
+        filter: Some(arguments.filter.get().into()),
+        interval_ms: interval_ms as u32,
+    };
+    let watching = async {
+        let mut stream = arguments.source.connect().await?.watch(request).await?.into_inner();
+        let (mut profile, mut missed) = (proto::Profile::default(), None);
+        while let Some(response) = stream.message().await? {
+            let part = response.profile.unwrap_or_default();
+            (profile.summary, missed) =
+                (part.summary.or(profile.summary), response.missed.or(missed));
+            profile.processes.extend(part.processes);
+            profile.frames.extend(part.frames);
+            profile.stacks.extend(part.stacks);
+            if response.interval_complete {
+                show(std::mem::take(&mut profile), missed.take().map(Into::into), &arguments)?;
+            }
+        }
+        bail!("the daemon has stopped")
+    };
+    tokio::select! {
+        outcome = watching => outcome,
+        () = interrupts.next() => Ok(()),
+    }
+}
+
+fn show(mut profile: proto::Profile, missed: Option<Window>, arguments: &Arguments) -> Result<()> {
+    let mut functions = rank(&profile);
+    functions.truncate(if arguments.limit == 0 { usize::MAX } else { arguments.limit });
+    profile.processes.sort_by_key(|process| std::cmp::Reverse(process.samples));
+    let summary = profile.summary.unwrap_or_default();
+    let lost = summary
+        .counters
+        .iter()
+        .filter(|it| it.effect() == proto::counter::Effect::Lost)
+        .map(|it| it.count)
+        .sum::<u64>();
+    if arguments.json {
+        return report::print_json(&json!({
+            "window": report::window_json(report::window(&summary)), "missed": missed.map(report::window_json),
+            "samples": summary.samples, "lost_samples": lost, "time_ns": summary.time_ns,
+            "processes": profile.processes.iter().map(lists::process_json).collect::<Vec<_>>(),
+            "functions": functions.iter().map(lists::function_json).collect::<Vec<_>>(),
+        }));
+    }
+    missed.inspect(|missed| {
+        report::say(&format!("warning: this output fell behind and skips {missed}"))
+    });
+    let losses = if lost > 0 { format!(", {lost} lost") } else { String::new() };
+    report::print(&(report::headline(&summary) + &losses))?;
+    if !functions.is_empty() {
+        lists::print_functions(&functions, &summary)?;
+        report::print("")?;
+    }
+    Ok(())
+}
+
+/// The functions that were running, busiest first.
+fn rank(profile: &proto::Profile) -> Vec<proto::Function> {
+    let blank =
+        |frame: &proto::Frame| proto::Function { frame: Some(frame.clone()), ..Default::default() };
+    let mut functions: Vec<_> = profile.frames.iter().map(blank).collect();
+    for stack in &profile.stacks {
+        for frame in std::collections::BTreeSet::from_iter(&stack.frames) {
+            let Some(function) = functions.get_mut(*frame as usize) else { continue };
+            function.total_samples += stack.samples;
+            function.total_time_ns += stack.time_ns;
+            if stack.frames.last() == Some(frame) {
+                function.self_samples += stack.samples;
+                function.self_time_ns += stack.time_ns;
+            }
+        }
+    }
+    functions.retain(|it| {
+        it.self_samples > 0 && it.frame.as_ref().is_some_and(|frame| frame.kind() != Kind::Marker)
+    });
+    functions.sort_by_key(|function| std::cmp::Reverse(function.self_time_ns));
+    functions
+}

@@ -1,0 +1,172 @@
+//! Why `bpf` or `perf_event_open` is refused: capabilities, seccomp, lockdown or a sysctl.
+
+use std::io;
+
+use rustix::{
+    io::Errno,
+    thread::{CapabilitySet, capabilities},
+};
+
+use super::{Check, Fix};
+use crate::capture::{online_cpus, sideband};
+
+/// The inode number of the initial user namespace.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+pub fn has(capability: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.intersects(capability))
+}
+
+pub fn sysctl(name: &str) -> Option<i32> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// `names` are without `CAP_`.
+pub fn add_capabilities(names: &[&str]) -> Fix {
+    let flags: Vec<_> = names.iter().map(|name| format!("--cap-add {name}")).collect();
+    Fix::new(
+        "run it with sudo",
+        &format!("docker run {}, as user root", flags.join(" ")),
+        &format!("securityContext.capabilities.add: [{}], with runAsUser: 0", names.join(", ")),
+    )
+}
+
+/// Each capability that is of use, what it is for, and whether sampling needs it at all.
+const CAPABILITIES: [(CapabilitySet, &str, &str, bool); 5] = [
+    (CapabilitySet::BPF, "BPF", "load the sampler", true),
+    (CapabilitySet::PERFMON, "PERFMON", "sample every CPU", true),
+    (
+        CapabilitySet::SYS_PTRACE,
+        "SYS_PTRACE",
+        "reach the mappings and files of other processes",
+        false,
+    ),
+    (
+        CapabilitySet::DAC_OVERRIDE,
+        "DAC_OVERRIDE",
+        "read other users' binaries and perf maps",
+        false,
+    ),
+    (
+        CapabilitySet::CHECKPOINT_RESTORE,
+        "CHECKPOINT_RESTORE",
+        "read libraries that were deleted or replaced",
+        false,
+    ),
+];
+
+pub fn capability_checks() -> Vec<Check> {
+    let namespace =
+        rustix::fs::stat("/proc/self/ns/user").map_or(INITIAL_USER_NAMESPACE, |it| it.st_ino);
+    if namespace != INITIAL_USER_NAMESPACE {
+        let fix = Fix::new(
+            "run it with sudo, outside the user namespace",
+            "docker run --userns host, with a Docker that is not rootless",
+            "hostUsers: true",
+        );
+        return vec![Check::fail(
+            "capabilities",
+            "we are in a user namespace, whose capabilities do not count for BPF",
+            fix,
+        )];
+    }
+    // CAP_SYS_ADMIN still stands in for those that were split from it.
+    let split = CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::CHECKPOINT_RESTORE;
+    let is_held =
+        |capability| has(capability) || split.contains(capability) && has(CapabilitySet::SYS_ADMIN);
+    let missing: Vec<_> = CAPABILITIES.iter().filter(|it| !is_held(it.0)).collect();
+    if missing.is_empty() {
+        return vec![Check::ok("capabilities", "all that are needed")];
+    }
+    let detail: Vec<_> =
+        missing.iter().map(|(_, name, purpose, _)| format!("CAP_{name} (to {purpose})")).collect();
+    let (detail, fix) = (
+        format!("missing {}", detail.join(", ")),
+        add_capabilities(&missing.iter().map(|it| it.1).collect::<Vec<_>>()),
+    );
+    vec![if missing.iter().any(|it| it.3) { Check::fail } else { Check::warn }(
+        "capabilities",
+        detail,
+        fix,
+    )]
+}
+
+/// The kernel rejects these calls for their arguments before it looks at privileges, so a refusal
+/// can only come from a filter.
+pub fn seccomp() -> Check {
+    let calls = [
+        ("bpf", libc::SYS_bpf),
+        ("perf_event_open", libc::SYS_perf_event_open),
+        ("openat2", libc::SYS_openat2),
+    ];
+    let is_blocked = |number| {
+        let all_ones = usize::MAX;
+        // SAFETY: each call fails, since its size, flags or pointer is invalid, and writes nothing.
+        unsafe { libc::syscall(number, all_ones, all_ones, all_ones, all_ones, all_ones) };
+        matches!(
+            io::Error::last_os_error().raw_os_error(),
+            Some(libc::EPERM | libc::ENOSYS | libc::EACCES)
+        )
+    };
+    // SAFETY: this only asks for the mode.
+    let is_filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0;
+    let blocked: Vec<_> =
+        calls.iter().filter(|call| is_filtered && is_blocked(call.1)).map(|call| call.0).collect();
+    if blocked.is_empty() {
+        return Check::ok("seccomp", "no filter blocks the calls that we need");
+    }
+    let fix = Fix::new(
+        "start it outside the sandbox; in a systemd unit, add SystemCallFilter=bpf perf_event_open openat2",
+        "start the container with --cap-add BPF --cap-add PERFMON or --security-opt seccomp=unconfined; \
+         `docker exec --privileged` adds capabilities but keeps the filter",
+        "securityContext.seccompProfile.type: Unconfined",
+    );
+    Check::fail("seccomp", format!("a filter blocks {}", blocked.join(" and ")), fix)
+}
+
+pub fn lockdown() -> Check {
+    let mode = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    if mode.contains("[confidentiality]") {
+        locked_down()
+    } else {
+        Check::ok("lockdown", "not known to be in confidentiality mode")
+    }
+}
+
+pub fn locked_down() -> Check {
+    let fix = Fix::on_host("boot with lockdown=integrity");
+    Check::fail("lockdown", "in confidentiality mode, BPF may not read kernel memory", fix)
+}
+
+/// Gives nothing where another check already names the cause.
+pub fn perf_events() -> Option<Check> {
+    let cpu = online_cpus().ok().and_then(|cpus| cpus.first().copied()).unwrap_or(0);
+    let error = match sideband::open_event(cpu) {
+        Ok(_) => return Some(Check::ok("perf events", "can be opened")),
+        Err(error) => Errno::from_io_error(&error)?,
+    };
+    let level = sysctl("perf_event_paranoid").unwrap_or(0);
+    // Debian's and Ubuntu's kernels add levels above 2, which only CAP_SYS_ADMIN may pass.
+    if error == Errno::ACCESS && level > 2 && !has(CapabilitySet::SYS_ADMIN) {
+        let lower = "sysctl kernel.perf_event_paranoid=2";
+        let fix = Fix::new(
+            &format!("run it with sudo, or {lower}"),
+            &format!("docker run --cap-add SYS_ADMIN, or on the host {lower}"),
+            &format!("add the capability SYS_ADMIN, or on the node {lower}"),
+        );
+        return Some(Check::fail(
+            "perf events",
+            format!("perf_event_paranoid is {level}, and this kernel then wants CAP_SYS_ADMIN"),
+            fix,
+        ));
+    }
+    let is_explained =
+        !has(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN) || seccomp().fix.is_some();
+    let fix = Fix::new(
+        "look for a denial by SELinux or AppArmor in the audit log, and for CONFIG_PERF_EVENTS in the kernel",
+        "docker run --security-opt apparmor=unconfined --security-opt label=disable; gVisor has no perf events",
+        "securityContext.privileged: true, on a node that is not sandboxed",
+    );
+    (!is_explained)
+        .then(|| Check::fail("perf events", format!("perf_event_open failed: {error}"), fix))
+}

@@ -1,0 +1,47 @@
+//! Writes a profile as a file for other tools.
+
+mod folded;
+mod perfview;
+mod perfview_names;
+mod svg;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use crate::{
+    query::{Profile, Selection},
+    store::Reader,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Folded,
+    Svg,
+    TraceZip,
+}
+
+pub struct Export<'a> {
+    pub format: Format,
+    /// What the file is called, without its extension.
+    pub name: &'a str,
+    pub profile: &'a Profile,
+    pub selection: &'a Selection,
+    /// For formats that keep each sample's time.
+    pub reader: &'a Reader,
+}
+
+impl Export<'_> {
+    /// What the reader of the file should know.
+    pub fn note(&self) -> Option<String> {
+        (self.format == Format::TraceZip).then(|| perfview::note(self.profile)).flatten()
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> Result<()> {
+        match self.format {
+            Format::Folded => folded::write(self.profile, out),
+            Format::Svg => svg::write(self.profile, self.selection, out),
+            Format::TraceZip => perfview::write(self, out),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! An always-on eBPF profiler for Linux. Its interfaces are the `profiler` command and the gRPC API;
+//! `docs/architecture.md` follows a sample through the modules.
+
+mod api;
+mod arch;
+mod binary;
+mod capture;
+mod cli;
+mod doctor;
+mod export;
+mod pipeline;
+mod process;
+mod profile;
+mod query;
+mod runtime;
+mod store;
+mod symbolize;
+mod system;
+mod unwind;
+mod workers;
+
+/// Runs the command line.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,161 @@
+//! When the pipeline drains, commits and tidies up.
+
+use std::{
+    mem::MaybeUninit,
+    os::fd::OwnedFd,
+    sync::mpsc::{Receiver, TryRecvError},
+};
+
+use anyhow::Result;
+use rustix::event::{Timespec, epoll};
+use tokio::sync::oneshot;
+
+use super::{Options, Request, stages::Stages};
+use crate::{
+    binary::Binaries,
+    capture::{Capture, Clock, PidView},
+    process::{Inspector, Services},
+    profile::Counts,
+    store::{Progress, Recorder, Writer},
+    system,
+    workers::{Bell, Workers},
+};
+
+const MILLISECOND: u64 = 1_000_000;
+const DRAIN_INTERVAL: u64 = 1_000 * MILLISECOND;
+/// A crash loses at most this much. Queries do not wait for it: they ask for a flush.
+const COMMIT_INTERVAL: u64 = 3_000 * MILLISECOND;
+/// How long a flush waits for samples that wait for a file.
+const FLUSH_PATIENCE: u64 = 1_000 * MILLISECOND;
+/// How long the end waits for files and names.
+const STOP_PATIENCE: u64 = 12_000 * MILLISECOND;
+
+pub struct Thread {
+    capture: Capture,
+    stages: Stages,
+    clock: Clock,
+    poller: OwnedFd,
+    inbox: Receiver<Request>,
+    /// Those who wait for a flush, and when the first and the last of them asked.
+    flushes: Vec<oneshot::Sender<Progress>>,
+    flush_times: (u64, u64),
+}
+
+impl Thread {
+    pub fn start(
+        options: Options,
+        writer: Writer,
+        inbox: Receiver<Request>,
+        bell: Bell,
+    ) -> Result<Self> {
+        let (pids, clock) = (PidView::detect()?, Clock::new());
+        let (capture, control) = Capture::start(options.capture, &pids, clock)?;
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        for waker in capture.wakers().chain([bell.waker()]) {
+            epoll::add(
+                &poller,
+                waker,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN | epoll::EventFlags::ET,
+            )?;
+        }
+        let services = Services {
+            workers: Workers::new(bell),
+            binaries: Binaries::new(),
+            inspector: Inspector::new(pids, clock),
+            clock,
+            counts: Counts::default(),
+        };
+        let stages = Stages::new(options, control, services, Recorder::start(writer)?);
+        Ok(Self { capture, stages, clock, poller, inbox, flushes: vec![], flush_times: (0, 0) })
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let (mut tidy_at, mut commit_at) = (0, self.clock.now() + COMMIT_INTERVAL);
+        while self.take_requests() {
+            let now = self.clock.now();
+            self.drain();
+            // A wake-up that is nearly on time does the chores, and saves one of their own.
+            let soon = now + DRAIN_INTERVAL / 4;
+            if soon >= tidy_at {
+                tidy_at = now + DRAIN_INTERVAL;
+                self.stages.settle_names(None, false);
+                if self.stages.sweep() {
+                    system::release_free_memory();
+                }
+            }
+            let is_flush_due = !self.flushes.is_empty()
+                && (now > self.flush_times.0 + FLUSH_PATIENCE
+                    || self
+                        .stages
+                        .oldest_parked()
+                        .is_none_or(|oldest| oldest > self.flush_times.1));
+            if is_flush_due || soon >= commit_at {
+                commit_at = now + COMMIT_INTERVAL;
+                self.commit(now, is_flush_due);
+            }
+            self.sleep_until(tidy_at)?;
+        }
+        self.finish()
+    }
+
+    /// Says whether to go on.
+    fn take_requests(&mut self) -> bool {
+        loop {
+            match self.inbox.try_recv() {
+                Ok(Request::Flush(reply)) => {
+                    let now = self.clock.now();
+                    self.flush_times =
+                        (if self.flushes.is_empty() { now } else { self.flush_times.0 }, now);
+                    self.flushes.push(reply);
+                }
+                Err(TryRecvError::Empty) => return true,
+                Ok(Request::Stop) | Err(TryRecvError::Disconnected) => return false,
+            }
+        }
+    }
+
+    fn drain(&mut self) {
+        self.stages.resume();
+        self.capture.drain(|event| self.stages.handle(event));
+    }
+
+    fn commit(&mut self, drained_at: u64, answers_flushes: bool) {
+        if answers_flushes {
+            self.stages.settle_names(None, false);
+        }
+        self.stages.gather(self.capture.take_losses());
+        let complete_until =
+            self.stages.oldest_parked().map_or(drained_at, |oldest| oldest.min(drained_at));
+        let waiting = if answers_flushes { std::mem::take(&mut self.flushes) } else { vec![] };
+        self.stages
+            .recorder
+            .commit((complete_until as i64 + self.clock.unix_offset()) / 1_000_000, waiting);
+    }
+
+    fn sleep_until(&self, time: u64) -> Result<()> {
+        let timeout = Timespec::try_from(std::time::Duration::from_nanos(
+            time.saturating_sub(self.clock.now()),
+        ))?;
+        match epoll::wait(&self.poller, &mut [MaybeUninit::uninit(); 64], Some(&timeout)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.capture.stop_sampling();
+        let stopped = self.clock.now();
+        loop {
+            self.drain();
+            let give_up = self.clock.now() > stopped + STOP_PATIENCE;
+            let waits_for_names = self.stages.settle_names(Some(stopped), give_up);
+            if give_up || !waits_for_names && self.stages.oldest_parked().is_none() {
+                break;
+            }
+            self.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
+        }
+        self.stages.gather(self.capture.take_losses());
+        self.stages.recorder.finish()
+    }
+}

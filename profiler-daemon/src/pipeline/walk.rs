@@ -1,0 +1,203 @@
+//! From one sample to its frames: joins the unwinder to a process's mappings and names.
+
+use std::{ops::Range, rc::Rc};
+
+use profiler_common::bound;
+
+use crate::{
+    arch,
+    binary::{Binary, Step},
+    capture::Sample,
+    process::{Backing, Mapping, Mappings, Sampled, Services},
+    profile::{Frame, FrameKind, Reason},
+    runtime::Jit,
+    unwind::{self, Rule},
+    workers::Ticket,
+};
+
+/// Generated code that has no name yet.
+#[derive(Clone, Copy)]
+pub struct Nameless {
+    /// Its place among the frames.
+    pub index: usize,
+    pub address: u64,
+    pub is_anonymous: bool,
+}
+
+/// Its vectors are used again for each sample.
+#[derive(Default)]
+pub struct Walk {
+    /// Leaf first.
+    pub frames: Vec<Rc<Frame>>,
+    pub nameless: Vec<Nameless>,
+    /// An address was in no mapping.
+    pub missed_mapping: bool,
+    /// The binaries that this stack has passed through, with what to add to an address in each.
+    recent: Vec<(Range<u64>, u64, Rc<Binary>)>,
+}
+
+pub struct Subject<'a> {
+    pub mappings: &'a Mappings,
+    pub process: &'a mut Sampled,
+    pub services: &'a mut Services,
+    /// Whether the sample can be put aside until a file has been read.
+    pub may_wait: bool,
+}
+
+impl Walk {
+    pub fn clear(&mut self) {
+        self.frames.clear();
+        self.nameless.clear();
+        self.recent.clear();
+        self.missed_mapping = false;
+    }
+
+    /// Appends the user frames. Gives the stack pointer at the thread's start if it was reached.
+    pub fn user_stack(
+        &mut self,
+        sample: Sample<'_>,
+        subject: &mut Subject<'_>,
+    ) -> Result<Option<u64>, Ticket> {
+        let header = sample.header;
+        // Kernel threads, io_uring workers and exiting tasks have no user side.
+        if header.task.start_stack == 0 || header.registers.sp == 0 {
+            return Ok(None);
+        }
+        let input = unwind::Input {
+            registers: &header.registers,
+            stack_start: header.stack_start,
+            stack: sample.stack,
+            cut_by: match header.bound {
+                bound::CAP => Some(Reason::CopyCap),
+                bound::HINT => Some(Reason::StaleHint),
+                _ => None,
+            },
+            initial_sp: header.task.start_stack,
+            chain: sample.user_chain,
+        };
+        let kernel_frames = self.frames.len();
+        let outcome = unwind::unwind(&input, |address| self.visit(address, header.time, subject))?;
+        self.recent.clear();
+        // Midway through an exec, the registers are the old program's and the memory is the new one's.
+        let is_between_programs =
+            outcome.end.is_err() && outcome.frames == 1 && arch::is_in_exec(&header.registers);
+        let kept = kernel_frames + if is_between_programs { 0 } else { outcome.frames };
+        self.frames.truncate(kept);
+        self.nameless.retain(|nameless| nameless.index < kept);
+        if is_between_programs {
+            self.missed_mapping = false;
+        } else if let Err(why) = outcome.end {
+            if self.frames.len() < kept {
+                self.frames.push(Frame::unknown(FrameKind::Native, Reason::NoMapping).into());
+            }
+            self.frames.push(Frame::truncated(why).into());
+        }
+        Ok(outcome.end.ok())
+    }
+
+    fn visit(
+        &mut self,
+        address: u64,
+        time: u64,
+        subject: &mut Subject<'_>,
+    ) -> Result<Option<Rule>, Ticket> {
+        let step = match self.recent.iter().find(|(range, ..)| range.contains(&address)) {
+            Some((_, bias, binary)) => binary.step(address.wrapping_add(*bias)),
+            None => match subject.mappings.find(address, time) {
+                Some(mapping) => self.enter(mapping, address, time, subject)?,
+                None => {
+                    self.missed_mapping = true;
+                    return Ok(None);
+                }
+            },
+        };
+        self.frames.push(step.frame);
+        Ok(Some(step.rule))
+    }
+
+    fn enter(
+        &mut self,
+        mapping: &Mapping,
+        address: u64,
+        time: u64,
+        subject: &mut Subject<'_>,
+    ) -> Result<Step, Ticket> {
+        let binary = match &mapping.backing {
+            Backing::Anonymous => Ok(None),
+            // A 32-bit process has another vDSO than ours.
+            Backing::Vdso => subject
+                .services
+                .binaries
+                .vdso
+                .clone()
+                .filter(|_| mapping.start >> 32 != 0)
+                .map(Some)
+                .ok_or(Reason::FileUnreadable),
+            Backing::File(file) => {
+                match file.binary(mapping, &subject.process.access, subject.services) {
+                    Err(ticket) if subject.may_wait && ticket.is_worth_waiting() => {
+                        return Err(ticket);
+                    }
+                    outcome => outcome.unwrap_or(Err(Reason::FileSlow)),
+                }
+            }
+        };
+        let to_offset = |address: u64| address.wrapping_add(mapping.to_offset);
+        let by_offset = |kind, why| match &mapping.backing {
+            Backing::File(file) => Frame::at_offset(kind, &file.module(), to_offset(address), why),
+            _ => Frame::unknown(kind, why),
+        };
+        let why = match binary {
+            Ok(Some(binary)) => match binary
+                .contents
+                .offset_to_address(to_offset(mapping.start)..to_offset(mapping.end))
+            {
+                Some(to_address) => {
+                    subject.process.is_go |= binary.contents.is_go();
+                    let bias = mapping.to_offset.wrapping_add(to_address);
+                    let step = binary.step(address.wrapping_add(bias));
+                    self.recent.push((mapping.start..mapping.end, bias, binary));
+                    return Ok(step);
+                }
+                None => Reason::FileUnreadable,
+            },
+            Ok(None) => {
+                let jit = subject.jit(time)?;
+                let (rule, frame) = jit.step(address, time);
+                let is_anonymous = matches!(mapping.backing, Backing::Anonymous);
+                let frame = frame.unwrap_or_else(|| {
+                    self.nameless.push(Nameless {
+                        index: self.frames.len(),
+                        address,
+                        is_anonymous,
+                    });
+                    if is_anonymous {
+                        jit.unnamed()
+                    } else {
+                        by_offset(FrameKind::Managed, Reason::NoJitName)
+                    }
+                    .into()
+                });
+                return Ok(Step { rule, frame });
+            }
+            Err(why) => why,
+        };
+        // The file may well have had tables and no frame pointers, so a guess could skip callers.
+        Ok(Step { rule: Rule::Opaque, frame: by_offset(FrameKind::Native, why).into() })
+    }
+}
+
+impl Subject<'_> {
+    fn jit(&mut self, time: u64) -> Result<&mut Jit, Ticket> {
+        let process = &mut *self.process;
+        let jit = match process.jit.take() {
+            Some(jit) => jit,
+            None => Box::new(Jit::new(process, self.mappings, self.services)),
+        };
+        let jit = process.jit.insert(jit);
+        match jit.prepare(time, process.access.root.as_ref(), &process.owners, self.services) {
+            Err(ticket) if self.may_wait && ticket.is_worth_waiting() => Err(ticket),
+            _ => Ok(jit),
+        }
+    }
+}

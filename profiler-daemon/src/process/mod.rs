@@ -1,0 +1,32 @@
+//! What each process is: its identity, its labels, its mappings and the way to its files.
+
+mod app;
+mod cgroup;
+mod container_names;
+mod inspect;
+mod mapped_file;
+mod mappings;
+mod proc_dir;
+mod root;
+mod sampled;
+mod table;
+
+pub use inspect::Inspector;
+pub use mapped_file::{Access, MappedFile};
+pub use mappings::{Backing, Mapping, Mappings};
+pub use proc_dir::ProcDir;
+pub use root::Root;
+pub use sampled::Sampled;
+pub use table::{Process, Shared, Table};
+
+use crate::{binary::Binaries, capture::Clock, profile::Counts, workers::Workers};
+
+/// What all processes share.
+pub struct Services {
+    pub workers: Workers,
+    pub binaries: Binaries,
+    pub inspector: Inspector,
+    pub clock: Clock,
+    /// Faults that belong to no one sample.
+    pub counts: Counts,
+}

@@ -1,0 +1,147 @@
+//! Which processes and threads a command is about.
+
+use std::collections::BTreeMap;
+
+use wildmatch::WildMatchPattern;
+
+use super::{Process, label, printable};
+
+/// Every field that is set must match; within a field, any one value may.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub names: Vec<String>,
+    pub containers: Vec<String>,
+    pub pods: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The kernel keeps this much of a name.
+const COMM_BYTES: usize = 15;
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn matches_process(&self, process: &Process) -> bool {
+        let pid = if self.uses_inner_ids() { process.ns_pid } else { process.pid };
+        let by_name_or_id = |wanted: &str, name, id| {
+            process.label(name).is_some_and(|name| glob(wanted, name))
+                || process.label(id).is_some_and(|id| is_id_prefix(wanted, id))
+        };
+        any(&self.pids, |&wanted| wanted == pid)
+            && any(&self.names, |wanted| is_named(wanted, &process.name))
+            && any(&self.containers, |it| {
+                by_name_or_id(it, label::CONTAINER_NAME, label::CONTAINER_ID)
+            })
+            && any(&self.pods, |it| by_name_or_id(it, label::POD_NAME, label::POD_ID))
+            && (self.labels.iter())
+                .all(|(key, wanted)| process.label(key).is_some_and(|it| glob(wanted, it)))
+    }
+
+    pub fn matches_thread(&self, tid: u32, ns_tid: u32) -> bool {
+        any(&self.tids, |&wanted| wanted == if self.uses_inner_ids() { ns_tid } else { tid })
+    }
+
+    fn uses_inner_ids(&self) -> bool {
+        !self.containers.is_empty() || !self.pods.is_empty()
+    }
+
+    /// Says so, with the candidates, if an id prefix fits several containers or pods.
+    pub fn ambiguity<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a Process> + Clone,
+    ) -> Option<String> {
+        let containers = self
+            .containers
+            .iter()
+            .map(|it| ("container", it, label::CONTAINER_ID, label::CONTAINER_NAME));
+        let pods = self.pods.iter().map(|it| ("pod", it, label::POD_ID, label::POD_NAME));
+        containers.chain(pods).find_map(|(kind, wanted, id, name)| {
+            let mut candidates = BTreeMap::new();
+            let mut by_prefix = false;
+            for process in processes.clone() {
+                let Some(id) = process.label(id) else { continue };
+                let named = process.label(name).is_some_and(|name| glob(wanted, name));
+                if named || is_id_prefix(wanted, id) {
+                    by_prefix |= !named;
+                    candidates.insert(id, process.label(name).unwrap_or(&process.name));
+                }
+            }
+            (by_prefix && candidates.len() > 1).then(|| {
+                let list =
+                    candidates.iter().map(|(id, name)| format!("\n  {id}  {}", printable(name)));
+                format!(
+                    "--{kind} {wanted} fits several; give more of the id:{}",
+                    list.collect::<String>()
+                )
+            })
+        })
+    }
+}
+
+fn any<T>(values: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(matches)
+}
+
+fn glob(pattern: &str, text: &str) -> bool {
+    WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
+}
+
+/// People type a program's whole name, of which the kernel may have kept only the start.
+fn is_named(wanted: &str, name: &str) -> bool {
+    glob(wanted, name) || name.len() == COMM_BYTES && wanted.starts_with(name)
+}
+
+/// Takes ids as `kubectl` prints them, too: `containerd://ID`.
+fn is_id_prefix(wanted: &str, id: &str) -> bool {
+    let wanted = wanted.rsplit("://").next().unwrap_or(wanted);
+    !wanted.is_empty() && id.get(..wanted.len()).is_some_and(|it| it.eq_ignore_ascii_case(wanted))
+}
+
+impl std::fmt::Display for Filter {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let flags = (self.containers.iter().map(|it| format!("--container {it}")))
+            .chain(self.pods.iter().map(|it| format!("--pod {it}")))
+            .chain(self.names.iter().map(|it| format!("--name {it}")))
+            .chain(self.pids.iter().map(|it| format!("--pid {it}")))
+            .chain(self.tids.iter().map(|it| format!("--tid {it}")))
+            .chain(self.labels.iter().map(|(key, value)| format!("--where {key}={value}")));
+        out.write_str(&printable(&flags.collect::<Vec<_>>().join(" ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn process(name: &str, container: &str) -> Process {
+        let labels = [(label::CONTAINER_ID.into(), container.into())].into();
+        Process { pid: 900, ns_pid: 1, name: name.into(), labels, ..Process::default() }
+    }
+
+    #[test]
+    fn names_match_whole() {
+        let matches = |wanted: &str, name| {
+            Filter { names: vec![wanted.into()], ..Filter::default() }
+                .matches_process(&process(name, ""))
+        };
+        assert!(matches("py*", "python3") && matches("systemd-journald", "systemd-journal"));
+        assert!(!matches("python", "python3") && !matches("p?thon3", "python3"));
+    }
+
+    #[test]
+    fn a_pid_beside_a_container_is_the_one_seen_inside() {
+        let filter = |pid, containers: &[&str]| Filter {
+            pids: vec![pid],
+            containers: containers.iter().map(|&it| it.into()).collect(),
+            ..Filter::default()
+        };
+        let app = process("app", "abc123");
+        assert!(filter(900, &[]).matches_process(&app) && !filter(1, &[]).matches_process(&app));
+        assert!(filter(1, &["containerd://ABC"]).matches_process(&app));
+        assert!(!filter(900, &["abc"]).matches_process(&app));
+    }
+}

@@ -1,0 +1,128 @@
+//! Every way in which a sample can be dropped, cut short or left unnamed.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The sample is in no profile.
+    Lost,
+    Truncated,
+    Unnamed,
+    Other,
+}
+
+macro_rules! reasons {
+    ($($variant:ident = $code:literal, $name:literal, $effect:ident, $text:literal;)*) => {
+        /// The numbers are stored and the names are public: add to them, and change neither.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Reason {
+            $($variant = $code,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn from_code(code: u32) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn effect(self) -> Effect {
+                match self { $(Self::$variant => Effect::$effect,)* }
+            }
+
+            pub fn explanation(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    RingFull = 1, "ring_full", Lost,
+        "the daemon fell behind the sampler; give it more CPU or lower --frequency";
+    UnreadableTask = 2, "unreadable_task", Lost, "the sampler could not read the running task";
+    StoreBehind = 3, "store_behind", Lost, "the disk was too slow to take the samples";
+    StoreFailed = 4, "store_failed", Lost, "writing to the data folder failed; see the daemon's log";
+
+    CopyCap = 20, "stack_copy_cap", Truncated, "the stack is deeper than --stack-copy";
+    StaleHint = 21, "stale_stack_hint", Truncated,
+        "the stack was copied only up to where it ended before";
+    NoUnwindInfo = 22, "no_unwind_info", Truncated,
+        "the code has neither unwind tables nor frame pointers";
+    UnsupportedRule = 23, "unsupported_unwind_rule", Truncated,
+        "an unwind table uses a rule that the profiler cannot follow";
+    BadFrame = 24, "bad_frame", Truncated,
+        "the stack was unreadable, or held a return address outside all code";
+    StackSwitch = 25, "stack_switch", Truncated,
+        "the callers are on another stack, as for a handler on a signal stack";
+    Compat32 = 26, "32_bit_process", Truncated, "32-bit programs are not unwound";
+
+    NoSymbol = 40, "no_symbol", Unnamed,
+        "the binary is stripped; install its debug symbols where the process can see them";
+    FileUnreadable = 41, "file_unreadable", Unnamed,
+        "the binary was gone, changed, damaged or closed to the profiler when it was needed";
+    FileSlow = 42, "file_slow", Unnamed, "reading the binary or the process took too long";
+    FileTooLarge = 43, "file_too_large", Unnamed, "the binary's tables exceed the memory set aside";
+    NoMapping = 44, "no_mapping", Unnamed,
+        "the process ended before its mappings were read, or is closed to the profiler";
+    NoJitName = 45, "no_jit_name", Unnamed,
+        "generated code that no perf map or runtime names; see `profiler doctor --pid`";
+    KernelHidden = 46, "kernel_symbols_hidden", Unnamed,
+        "/proc/kallsyms shows no addresses; see `profiler doctor`";
+    NoKernelSymbol = 47, "no_kernel_symbol", Unnamed, "kernel code that /proc/kallsyms does not list";
+
+    OutsideNamespace = 60, "outside_pid_namespace", Other,
+        "samples of processes outside the profiler's PID namespace, which it leaves out";
+    SidebandLost = 61, "sideband_resyncs", Other,
+        "times that records of exec and mmap were lost, and /proc was read instead";
+    PerfMapBadLine = 62, "perf_map_bad_lines", Other, "lines of perf maps that were skipped";
+    JitNamesFull = 63, "jit_names_dropped", Other,
+        "names of generated code that exceeded the memory set aside";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts(BTreeMap<Reason, u64>);
+
+impl Counts {
+    pub fn add(&mut self, reason: Reason, count: u64) {
+        if count > 0 {
+            let total = self.0.entry(reason).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        other.iter().for_each(|(reason, count)| self.add(reason, count));
+    }
+
+    pub fn get(&self, reason: Reason) -> u64 {
+        self.0.get(&reason).copied().unwrap_or(0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Reason, u64)> {
+        self.0.iter().map(|(&reason, &count)| (reason, count))
+    }
+
+    pub fn total(&self, effect: Effect) -> u64 {
+        self.iter().filter(|(reason, _)| reason.effect() == effect).map(|(_, count)| count).sum()
+    }
+
+    /// Counts a stack once for being cut, and once for the first of its frames that has no name.
+    pub fn add_flaws(&mut self, flaws: impl Iterator<Item = Reason>, samples: u64) {
+        let mut unnamed = None;
+        for flaw in flaws {
+            match flaw.effect() {
+                Effect::Unnamed => unnamed = unnamed.or(Some(flaw)),
+                _ => self.add(flaw, samples),
+            }
+        }
+        unnamed.into_iter().for_each(|flaw| self.add(flaw, samples));
+    }
+}

@@ -1,0 +1,78 @@
+//! Says why a query found no samples.
+
+use anyhow::Result;
+
+use super::{Profile, Selection};
+use crate::{
+    profile::{Effect, Filter, Process, Reason, Window},
+    store::{Detail, Reader},
+};
+
+/// What is known of the host only while it is being sampled.
+pub struct Sampling {
+    pub since: i64,
+    pub filter: Filter,
+    pub running: Vec<Process>,
+}
+
+/// How far around the window to look for the process at other times.
+const NEARBY_MILLIS: i64 = 3_600_000;
+
+pub fn why_empty(
+    reader: &Reader,
+    selection: &Selection,
+    profile: &Profile,
+    sampling: Option<Sampling>,
+) -> Result<String> {
+    let Selection { window, filter } = selection;
+    let live = sampling.as_ref().map(|it| Window { from: it.since, to: i64::MAX });
+    let was_watched = profile.watched.millis() > 0
+        || live.is_some_and(|live| live.overlaps(*window) && window.millis() > 0);
+    let mut why = match reader.overview()?.window {
+        None if !was_watched => "the store is empty".into(),
+        Some(stored) if !was_watched && stored.overlaps(*window) => {
+            "the profiler was not running then".into()
+        }
+        Some(stored) if !was_watched => {
+            format!("that is outside the stored range, which is {stored}")
+        }
+        _ if filter.is_empty() => "the CPUs were idle".into(),
+        _ => {
+            let mut exists =
+                sampling.iter().flat_map(|it| &it.running).any(|it| filter.matches_process(it));
+            let nearby =
+                Window { from: window.from - NEARBY_MILLIS, to: window.to + NEARBY_MILLIS };
+            reader.scan(nearby, Detail::Totals, |snapshot| {
+                exists |= snapshot.processes.iter().any(|it| filter.matches_process(it));
+                Ok(Ok(()))
+            })?;
+            match exists {
+                true if filter.tids.is_empty() => {
+                    format!("the process that matches {filter} was idle, or not running then")
+                }
+                true => format!(
+                    "no thread that matches {filter} used a CPU: it was idle, or there is no such thread"
+                ),
+                false => format!(
+                    "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"
+                ),
+            }
+        }
+    };
+    if let Some(only) =
+        sampling.map(|it| it.filter).filter(|it| was_watched && !it.is_empty() && it != filter)
+    {
+        why += &format!("; only {only} is being sampled");
+    }
+    let (lost, outside) =
+        (profile.counts.total(Effect::Lost), profile.counts.get(Reason::OutsideNamespace));
+    if lost > 0 {
+        why += &format!("; {lost} samples were lost, and `profiler status` says why");
+    }
+    if outside > 0 {
+        why +=
+            &format!("; {outside} samples were of processes outside the profiler's PID namespace");
+    }
+    profile.warnings.iter().for_each(|warning| why += &format!("; {warning}"));
+    Ok(format!("no samples from {window}: {why}"))
+}

@@ -1,0 +1,207 @@
+//! Adds partitions up. Stacks are matched by their hashes, so a partition's names are unpacked only
+//! if it brings a new stack.
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+
+use super::{Entry, ProcessTotals, Profile, Refusal, Selection, Weight};
+use crate::{
+    profile::{Counts, Effect, Process, Reason, Window},
+    store::{Node, Snapshot, Tree},
+};
+
+/// About 1 GiB of tree and totals.
+const MAX_ITEMS: usize = 30_000_000;
+/// A shorter hole in the history is not worth a warning.
+const SMALLEST_GAP_MILLIS: i64 = 1000;
+const UNSET: u32 = u32::MAX;
+
+pub struct Merger<'a> {
+    selection: &'a Selection,
+    profile: Profile,
+    processes: HashMap<u64, u32>,
+    frames: HashMap<u64, u32>,
+    /// By parent and frame.
+    nodes: HashMap<(u32, u32), u32>,
+    /// From a stack's hash to its node.
+    stacks: HashMap<u64, u32>,
+    /// By process and node.
+    totals: HashMap<(u32, u32), Weight>,
+    watched: Vec<Window>,
+    /// Processes in the window that an id prefix could mean, whatever the other filters say.
+    in_containers: HashMap<u64, Process>,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(selection: &'a Selection) -> Self {
+        let profile = Profile {
+            window: selection.window,
+            nodes: vec![Node::default()],
+            ..Profile::default()
+        };
+        let (processes, frames, nodes, stacks, totals, watched, in_containers) = Default::default();
+        Self {
+            selection,
+            profile,
+            processes,
+            frames,
+            nodes,
+            stacks,
+            totals,
+            watched,
+            in_containers,
+        }
+    }
+
+    pub fn ensure_room(&self) -> Result<()> {
+        let advice = "the window holds too many different stacks: shorten it, or add a filter";
+        ensure!(self.nodes.len() + self.totals.len() < MAX_ITEMS, Refusal::TooLarge(advice.into()));
+        Ok(())
+    }
+
+    /// Adds nothing of a partition that turns out to be damaged.
+    pub fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let selected = self.selection.threads(snapshot);
+        let mut totals = HashMap::<(u32, u32), Weight>::default();
+        let mut is_active = vec![false; snapshot.processes.len()];
+        snapshot.each_block(|rows| {
+            for row in rows {
+                let process = snapshot.threads[row.thread as usize].0;
+                is_active[process as usize] = true;
+                if self.selection.takes(row, &selected) {
+                    *totals.entry((process, row.stack)).or_default() += Weight::of(row);
+                }
+            }
+            Ok(())
+        })?;
+        let is_new = |&(_, stack): &(u32, u32)| {
+            !self.stacks.contains_key(&snapshot.stack_hashes[stack as usize])
+        };
+        let tree = totals.keys().any(is_new).then(|| snapshot.tree()).transpose()?;
+
+        let mut nodes = vec![UNSET; tree.as_ref().map_or(0, |tree| tree.nodes.len())];
+        let mut processes = vec![UNSET; snapshot.processes.len()];
+        for ((process, stack), weight) in totals {
+            let hash = snapshot.stack_hashes[stack as usize];
+            let node = match (self.stacks.get(&hash), &tree) {
+                (Some(&node), _) => node,
+                (None, Some(tree)) => {
+                    let node = self.import(tree, tree.leaves[stack as usize], &mut nodes);
+                    *self.stacks.entry(hash).or_insert(node)
+                }
+                (None, None) => unreachable!("the tree is unpacked whenever a stack is new"),
+            };
+            let number = &mut processes[process as usize];
+            if *number == UNSET {
+                *number = self.process(&snapshot.processes[process as usize]);
+            }
+            *self.totals.entry((*number, node)).or_default() += weight;
+        }
+
+        if !(self.selection.filter.containers.is_empty() && self.selection.filter.pods.is_empty()) {
+            let active =
+                snapshot.processes.iter().zip(is_active).filter(|(_, is_active)| *is_active);
+            self.in_containers.extend(active.map(|(process, _)| (process.id, process.clone())));
+        }
+        let for_whole_host =
+            |reason: Reason| matches!(reason.effect(), Effect::Lost | Effect::Other);
+        for &(_, reason, count) in snapshot.tallies.iter().filter(|tally| for_whole_host(tally.1)) {
+            self.profile.counts.add(reason, count);
+        }
+        self.watched.extend(&snapshot.watched);
+        Ok(())
+    }
+
+    /// The latest name and labels win.
+    fn process(&mut self, process: &Process) -> u32 {
+        let known = &mut self.profile.processes;
+        let number = *self.processes.entry(process.id).or_insert(known.len() as u32);
+        let totals = ProcessTotals {
+            process: process.clone(),
+            weight: Weight::default(),
+            flaws: Counts::default(),
+        };
+        match known.get_mut(number as usize) {
+            Some(earlier) => *earlier = totals,
+            None => known.push(totals),
+        }
+        number
+    }
+
+    /// Copies the path to `leaf` into the merged tree. `copied` maps the nodes that are there already.
+    fn import(&mut self, tree: &Tree, leaf: u32, copied: &mut [u32]) -> u32 {
+        copied[0] = 0;
+        let ancestors =
+            std::iter::successors(Some(leaf), |&node| Some(tree.nodes[node as usize].parent));
+        let path: Vec<_> = ancestors.take_while(|&node| copied[node as usize] == UNSET).collect();
+        for &local in path.iter().rev() {
+            let Node { parent, frame } = tree.nodes[local as usize];
+            let (parent, frame) = (copied[parent as usize], &tree.frames[frame as usize]);
+            let Profile { frames, nodes, .. } = &mut self.profile;
+            let frame = *self.frames.entry(frame.hash).or_insert_with(|| {
+                frames.push(frame.clone());
+                frames.len() as u32 - 1
+            });
+            copied[local as usize] = *self.nodes.entry((parent, frame)).or_insert_with(|| {
+                nodes.push(Node { parent, frame });
+                nodes.len() as u32 - 1
+            });
+        }
+        copied[leaf as usize]
+    }
+
+    pub fn finish(mut self) -> Result<Profile> {
+        if let Some(text) = self.selection.filter.ambiguity(self.in_containers.values()) {
+            return Err(Refusal::Invalid(text).into());
+        }
+        drop((self.nodes, self.stacks));
+        let profile = &mut self.profile;
+        // Why each node's stack is cut, and why the frame nearest its leaf has no name.
+        let mut flaws = vec![[None::<Reason>; 2]; profile.nodes.len()];
+        for (index, node) in profile.nodes.iter().enumerate().skip(1) {
+            flaws[index] = flaws[node.parent as usize];
+            if let Some(flaw) = profile.frames[node.frame as usize].flaw {
+                flaws[index][usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
+            }
+        }
+        profile.entries = self
+            .totals
+            .into_iter()
+            .map(|((process, node), weight)| Entry { process, node, weight })
+            .collect();
+        for entry in &profile.entries {
+            let totals = &mut profile.processes[entry.process as usize];
+            totals.weight += entry.weight;
+            totals
+                .flaws
+                .add_flaws(flaws[entry.node as usize].into_iter().flatten(), entry.weight.samples);
+        }
+        for totals in &profile.processes {
+            profile.weight += totals.weight;
+            profile.counts.add_all(&totals.flaws);
+        }
+
+        self.watched.sort_by_key(|window| window.from);
+        let (mut gaps, mut whole) = (vec![], self.watched.first().copied().unwrap_or_default());
+        for window in self.watched {
+            gaps.extend(
+                Some(Window { from: whole.to, to: window.from })
+                    .filter(|gap| gap.millis() >= SMALLEST_GAP_MILLIS),
+            );
+            whole = whole.union(window);
+        }
+        profile.watched = Window {
+            from: whole.from.max(profile.window.from),
+            to: whole.to.min(profile.window.to),
+        };
+        if let Some(longest) = gaps.iter().max_by_key(|gap| gap.millis()) {
+            let others = if gaps.len() > 1 {
+                format!(", and in {} shorter gaps", gaps.len() - 1)
+            } else {
+                String::new()
+            };
+            profile.warnings.push(format!("nothing was recorded from {longest}{others}"));
+        }
+        Ok(self.profile)
+    }
+}

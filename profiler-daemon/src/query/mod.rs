@@ -1,0 +1,144 @@
+//! Answers questions about a window of the store. Every command and every RPC goes through here.
+
+mod explain;
+mod flame_graph;
+mod functions;
+mod merge;
+
+use anyhow::Result;
+pub use explain::{Sampling, why_empty};
+pub use flame_graph::{FlameGraph, Label};
+pub use functions::rank_functions;
+
+use crate::{
+    profile::{Counts, Effect, Filter, Frame, Process, Window, printable},
+    store::{Detail, Node, Reader, Row, Snapshot},
+};
+
+#[derive(Clone)]
+pub struct Selection {
+    pub window: Window,
+    pub filter: Filter,
+}
+
+/// A failure that the person who asked can do something about.
+#[derive(Debug)]
+pub enum Refusal {
+    Empty(String),
+    Invalid(String),
+    TooLarge(String),
+    Cancelled,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Empty(text) | Self::Invalid(text) | Self::TooLarge(text) => out.write_str(text),
+            Self::Cancelled => out.write_str("the query was cancelled"),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub samples: u64,
+    pub nanos: u64,
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.nanos = self.nanos.saturating_add(other.nanos);
+    }
+}
+
+impl Weight {
+    pub fn of(row: &Row) -> Self {
+        Self { samples: row.count, nanos: row.weight_ns }
+    }
+}
+
+/// The samples of one process that have one stack.
+pub struct Entry {
+    pub process: u32,
+    pub node: u32,
+    pub weight: Weight,
+}
+
+pub struct ProcessTotals {
+    pub process: Process,
+    pub weight: Weight,
+    pub flaws: Counts,
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub window: Window,
+    /// From the first to the last moment in the window at which the daemon was watching.
+    pub watched: Window,
+    pub weight: Weight,
+    pub counts: Counts,
+    pub warnings: Vec<String>,
+    pub processes: Vec<ProcessTotals>,
+    pub frames: Vec<Frame>,
+    pub nodes: Vec<Node>,
+    pub entries: Vec<Entry>,
+}
+
+impl Selection {
+    /// For each thread of a partition, whether it is selected.
+    pub fn threads(&self, snapshot: &Snapshot) -> Vec<bool> {
+        let processes: Vec<_> =
+            snapshot.processes.iter().map(|it| self.filter.matches_process(it)).collect();
+        let threads = snapshot.threads.iter();
+        threads
+            .map(|(process, it)| {
+                processes[*process as usize] && self.filter.matches_thread(it.tid, it.ns_tid)
+            })
+            .collect()
+    }
+
+    pub fn takes(&self, row: &Row, threads: &[bool]) -> bool {
+        row.kind == 0 && threads[row.thread as usize]
+    }
+}
+
+/// Adds up the selected samples. `is_cancelled` is asked between partitions.
+pub fn profile(
+    reader: &Reader,
+    selection: &Selection,
+    is_cancelled: impl Fn() -> bool,
+) -> Result<Profile> {
+    let detail = if selection.filter.tids.is_empty() { Detail::Totals } else { Detail::Samples };
+    let mut merger = merge::Merger::new(selection);
+    let damage = reader.scan(selection.window, detail, |snapshot| {
+        anyhow::ensure!(!is_cancelled(), Refusal::Cancelled);
+        merger.ensure_room()?;
+        Ok(merger.add(snapshot))
+    })?;
+    let mut profile = merger.finish()?;
+    profile.warnings.extend(damage);
+    profile.warnings.extend(advice(&profile));
+    Ok(profile)
+}
+
+/// For the few busiest processes that have more than the odd flawed stack.
+fn advice(profile: &Profile) -> Vec<String> {
+    let is_flawed = |it: &&ProcessTotals| {
+        20 * it.flaws.total(Effect::Unnamed).max(it.flaws.total(Effect::Truncated))
+            >= it.weight.samples
+    };
+    let mut advised: Vec<_> = profile
+        .processes
+        .iter()
+        .filter(|it| !it.process.advice.is_empty())
+        .filter(is_flawed)
+        .collect();
+    advised.sort_by_key(|it| std::cmp::Reverse(it.weight.samples));
+    let line = |it: &&ProcessTotals| {
+        printable(&format!("{} ({}): {}", it.process.name, it.process.pid, it.process.advice))
+    };
+    advised.iter().take(5).map(line).collect()
+}

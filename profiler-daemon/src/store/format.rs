@@ -1,0 +1,259 @@
+//! The blobs in a partition: Protocol Buffers under zstd. Fields may be added, and never changed.
+
+use std::{collections::BTreeMap, io::Read};
+
+use anyhow::{Result, ensure};
+use prost::Message;
+
+use crate::profile::{Reason, Window};
+
+pub const VERSION: i32 = 1;
+/// No blob that we write comes near this when unpacked.
+const MAX_BLOB_BYTES: u64 = 512 << 20;
+
+pub fn pack(message: &impl Message) -> Result<Vec<u8>> {
+    let bytes = message.encode_to_vec();
+    if bytes.is_empty() {
+        return Ok(bytes);
+    }
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor.compress(&bytes)?)
+}
+
+/// Repeated fields are appended, so the blobs of one kind add up to a whole dictionary.
+pub fn unpack_into(blob: &[u8], message: &mut impl Message) -> Result<()> {
+    if !blob.is_empty() {
+        let mut bytes = vec![];
+        zstd::Decoder::with_buffer(blob)?.take(MAX_BLOB_BYTES).read_to_end(&mut bytes)?;
+        message.merge(&bytes[..])?;
+    }
+    Ok(())
+}
+
+pub fn unpack<M: Message + Default>(blob: &[u8]) -> Result<M> {
+    let mut message = M::default();
+    unpack_into(blob, &mut message).map(|()| message)
+}
+
+/// What is needed to filter and to merge. Threads and stacks are numbered in the order that they
+/// appear in the partition.
+#[derive(Clone, Message)]
+pub struct Keys {
+    /// A later record replaces an earlier one with the same number.
+    #[prost(message, repeated, tag = "1")]
+    pub processes: Vec<ProcessRecord>,
+    #[prost(message, repeated, tag = "2")]
+    pub threads: Vec<ThreadRecord>,
+    #[prost(fixed64, repeated, tag = "3")]
+    pub stack_hashes: Vec<u64>,
+}
+
+#[derive(Clone, Message)]
+pub struct ProcessRecord {
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    #[prost(fixed64, tag = "2")]
+    pub id: u64,
+    #[prost(uint32, tag = "3")]
+    pub pid: u32,
+    #[prost(uint32, tag = "4")]
+    pub ns_pid: u32,
+    #[prost(string, tag = "5")]
+    pub name: String,
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(string, tag = "7")]
+    pub advice: String,
+}
+
+#[derive(Clone, Message)]
+pub struct ThreadRecord {
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(uint32, tag = "3")]
+    pub ns_tid: u32,
+    #[prost(string, tag = "4")]
+    pub name: String,
+}
+
+/// Stacks as a prefix tree, whose root is node 0. Each stack adds a branch of new nodes, numbered
+/// in order, below an existing node, and ends at the last of them.
+#[derive(Clone, Message)]
+pub struct Names {
+    #[prost(message, repeated, tag = "1")]
+    pub frames: Vec<FrameRecord>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub branch_parents: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub branch_lengths: Vec<u32>,
+    #[prost(uint32, repeated, tag = "4")]
+    pub node_frames: Vec<u32>,
+}
+
+#[derive(Clone, Message)]
+pub struct FrameRecord {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub module: String,
+    #[prost(enumeration = "crate::profile::FrameKind", tag = "3")]
+    pub kind: i32,
+    /// A `Reason`, or zero.
+    #[prost(uint32, tag = "4")]
+    pub flaw: u32,
+}
+
+#[derive(Clone, Message)]
+pub struct Tallies {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<Tally>,
+}
+
+/// How often something went wrong between two commits.
+#[derive(Clone, Message)]
+pub struct Tally {
+    #[prost(int64, tag = "1")]
+    pub from: i64,
+    #[prost(int64, tag = "2")]
+    pub to: i64,
+    #[prost(uint32, tag = "3")]
+    pub reason: u32,
+    #[prost(uint64, tag = "4")]
+    pub count: u64,
+}
+
+impl Tally {
+    pub fn read(&self) -> Option<(Window, Reason, u64)> {
+        Some((Window { from: self.from, to: self.to }, Reason::from_code(self.reason)?, self.count))
+    }
+}
+
+/// One sample or, in a roll-up, all those of one process, stack and kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    /// Unix milliseconds.
+    pub time: i64,
+    pub thread: u32,
+    pub stack: u32,
+    /// Zero is time on a CPU.
+    pub kind: u32,
+    pub count: u64,
+    /// The thread time that the row stands for.
+    pub weight_ns: u64,
+    /// How long after `time` it lasted. Zero for an instant.
+    pub duration_ns: u64,
+}
+
+impl Row {
+    pub fn span(&self) -> Window {
+        Window {
+            from: self.time,
+            to: self.time.saturating_add_unsigned(self.duration_ns.div_ceil(1_000_000).max(1)),
+        }
+    }
+}
+
+/// Rows, column by column. A column whose values are all equal holds just one.
+#[derive(Clone, Message)]
+pub struct Columns {
+    /// Each counts from the row before.
+    #[prost(sint64, repeated, tag = "1")]
+    time_steps: Vec<i64>,
+    #[prost(uint64, repeated, tag = "2")]
+    threads: Vec<u64>,
+    #[prost(uint64, repeated, tag = "3")]
+    stacks: Vec<u64>,
+    #[prost(uint64, repeated, tag = "4")]
+    kinds: Vec<u64>,
+    #[prost(uint64, repeated, tag = "5")]
+    counts: Vec<u64>,
+    #[prost(uint64, repeated, tag = "6")]
+    weights_ns: Vec<u64>,
+    #[prost(uint64, repeated, tag = "7")]
+    durations_ns: Vec<u64>,
+}
+
+impl Columns {
+    pub fn from_rows(rows: &[Row]) -> Self {
+        let column = |field: fn(&Row) -> u64| {
+            let is_constant = rows.windows(2).all(|pair| field(&pair[0]) == field(&pair[1]));
+            rows.iter().take(if is_constant { 1 } else { usize::MAX }).map(field).collect()
+        };
+        let mut previous = 0;
+        Self {
+            time_steps: rows
+                .iter()
+                .map(|row| row.time - std::mem::replace(&mut previous, row.time))
+                .collect(),
+            threads: column(|row| row.thread.into()),
+            stacks: column(|row| row.stack.into()),
+            kinds: column(|row| row.kind.into()),
+            counts: column(|row| row.count),
+            weights_ns: column(|row| row.weight_ns),
+            durations_ns: column(|row| row.duration_ns),
+        }
+    }
+
+    pub fn rows(&self) -> Result<impl Iterator<Item = Row>> {
+        let columns = [
+            &self.threads,
+            &self.stacks,
+            &self.kinds,
+            &self.counts,
+            &self.weights_ns,
+            &self.durations_ns,
+        ];
+        ensure!(
+            columns.iter().all(|it| [1, self.time_steps.len()].contains(&it.len())),
+            "columns differ in length"
+        );
+        let mut time = 0_i64;
+        Ok(self.time_steps.iter().enumerate().map(move |(index, &step)| {
+            time = time.wrapping_add(step);
+            let [thread, stack, kind, count, weight_ns, duration_ns] =
+                columns.map(|it| it[index.min(it.len() - 1)]);
+            Row {
+                time,
+                thread: thread as u32,
+                stack: stack as u32,
+                kind: kind as u32,
+                count,
+                weight_ns,
+                duration_ns,
+            }
+        }))
+    }
+}
+
+/// What one commit adds to a partition, or several merged.
+#[derive(Default)]
+pub struct Block {
+    /// The time that the daemon was watching, widened to hold every row.
+    pub window: Window,
+    pub keys: Keys,
+    pub names: Names,
+    pub tallies: Tallies,
+    pub rows: Vec<Row>,
+}
+
+impl Block {
+    pub fn append(&mut self, later: Self) {
+        self.window = if self.window == Window::default() {
+            later.window
+        } else {
+            self.window.union(later.window)
+        };
+        self.keys.processes.extend(later.keys.processes);
+        self.keys.threads.extend(later.keys.threads);
+        self.keys.stack_hashes.extend(later.keys.stack_hashes);
+        self.names.frames.extend(later.names.frames);
+        self.names.branch_parents.extend(later.names.branch_parents);
+        self.names.branch_lengths.extend(later.names.branch_lengths);
+        self.names.node_frames.extend(later.names.node_frames);
+        self.tallies.entries.extend(later.tallies.entries);
+        self.rows.extend(later.rows);
+    }
+}

@@ -1,0 +1,18 @@
+//! History on disk: a folder of SQLite files, one for each stretch of time. `docs/storage.md`
+//! describes the format.
+
+mod format;
+mod interner;
+mod partition;
+mod reader;
+mod recorder;
+mod snapshot;
+#[cfg(test)]
+pub mod tests;
+mod writer;
+
+pub use format::Row;
+pub use reader::Reader;
+pub use recorder::{Progress, Recorder, SampleHead};
+pub use snapshot::{Detail, Node, Snapshot, Tree};
+pub use writer::{Limits, Writer};

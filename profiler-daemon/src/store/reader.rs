@@ -1,0 +1,118 @@
+//! Reads a data folder, whether or not a daemon is writing to it.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rusqlite::{Connection, OpenFlags};
+
+use super::{
+    Detail, Snapshot,
+    format::{Tallies, Tally, unpack},
+    partition::{self, NewerFormat},
+};
+use crate::profile::{self, Counts, Window};
+
+#[derive(Clone)]
+pub struct Reader {
+    folder: PathBuf,
+    retention: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Overview {
+    pub window: Option<Window>,
+    pub bytes: u64,
+    pub samples: u64,
+    pub counts: Counts,
+    pub warnings: Vec<String>,
+}
+
+impl Reader {
+    /// With a `retention`, older samples are hidden while their partition waits to be deleted.
+    pub fn open(folder: &Path, retention: Option<Duration>) -> Result<Self> {
+        let reader = Self { folder: folder.into(), retention };
+        reader.files().map(|_| reader)
+    }
+
+    fn files(&self) -> Result<Vec<(u64, PathBuf)>> {
+        partition::list(&self.folder)
+            .with_context(|| format!("cannot read the data folder {}", self.folder.display()))
+    }
+
+    fn clip(&self, window: Window) -> Window {
+        let oldest =
+            self.retention.map_or(0, |it| profile::now().saturating_sub(it.as_millis() as i64));
+        Window { from: window.from.max(oldest), ..window }
+    }
+
+    /// Calls `visit` for each partition that overlaps `window`, oldest first. Its outer error ends
+    /// the scan. Its inner error means damage: the result names the file, and the others are still read.
+    pub fn scan(
+        &self,
+        window: Window,
+        detail: Detail,
+        mut visit: impl FnMut(&Snapshot) -> Result<Result<()>>,
+    ) -> Result<Vec<String>> {
+        let window = self.clip(window);
+        self.each_file(|_, mut connection| {
+            let snapshot = Snapshot::read(&mut connection, window, detail);
+            drop(connection);
+            match snapshot {
+                Ok(Some(snapshot)) => visit(&snapshot),
+                other => Ok(other.map(drop)),
+            }
+        })
+    }
+
+    fn each_file(
+        &self,
+        mut visit: impl FnMut(&Path, Connection) -> Result<Result<()>>,
+    ) -> Result<Vec<String>> {
+        let mut warnings = vec![];
+        for (_, path) in self.files()? {
+            let outcome = match partition::open(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
+                Ok(Some(connection)) => visit(&path, connection)?,
+                Err(error) if error.is::<NewerFormat>() => return Err(error),
+                other => other.map(drop),
+            };
+            warnings.extend(outcome.err().map(|error| {
+                format!("{} cannot be read and is left out: {error}", path.display())
+            }));
+        }
+        Ok(warnings)
+    }
+
+    pub fn overview(&self) -> Result<Overview> {
+        let mut overview = Overview::default();
+        overview.warnings = self.each_file(|path, connection| {
+            overview.bytes += partition::bytes(path);
+            Ok(overview.add(&connection))
+        })?;
+        overview.window =
+            overview.window.map(|window| self.clip(window)).filter(|window| window.millis() > 0);
+        Ok(overview)
+    }
+}
+
+impl Overview {
+    fn add(&mut self, connection: &Connection) -> Result<()> {
+        let mut statement =
+            connection.prepare("SELECT from_ms, to_ms, sample_count, tallies FROM blocks")?;
+        let mut blocks = statement.query([])?;
+        while let Some(block) = blocks.next()? {
+            let window = Window { from: block.get(0)?, to: block.get(1)? };
+            self.window = Some(self.window.map_or(window, |known| known.union(window)));
+            self.samples = self.samples.saturating_add_signed(block.get(2)?);
+            let tallies: Tallies = unpack(block.get_ref(3)?.as_blob()?)?;
+            tallies
+                .entries
+                .iter()
+                .filter_map(Tally::read)
+                .for_each(|(_, reason, count)| self.counts.add(reason, count));
+        }
+        Ok(())
+    }
+}

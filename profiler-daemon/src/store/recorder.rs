@@ -1,0 +1,209 @@
+//! The pipeline's end of the store. It never waits for the disk.
+
+use std::{
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::Ordering,
+        mpsc::{SyncSender, TrySendError, sync_channel},
+    },
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use tokio::sync::oneshot;
+
+use super::{
+    Row, Writer,
+    format::{Block, Tally},
+    interner::Interner,
+    writer::{Commit, Feedback},
+};
+use crate::profile::{self, Counts, Frame, Process, Reason, Window};
+
+/// A partition is closed when its dictionaries take this much memory.
+const MAX_INTERNER_BYTES: usize = 48 << 20;
+const MAX_QUEUED_COMMITS: usize = 8;
+/// While the disk takes nothing, samples pile up to this many, and then are counted as lost.
+const MAX_UNSENT_ROWS: usize = 500_000;
+
+#[derive(Clone, Copy)]
+pub struct SampleHead {
+    /// Unix milliseconds.
+    pub time: i64,
+    pub tid: u32,
+    pub ns_tid: u32,
+    pub thread_name: [u8; 16],
+    pub weight_ns: u64,
+}
+
+/// How far the store has come, and the totals since the daemon started.
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// Every sample before this time has been written or counted as lost.
+    pub complete_until: i64,
+    pub samples: u64,
+    pub counts: Counts,
+}
+
+pub struct Recorder {
+    interner: Interner,
+    /// Counts partitions, so that the writer knows when the dictionaries start afresh.
+    epoch: u64,
+    epoch_began: Instant,
+    partition_life: Duration,
+    block: Block,
+    provisional: Vec<Row>,
+    had_provisional: bool,
+    counts: Counts,
+    counted_since: i64,
+    watched_since: i64,
+    progress: Progress,
+    feedback: Arc<Feedback>,
+    commits: SyncSender<Commit>,
+    writer: JoinHandle<Result<()>>,
+}
+
+impl Recorder {
+    pub fn start(writer: Writer) -> Result<Self> {
+        let (commits, inbox) = sync_channel(MAX_QUEUED_COMMITS);
+        Ok(Self {
+            interner: Interner::default(),
+            epoch: 0,
+            epoch_began: Instant::now(),
+            partition_life: writer.limits.partition_life(),
+            block: Block::default(),
+            provisional: vec![],
+            had_provisional: false,
+            counts: Counts::default(),
+            counted_since: profile::now(),
+            watched_since: profile::now(),
+            progress: Progress::default(),
+            feedback: writer.feedback.clone(),
+            commits,
+            writer: std::thread::Builder::new()
+                .name("store".into())
+                .spawn(move || writer.run(&inbox))?,
+        })
+    }
+
+    /// `frames` start at the leaf.
+    pub fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
+        if self.block.rows.len() >= MAX_UNSENT_ROWS
+            || self.interner.bytes() > 4 * MAX_INTERNER_BYTES && !self.is_blank()
+        {
+            return self.counts.add(Reason::StoreBehind, 1);
+        }
+        let row = self.row(process, head, frames);
+        self.block.rows.push(row);
+        self.progress.samples += 1;
+        self.counts.add_flaws(frames.iter().filter_map(|frame| frame.flaw), 1);
+    }
+
+    /// For the next commit only, which replaces all provisional samples before it.
+    pub fn add_provisional(
+        &mut self,
+        process: &Rc<Process>,
+        head: &SampleHead,
+        frames: &[Rc<Frame>],
+    ) {
+        let row = self.row(process, head, frames);
+        self.provisional.push(row);
+    }
+
+    pub fn count(&mut self, counts: &Counts) {
+        self.counts.add_all(counts);
+    }
+
+    fn row(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) -> Row {
+        self.rotate_if_due();
+        let thread = self.interner.thread(process, head, &mut self.block);
+        let stack = self.interner.stack(frames, &mut self.block);
+        Row {
+            time: head.time,
+            thread,
+            stack,
+            count: 1,
+            weight_ns: head.weight_ns,
+            ..Row::default()
+        }
+    }
+
+    /// Nothing unsent depends on the dictionaries.
+    fn is_blank(&self) -> bool {
+        self.block.rows.is_empty()
+            && self.provisional.is_empty()
+            && self.block.window == Window::default()
+    }
+
+    fn rotate_if_due(&mut self) {
+        if self.is_blank()
+            && (self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
+                || self.epoch_began.elapsed() >= self.partition_life
+                || self.interner.bytes() > MAX_INTERNER_BYTES)
+        {
+            (self.interner, self.epoch, self.epoch_began) =
+                (Interner::default(), self.epoch + 1, Instant::now());
+        }
+    }
+
+    /// Hands what was added to the writer, which answers `waiting` when queries can see it.
+    pub fn commit(&mut self, complete_until: i64, waiting: Vec<oneshot::Sender<Progress>>) {
+        let commit = self.prepare(complete_until, waiting, false);
+        if commit.block.is_none() && commit.waiting.is_empty() {
+            return;
+        }
+        if let Err(TrySendError::Full(unsent) | TrySendError::Disconnected(unsent)) =
+            self.commits.try_send(commit)
+        {
+            (self.block, self.had_provisional) = (unsent.block.unwrap_or_default(), true);
+            let stalled = Progress { complete_until: 0, ..unsent.progress };
+            unsent.waiting.into_iter().for_each(|reply| drop(reply.send(stalled.clone())));
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        now: i64,
+        waiting: Vec<oneshot::Sender<Progress>>,
+        is_last: bool,
+    ) -> Commit {
+        self.rotate_if_due();
+        self.interner.forget_recent();
+        self.counts.add(Reason::StoreFailed, self.feedback.lost.swap(0, Ordering::Relaxed));
+        let counts = std::mem::take(&mut self.counts);
+        let since = std::mem::replace(&mut self.counted_since, now);
+        let (from, to) = (since.min(now - 1), now);
+        let tallies =
+            counts.iter().map(|(reason, count)| Tally { from, to, reason: reason as u32, count });
+        self.block.tallies.entries.extend(tallies);
+        self.progress.counts.add_all(&counts);
+        self.progress.complete_until = now;
+
+        // An idle machine causes no writes: the next block covers the time since the last.
+        let has_news = is_last
+            || self.had_provisional
+            || !self.is_blank()
+            || !self.block.tallies.entries.is_empty();
+        self.had_provisional = !self.provisional.is_empty();
+        let block = has_news.then(|| {
+            let watched =
+                Window { from: std::mem::replace(&mut self.watched_since, now).min(from), to };
+            let rows = self.block.rows.iter().chain(&self.provisional);
+            let window = rows.map(Row::span).fold(watched, Window::union);
+            self.block.append(Block { window, ..Block::default() });
+            std::mem::take(&mut self.block)
+        });
+        let provisional = std::mem::take(&mut self.provisional);
+        Commit { epoch: self.epoch, block, provisional, progress: self.progress.clone(), waiting }
+    }
+
+    /// Returns when everything is on disk.
+    pub fn finish(mut self) -> Result<()> {
+        let last = self.prepare(profile::now(), vec![], true);
+        self.commits.send(last).ok();
+        drop(self.commits);
+        self.writer.join().map_err(|_| anyhow!("the store's writer crashed"))?
+    }
+}

@@ -1,0 +1,232 @@
+//! The thread that owns the data folder: it writes commits, and deletes what is too old or too much.
+
+use std::{
+    collections::VecDeque,
+    fs::{DirBuilder, File, OpenOptions, TryLockError},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use rusqlite::OpenFlags;
+use tokio::sync::oneshot;
+
+use super::{
+    Progress, Row,
+    format::Block,
+    partition::{self, NewerFormat, Open},
+};
+use crate::profile;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub retention: Duration,
+    pub max_bytes: u64,
+}
+
+impl Limits {
+    pub const NONE: Self = Self { retention: Duration::from_secs(1 << 40), max_bytes: u64::MAX };
+
+    /// Partitions are deleted whole, so each is a small part of either limit.
+    pub(super) fn partition_life(self) -> Duration {
+        (self.retention / 8).clamp(Duration::from_secs(1), Duration::from_secs(3600))
+    }
+
+    fn partition_bytes(self) -> u64 {
+        (self.max_bytes / 8).min(64 << 20)
+    }
+
+    fn log_bytes(self) -> u64 {
+        (self.max_bytes / 64).min(2 << 20)
+    }
+}
+
+pub(super) struct Commit {
+    pub epoch: u64,
+    pub block: Option<Block>,
+    pub provisional: Vec<Row>,
+    pub progress: Progress,
+    pub waiting: Vec<oneshot::Sender<Progress>>,
+}
+
+/// What the writer tells the recorder.
+#[derive(Default)]
+pub(super) struct Feedback {
+    /// Asks for a new partition, if above the recorder's epoch.
+    pub next_epoch: AtomicU64,
+    /// Samples that could not be written.
+    pub lost: AtomicU64,
+}
+
+struct Closed {
+    path: PathBuf,
+    bytes: u64,
+    ends: i64,
+    needs_finishing: bool,
+}
+
+pub struct Writer {
+    pub(super) limits: Limits,
+    pub(super) feedback: Arc<Feedback>,
+    folder: PathBuf,
+    closed: VecDeque<Closed>,
+    open: Option<Open>,
+    /// That of the open partition, or of the last one that was.
+    epoch: Option<u64>,
+    next_number: u64,
+    failure: Option<anyhow::Error>,
+    _lock: File,
+}
+
+impl Writer {
+    pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
+        let cannot_use = || format!("cannot use {} as the data folder", folder.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot_use)?;
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        let lock = options.open(folder.join("lock")).with_context(cannot_use)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "another profiler is already writing to {}: stop it, or choose another --data-dir",
+                    folder.display()
+                )
+            }
+            outcome => outcome.with_context(cannot_use)?,
+        }
+        let files = partition::list(folder).with_context(cannot_use)?;
+        for (_, path) in &files {
+            if let Err(error) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+                && error.is::<NewerFormat>()
+            {
+                return Err(error);
+            }
+        }
+        Ok(Self {
+            limits,
+            feedback: Arc::default(),
+            folder: folder.into(),
+            next_number: files.last().map_or(1, |(number, _)| number.saturating_add(1)),
+            closed: files.into_iter().map(|(_, path)| Closed::new(path)).collect(),
+            open: None,
+            epoch: None,
+            failure: None,
+            _lock: lock,
+        })
+    }
+
+    /// Fails if the last commit could not be written.
+    pub(super) fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
+        loop {
+            self.tidy();
+            match commits.recv_timeout(self.limits.partition_life().min(Duration::from_secs(60))) {
+                Ok(commit) => self.handle(commit),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        self.close();
+        self.tidy();
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    fn handle(&mut self, commit: Commit) {
+        if let Some(block) = commit.block {
+            let samples = block.rows.len() as u64;
+            match self.write(commit.epoch, block, &commit.provisional) {
+                Ok(()) if self.failure.take().is_some() => {
+                    tracing::info!("writing to the data folder works again")
+                }
+                Ok(()) => {}
+                Err(error) => {
+                    let error = error.context(format!("cannot write to {}", self.folder.display()));
+                    if self.failure.is_none() {
+                        tracing::error!("{error:#}; samples are lost until that works again");
+                        self.failure = Some(error);
+                    }
+                    // Later blocks of this partition would lack this one's definitions.
+                    self.closed.extend(self.open.take().map(|open| Closed::new(open.path)));
+                    self.feedback.next_epoch.store(commit.epoch + 1, Ordering::Relaxed);
+                    self.feedback.lost.fetch_add(samples, Ordering::Relaxed);
+                }
+            }
+        }
+        commit.waiting.into_iter().for_each(|reply| drop(reply.send(commit.progress.clone())));
+    }
+
+    fn write(&mut self, epoch: u64, block: Block, provisional: &[Row]) -> Result<()> {
+        if self.epoch.replace(epoch) != Some(epoch) {
+            self.close();
+            let path = partition::path(&self.folder, self.next_number);
+            self.next_number += 1;
+            let created = Open::create(path.clone(), self.limits.log_bytes());
+            self.open = Some(created.inspect_err(|_| partition::remove(&path))?);
+        }
+        self.open.as_mut().context("an earlier write failed")?.append(block, provisional, false)
+    }
+
+    fn close(&mut self) {
+        if let Some(open) = self.open.take() {
+            let path = open.path.clone();
+            if let Err(error) = open.close() {
+                tracing::warn!("cannot close {}: {error:#}", path.display());
+            }
+            self.closed.push_back(Closed::new(path));
+        }
+    }
+
+    fn tidy(&mut self) {
+        let oldest = profile::now().saturating_sub(self.limits.retention.as_millis() as i64);
+        // On an idle machine, even the open partition grows old.
+        if self.open.as_ref().is_some_and(|open| open.ends < oldest) {
+            self.feedback
+                .next_epoch
+                .store(self.epoch.map_or(0, |epoch| epoch + 1), Ordering::Relaxed);
+            self.close();
+        }
+        self.closed.iter_mut().filter(|closed| closed.needs_finishing).for_each(Closed::finish);
+
+        let open_bytes = self.open.as_ref().map_or(0, |open| partition::bytes(&open.path));
+        if let Some(epoch) = self.epoch.filter(|_| open_bytes > self.limits.partition_bytes()) {
+            self.feedback.next_epoch.store(epoch + 1, Ordering::Relaxed);
+        }
+        // Room is made ahead, so that the limit holds between commits too.
+        let room = self.limits.max_bytes - 2 * self.limits.partition_bytes();
+        let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
+        self.closed.retain(|closed| {
+            let keep = total <= room && closed.ends >= oldest;
+            if !keep {
+                partition::remove(&closed.path);
+                total -= closed.bytes;
+            }
+            keep
+        });
+    }
+}
+
+impl Closed {
+    fn new(path: PathBuf) -> Self {
+        Self { path, bytes: 0, ends: 0, needs_finishing: true }
+    }
+
+    fn finish(&mut self) {
+        (self.ends, self.needs_finishing) = match partition::finish(&self.path) {
+            Ok(Some((window, was_busy))) => (window.to, was_busy),
+            Ok(None) => (i64::MIN, false),
+            Err(error) => {
+                tracing::warn!("cannot finish {}: {error:#}", self.path.display());
+                let modified =
+                    std::fs::metadata(&self.path).and_then(|about| about.modified()).ok();
+                let modified = modified.and_then(|time| jiff::Timestamp::try_from(time).ok());
+                (modified.map_or_else(profile::now, |time| time.as_millisecond()), false)
+            }
+        };
+        self.bytes = partition::bytes(&self.path);
+    }
+}

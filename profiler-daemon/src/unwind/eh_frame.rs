@@ -1,0 +1,190 @@
+//! Turns `.eh_frame` into rules, one address at a time.
+
+use foldhash::HashMap;
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrameOffset, EndianSlice, NativeEndian, Operation,
+    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+};
+
+use super::{Address, Recipe, Rule, Saved};
+use crate::arch::{BX, FRAME_POINTER, PROGRAM_COUNTER};
+
+/// Longer entries are left out, which bounds the time that one look-up takes.
+const MAX_ENTRY_BYTES: usize = 256 << 10;
+
+type Section<'a> = gimli::EhFrame<EndianSlice<'a, NativeEndian>>;
+
+#[derive(Default)]
+pub struct EhFrame {
+    data: Vec<u8>,
+    bases: BaseAddresses,
+    /// The first address and the offset of each entry, sorted. Static binaries may have no
+    /// `.eh_frame_hdr`, so it is always built here.
+    index: Vec<(u64, u32)>,
+}
+
+impl EhFrame {
+    /// `address` is that of the section. Entries after a damaged one are ignored.
+    pub fn new(data: Vec<u8>, address: u64) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        let section = Section::new(&data, NativeEndian);
+        let mut commons = HashMap::default();
+        let mut index = vec![];
+        let mut entries = section.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            match entry {
+                // Real binaries have a few of these, or at most one for each object file.
+                CieOrFde::Cie(common) if common.entry_len() <= 256 && commons.len() < 1 << 18 => {
+                    commons.insert(common.offset(), common);
+                }
+                CieOrFde::Fde(partial) if partial.entry_len() <= MAX_ENTRY_BYTES => {
+                    let parsed = partial.parse(|_, _, offset| {
+                        commons.get(&offset.0).cloned().ok_or(gimli::Error::NoUnwindInfoForAddress)
+                    });
+                    let parsed = parsed.ok().filter(|entry| entry.len() > 0);
+                    index.extend(
+                        parsed.map(|entry| (entry.initial_address(), entry.offset() as u32)),
+                    );
+                }
+                _ => {}
+            }
+        }
+        index.sort_unstable();
+        index.shrink_to_fit();
+        Self { data, bases, index }
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.data
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.data.len() + size_of_val(&self.index[..])
+    }
+
+    /// Where the function around `address` starts, and the rule at `address`.
+    pub fn find(&self, address: u64) -> Option<(u64, Rule)> {
+        let position = self.index.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
+        let (start, offset) = self.index[position];
+        let section = Section::new(&self.data, NativeEndian);
+        let offset = EhFrameOffset(offset as usize);
+        let entry = section.fde_from_offset(&self.bases, offset, Section::cie_from_offset).ok()?;
+        if !entry.contains(address) {
+            return None;
+        }
+        if entry.is_signal_trampoline() {
+            return Some((start, Rule::Signal));
+        }
+        let mut context = UnwindContext::new();
+        let row = entry.unwind_info_for_address(&section, &self.bases, &mut context, address);
+        let translator = Translator { section, encoding: entry.cie().encoding(), address };
+        Some((start, row.ok().and_then(|row| translator.rule(row)).unwrap_or(Rule::Unsupported)))
+    }
+}
+
+struct Translator<'a> {
+    section: Section<'a>,
+    encoding: gimli::Encoding,
+    address: u64,
+}
+
+/// What an expression comes to while only the program counter is known.
+#[derive(Clone, Copy)]
+enum Value {
+    Constant(i64),
+    Relative(u8, i64),
+    /// The word at a register plus an offset, plus an addend.
+    Loaded(u8, i64, i64),
+}
+
+impl Translator<'_> {
+    fn rule(&self, row: &gimli::UnwindTableRow<usize>) -> Option<Rule> {
+        let saved = |register: u8| row.register(Register(register.into()));
+        let return_address = match saved(PROGRAM_COUNTER) {
+            None | Some(RegisterRule::Undefined) => return Some(Rule::Root),
+            Some(RegisterRule::SameValue) => return None,
+            rule => self.saved(rule)?,
+        };
+        let cfa = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Value::Relative(number(*register)?, *offset)
+            }
+            CfaRule::Expression(expression) => self.evaluate(expression)?,
+        };
+        let (register, offset, then_add) = match cfa {
+            Value::Constant(_) => return None,
+            Value::Relative(register, offset) => (register, offset, None),
+            Value::Loaded(register, offset, addend) => {
+                (register, offset, Some(addend.try_into().ok()?))
+            }
+        };
+        Some(Rule::Table(Recipe {
+            cfa: Address { register, offset: offset.try_into().ok()?, then_add },
+            return_address,
+            frame_pointer: self.saved(saved(FRAME_POINTER)).unwrap_or(Saved::Lost),
+            bx: self.saved(saved(BX)).unwrap_or(Saved::Lost),
+        }))
+    }
+
+    fn saved(&self, rule: Option<RegisterRule<usize>>) -> Option<Saved> {
+        Some(match rule {
+            None | Some(RegisterRule::SameValue) => Saved::Unchanged,
+            Some(RegisterRule::Offset(offset)) => Saved::AtCfa(offset.try_into().ok()?),
+            Some(RegisterRule::Register(other)) => Saved::InRegister(number(other)?),
+            Some(RegisterRule::Expression(expression)) => match self.evaluate(&expression)? {
+                Value::Relative(register, offset) => {
+                    Saved::AtRegister(register, offset.try_into().ok()?)
+                }
+                _ => return None,
+            },
+            Some(_) => return None,
+        })
+    }
+
+    /// Knows the operations that PLTs, realigned stacks and hand-written cryptography use. The
+    /// PLT's looks only at the low bits of the program counter, which loading does not change.
+    fn evaluate(&self, expression: &UnwindExpression<usize>) -> Option<Value> {
+        use Value::{Constant, Loaded, Relative};
+        let add = |value, addend: i64| match value {
+            Constant(constant) => Constant(constant.wrapping_add(addend)),
+            Relative(register, offset) => Relative(register, offset.wrapping_add(addend)),
+            Loaded(register, offset, earlier) => {
+                Loaded(register, offset, earlier.wrapping_add(addend))
+            }
+        };
+        let mut operations = expression.get(&self.section).ok()?.operations(self.encoding);
+        let mut stack = vec![];
+        while let Some(operation) = operations.next().ok()? {
+            let value = match operation {
+                Operation::UnsignedConstant { value } => Constant(value as i64),
+                Operation::SignedConstant { value } => Constant(value),
+                Operation::RegisterOffset { register, offset, .. } => match number(register)? {
+                    PROGRAM_COUNTER => add(Constant(self.address as i64), offset),
+                    register => Relative(register, offset),
+                },
+                Operation::PlusConstant { value } => add(stack.pop()?, value as i64),
+                Operation::Deref { size: 8, .. } => match stack.pop()? {
+                    Relative(register, offset) => Loaded(register, offset, 0),
+                    _ => return None,
+                },
+                binary => match (binary, stack.pop()?, stack.pop()?) {
+                    (Operation::Plus, Constant(right), left) => add(left, right),
+                    (Operation::And, Constant(right), Constant(left)) => Constant(left & right),
+                    (Operation::Ge, Constant(right), Constant(left)) => {
+                        Constant((left >= right).into())
+                    }
+                    (Operation::Shl, Constant(right), Constant(left)) => {
+                        Constant(left.wrapping_shl(right as u32))
+                    }
+                    _ => return None,
+                },
+            };
+            stack.push(value);
+        }
+        stack.pop()
+    }
+}
+
+fn number(register: Register) -> Option<u8> {
+    register.0.try_into().ok().filter(|&number| number <= PROGRAM_COUNTER)
+}

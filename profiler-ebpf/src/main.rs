@@ -1,0 +1,78 @@
+//! The sampler: on each tick of `cpu-clock` it sends the running task's ids, registers, kernel
+//! call chain and live user stack to the daemon. It uses nothing newer than Linux 5.15.
+#![no_std]
+#![no_main]
+
+mod memory;
+mod record;
+mod stack;
+mod task;
+
+use aya_ebpf::{
+    Global,
+    helpers::bpf_get_current_pid_tgid,
+    macros::{map, perf_event},
+    maps::PerCpuArray,
+    programs::PerfEventContext,
+};
+use aya_log_ebpf::warn;
+use profiler_common::{Settings, Task, counter, policy};
+
+#[unsafe(no_mangle)]
+// SAFETY: `Settings` holds only integers.
+static SETTINGS: Global<Settings> = Global::new(unsafe { core::mem::zeroed() });
+
+#[map]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COUNT, 0);
+
+/// Reads one field of `SETTINGS`. Loading the whole struct would overflow the BPF stack.
+macro_rules! setting {
+    ($($field:ident).+) => {{
+        let settings = (&raw const $crate::SETTINGS).cast::<profiler_common::Settings>();
+        // SAFETY: `Global` is a transparent wrapper. The read is volatile because the loader,
+        // unseen by the compiler, overwrites the value.
+        unsafe { (&raw const (*settings).$($field).+).read_volatile() }
+    }};
+}
+pub(crate) use setting;
+
+#[perf_event]
+fn sample(context: PerfEventContext) -> u32 {
+    let idle = bpf_get_current_pid_tgid() == 0;
+    if idle {
+        return 0;
+    }
+    let mut task = Task::default();
+    let outcome = match task::describe(&mut task) {
+        Ok(()) if task.slot.policy == policy::IGNORE => Ok(()),
+        Ok(()) => record::send(&context, &task),
+        Err(reason) => Err(reason),
+    };
+    if let Err(reason) = outcome
+        && count(reason) == 1
+        && reason == counter::UNREADABLE_TASK
+    {
+        warn!(&context, "a task could not be read; `profiler status` counts further cases");
+    }
+    // Zero stops perf from recording the sample as well.
+    0
+}
+
+fn count(index: u32) -> u64 {
+    // SAFETY: the value belongs to this CPU, and the kernel does not nest perf_event programs.
+    COUNTERS.get_ptr_mut(index).map_or(0, |value| unsafe {
+        *value += 1;
+        *value
+    })
+}
+
+/// The helpers that read memory are offered only to programs under a GPL-compatible licence.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can reach this loop.
+    loop {}
+}

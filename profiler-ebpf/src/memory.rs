@@ -1,0 +1,39 @@
+//! Reads that give zero where memory is unreadable, which lets a chain of pointers fail as a whole.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
+
+/// Types for which every bit pattern is a value.
+pub trait Plain {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl Plain for [u64; 2] {}
+
+#[inline(always)]
+pub fn kernel<T: Plain>(base: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let source = base.wrapping_add(offset.into());
+    // SAFETY: the helper checks the source, and fills all of `value`, with zeros if it fails.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, source as _);
+        value.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn user<T: Plain>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper checks the source, and fills all of `value`, with zeros if it fails.
+    unsafe {
+        bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
+}
+
+/// Hides what the compiler knows of a value, so that it keeps a bounds check the verifier needs.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    // SAFETY: a local is valid for reads.
+    unsafe { (&raw const value).read_volatile() }
+}

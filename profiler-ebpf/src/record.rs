@@ -1,0 +1,125 @@
+//! Writes one sample straight into the ring.
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::generated::{
+        bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_boot_ns, bpf_probe_read_kernel,
+        bpf_probe_read_user, bpf_task_pt_regs,
+    },
+    macros::map,
+    maps::RingBuf,
+    programs::PerfEventContext,
+};
+use profiler_common::{
+    CHAIN_BYTES, MAX_STACK_COPY, SampleHeader, Task,
+    arch::{self, PAGE_SIZE},
+    counter,
+};
+
+use crate::{
+    memory::{kernel, opaque},
+    setting,
+    stack::{self, Extent},
+    task,
+};
+
+/// The daemon sets the size.
+#[map]
+static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+const HEADER_BYTES: usize = size_of::<SampleHeader>();
+const SMALLEST_ROOM: u64 = 1024;
+
+enum Failure {
+    RingFull,
+    UnreadablePage,
+}
+
+#[inline(always)]
+pub fn send(context: &PerfEventContext, task: &Task) -> Result<(), u32> {
+    // SAFETY: the current task is valid, and the result is only read through a checked helper.
+    let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
+    // SAFETY: the context starts with the interrupted registers, and the verifier checks the read.
+    let ip = unsafe { context.as_ptr().byte_add(arch::IP_OFFSET as usize).cast::<u64>().read() };
+    let in_kernel = arch::is_kernel_address(ip);
+    let mut extent = stack::extent(task, kernel(opaque(registers), arch::SP_OFFSET as u32));
+    let outcome = match write::<false>(context, task, registers, in_kernel, &extent) {
+        Err(Failure::UnreadablePage) => {
+            let slack = extent.start % PAGE_SIZE;
+            extent.start -= slack;
+            extent.len = (extent.len + slack).min(MAX_STACK_COPY);
+            write::<true>(context, task, registers, in_kernel, &extent)
+        }
+        outcome => outcome,
+    };
+    outcome.map_err(|_| counter::RING_FULL)
+}
+
+/// Copies the stack in one read or, `BY_PAGE`, page by page with zeros for unreadable pages.
+#[inline(always)]
+fn write<const BY_PAGE: bool>(
+    context: &PerfEventContext,
+    task: &Task,
+    registers: u64,
+    in_kernel: bool,
+    extent: &Extent,
+) -> Result<(), Failure> {
+    // The verifier wants a constant size. On each of its paths through this code, these are.
+    let chains = match (in_kernel, extent.wants_user_chain) {
+        (false, false) => opaque(0),
+        (true, false) => opaque(1),
+        (_, true) => opaque(2),
+    };
+    let stack_offset = HEADER_BYTES + chains as usize * CHAIN_BYTES;
+    let mut room = if BY_PAGE { PAGE_SIZE } else { SMALLEST_ROOM };
+    while room < opaque(extent.len) && room < MAX_STACK_COPY {
+        room = opaque(room * 2);
+    }
+    let mut entry =
+        SAMPLES.reserve_bytes(stack_offset + room as usize, 0).ok_or(Failure::RingFull)?;
+    let base = entry.as_mut_ptr();
+
+    // SAFETY: the entry is 8-aligned and has `stack_offset + room` bytes. Each write below stays
+    // within the part set aside for it, which the verifier checks again.
+    unsafe {
+        let bytes = base.add(stack_offset);
+        let len = opaque(extent.len).min(room);
+        if BY_PAGE {
+            let mut done = 0;
+            while done < room && done < opaque(extent.len) {
+                let source = extent.start + done;
+                bpf_probe_read_user(bytes.add(done as usize).cast(), PAGE_SIZE as u32, source as _);
+                done = opaque(done + PAGE_SIZE);
+            }
+        } else if bpf_probe_read_user(bytes.cast(), len as u32, extent.start as _) != 0 {
+            entry.discard(BPF_RB_NO_WAKEUP.into());
+            return Err(Failure::UnreadablePage);
+        }
+
+        let header = &mut *base.cast::<SampleHeader>();
+        header.time = bpf_ktime_get_boot_ns();
+        header.task = *task;
+        header.stack_start = extent.start;
+        header.stack_offset = stack_offset as u32;
+        header.stack_len = len as u32;
+        header.bound = extent.bound;
+        let size = size_of::<arch::Registers>() as u32;
+        bpf_probe_read_kernel((&raw mut header.registers).cast(), size, registers as _);
+
+        let chain = |index: usize, flags: u32| {
+            let buffer = base.add(HEADER_BYTES + index * CHAIN_BYTES).cast();
+            let written = bpf_get_stack(context.as_ptr(), buffer, CHAIN_BYTES as u32, flags.into());
+            written.max(0) as u32 / 8
+        };
+        let chains = opaque(chains);
+        header.kernel_chain_len = if chains >= 1 && in_kernel { chain(0, 0) } else { 0 };
+        header.user_chain_len = if chains >= 2 { chain(1, BPF_F_USER_STACK) } else { 0 };
+    }
+
+    let filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > setting!(wake_bytes).into();
+    let wake =
+        if filling || task::is_urgent(task) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    entry.submit(wake.into());
+    Ok(())
+}

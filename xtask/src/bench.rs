@@ -1,0 +1,7 @@
+#[derive(Clone, clap::ValueEnum)]
+pub enum Benchmark {
+    Cost,
+}
+pub fn run(_: &xshell::Shell, _: &[Benchmark]) -> anyhow::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Builds the BPF object. It is committed, so that users need none of these tools.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::tools;
+
+const OBJECT: &str = "profiler-ebpf/sampler.bpf.o";
+/// Holds the digest of the sources that the object was built from, and of the object.
+const STAMP: &str = "profiler-ebpf/sampler.bpf.o.stamp";
+const LINKER_VERSION: &str = "0.13.0";
+
+pub fn build(shell: &Shell, check: bool) -> Result<()> {
+    install_linker(shell)?;
+    cargo(shell, &["build"])?.run()?;
+    let built = "target/ebpf/bpfel-unknown-none/release/profiler-ebpf";
+    let stripped = "target/ebpf/sampler.bpf.o";
+    let objcopy = llvm_prefix(shell)?.join("bin/llvm-objcopy");
+    cmd!(shell, "{objcopy} --strip-debug {built} {stripped}").run()?;
+    if !check {
+        shell.write_file(OBJECT, shell.read_binary_file(stripped)?)?;
+        return Ok(shell.write_file(STAMP, stamp(shell)?)?);
+    }
+    // Symbol names hold a hash of the checkout's path, so only the instructions can be compared.
+    let instructions = |object: &str| -> Result<Vec<u8>> {
+        let code = "target/ebpf/instructions";
+        let dump = format!("--dump-section=perf_event={code}");
+        cmd!(shell, "{objcopy} {dump} {object} /dev/null").run()?;
+        Ok(shell.read_binary_file(code)?)
+    };
+    ensure!(
+        instructions(stripped)? == instructions(OBJECT)?,
+        "{OBJECT} is not what its source gives: run `cargo xtask build-ebpf` and commit the result"
+    );
+    Ok(())
+}
+
+pub fn lint(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --check --manifest-path profiler-ebpf/Cargo.toml").run()?;
+    install_linker(shell)?;
+    Ok(cargo(shell, &["clippy"])?.args(["--", "-D", "warnings"]).run()?)
+}
+
+fn cargo<'a>(shell: &'a Shell, command: &[&str]) -> Result<Cmd<'a>> {
+    let library = rust_library_source(shell)?;
+    let cargo_home =
+        shell.var("CARGO_HOME").or_else(|_| shell.var("HOME").map(|home| home + "/.cargo"))?;
+    let mut flags = ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf"]
+        .map(String::from)
+        .to_vec();
+    // Keeps this machine's paths out of the object.
+    let mut remap = |from: &Path, to: &str| {
+        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    };
+    remap(&shell.current_dir(), ".");
+    remap(&library, "rust");
+    for registry in shell.read_dir(Path::new(&cargo_home).join("registry/src"))? {
+        remap(&registry, "crates");
+    }
+    let linker = tools::cache(shell)?.join("bpf-linker/bin");
+    Ok(cmd!(shell, "cargo {command...} --locked --release --target bpfel-unknown-none")
+        .args(["-Zbuild-std=core", "--manifest-path", "profiler-ebpf/Cargo.toml"])
+        .args(["--target-dir", "target/ebpf"])
+        .env("PATH", format!("{}:{}", linker.display(), shell.var("PATH")?))
+        // Stable Rust can build `core` for BPF, though only with these two switches.
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
+}
+
+fn llvm_prefix(shell: &Shell) -> Result<PathBuf> {
+    Ok(cmd!(shell, "llvm-config-22 --prefix").read()?.into())
+}
+
+fn install_linker(shell: &Shell) -> Result<()> {
+    tools::apt(shell, &["llvm-22-dev"])?;
+    let root = tools::cache(shell)?.join("bpf-linker");
+    if !root.join("bin/bpf-linker").exists() {
+        let llvm = llvm_prefix(shell)?;
+        cmd!(shell, "cargo install bpf-linker --version {LINKER_VERSION} --root {root}")
+            .args(["--no-default-features", "--features", "llvm-22"])
+            .env("PATH", format!("{}/bin:{}", llvm.display(), shell.var("PATH")?))
+            .env("LLVM_PREFIX", llvm)
+            .run()?;
+    }
+    Ok(())
+}
+
+/// From rustup where it can provide it, and otherwise from conda-forge.
+fn rust_library_source(shell: &Shell) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let version = cmd!(shell, "rustc --version").read()?;
+    let version = version.split(' ').nth(1).unwrap_or_default();
+    let name = format!("rust-src-{version}");
+    let from_rustup = Path::new(&cmd!(shell, "rustc --print sysroot").read()?).join(LIBRARY);
+    if from_rustup.exists()
+        || !tools::cache(shell)?.join(&name).exists()
+            && cmd!(shell, "rustup component add rust-src").ignore_stderr().run().is_ok()
+    {
+        return Ok(from_rustup);
+    }
+    let package = format!("rust-src={version}");
+    Ok(tools::conda(shell, &name, &["--no-deps", &package])?.join(LIBRARY))
+}
+
+/// Git keeps no modification times, so staleness is judged by content.
+fn stamp(shell: &Shell) -> Result<String> {
+    let mut files = shell.read_dir("profiler-ebpf/src")?;
+    files.extend(shell.read_dir("profiler-common/src")?);
+    files.extend(["profiler-ebpf/Cargo.toml", "profiler-ebpf/Cargo.lock", OBJECT].map(Into::into));
+    let mut digest = xxhash_rust::xxh3::Xxh3::new();
+    for file in files {
+        digest.update(&shell.read_binary_file(file)?);
+    }
+    Ok(format!("{:032x}\n", digest.digest128()))
+}
+
+#[test]
+fn the_committed_object_is_not_older_than_its_source() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    assert_eq!(shell.read_file(STAMP)?, stamp(&shell)?, "run `cargo xtask build-ebpf`");
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The project's chores. Each installs what it needs.
+
+mod bench;
+mod ebpf;
+mod tools;
+mod vm;
+
+use std::{os::unix::process::CommandExt, path::Path, process::Command};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the daemon and start it, as root
+    Run {
+        /// Options for `profiler run`
+        #[arg(allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+    /// Install what the tests need, and run them
+    Test {
+        /// Arguments for the test programs, such as part of a test's name
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Run the formatters, linters and type checkers
+    Lint,
+    /// Rebuild the committed BPF object from its source
+    BuildEbpf {
+        /// Change nothing, and fail if the committed object is not what the source gives
+        #[arg(long)]
+        check: bool,
+    },
+    /// Measure speed and memory, beside peers
+    Bench {
+        /// Run only these benchmarks
+        only: Vec<bench::Benchmark>,
+    },
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    match Task::parse() {
+        Task::Run { options } => run(&shell, &options),
+        Task::Test { arguments } => test(&shell, &arguments),
+        Task::Lint => lint(&shell),
+        Task::BuildEbpf { check } => ebpf::build(&shell, check),
+        Task::Bench { only } => bench::run(&shell, &only),
+    }
+}
+
+fn run(shell: &Shell, options: &[String]) -> Result<()> {
+    let profiler = tools::build_release(shell)?;
+    let mut words = tools::as_root(shell)?.iter().map(Path::new).chain([profiler.as_path()]);
+    let mut command = Command::new(words.next().context("no program to run")?);
+    Err(command.args(words).arg("run").args(options).exec()).context("cannot start the daemon")
+}
+
+fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
+    let path = tools::install_for_tests(shell)?;
+    let kernels = vm::kernels(shell)?;
+    // Cargo stays unprivileged: only the test programs run as root.
+    let root = tools::as_root(shell)?.iter().map(ToString::to_string);
+    let environment = [
+        "env".to_owned(),
+        format!("PATH={path}"),
+        format!("CI={}", shell.var("CI").unwrap_or_default()),
+        format!("PROFILER_TEST_TOOLS={}", tools::cache(shell)?.display()),
+        format!("PROFILER_TEST_KERNELS={}", kernels.display()),
+    ];
+    let runner = serde_json::to_string(&root.chain(environment).collect::<Vec<_>>())?;
+    let config = format!("target.'cfg(unix)'.runner = {runner}");
+    // The tests measure CPU time, so they take turns.
+    let options = ["--locked", "--workspace", "--no-fail-fast", "--config", &config];
+    Ok(cmd!(shell, "cargo test {options...} -- --test-threads 1 {arguments...}").quiet().run()?)
+}
+
+fn lint(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    ebpf::lint(shell)?;
+    tools::lint_other_languages(shell)
+}

@@ -1,0 +1,134 @@
+//! Installs outside programs: Debian's with apt, and the rest into a cache folder.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+const TEST_PACKAGES: &[&str] = &[
+    "busybox-static",
+    "cpio",
+    "g++",
+    "libc6-dbg",
+    "perl",
+    "python3",
+    "python3-venv",
+    "qemu-system-x86",
+    "runc",
+    "util-linux",
+    "xz-utils",
+];
+
+pub fn cache(shell: &Shell) -> Result<PathBuf> {
+    let base =
+        shell.var("XDG_CACHE_HOME").or_else(|_| shell.var("HOME").map(|home| home + "/.cache"))?;
+    Ok(shell.create_dir(PathBuf::from(base).join("profiler-tools"))?)
+}
+
+/// The words to put before a command that needs root.
+pub fn as_root(shell: &Shell) -> Result<&'static [&'static str]> {
+    Ok(if cmd!(shell, "id -u").read()? == "0" { &[] } else { &["sudo"] })
+}
+
+pub fn build_release(shell: &Shell) -> Result<PathBuf> {
+    cmd!(shell, "cargo build --locked --release --package profiler-daemon").run()?;
+    let target = shell.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".into());
+    Ok(shell.current_dir().join(target).join("release/profiler"))
+}
+
+pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
+    let installed = |package: &&&str| {
+        let query = cmd!(shell, "dpkg-query -W -f '${db:Status-Status}' {package}");
+        query.ignore_stderr().read().is_ok_and(|status| status == "installed")
+    };
+    let missing: Vec<_> = packages.iter().filter(|package| !installed(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let (root, names) = (as_root(shell)?, &missing);
+    apt_update(shell)
+        .and_then(|()| {
+            let install =
+                cmd!(shell, "env {root...} env DEBIAN_FRONTEND=noninteractive apt-get install");
+            Ok(install.args(["-qq", "--no-install-recommends"]).args(names).run()?)
+        })
+        .with_context(|| format!("cannot install {missing:?}; these chores expect Debian 12"))
+}
+
+pub fn apt_update(shell: &Shell) -> Result<()> {
+    let root = as_root(shell)?;
+    Ok(cmd!(shell, "env {root...} apt-get -qq update").run()?)
+}
+
+/// Runs `install` once for the folder `name` in the cache. An interrupted install starts over.
+pub fn once(
+    shell: &Shell,
+    name: &str,
+    install: impl FnOnce(&PathBuf) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = cache(shell)?.join(name);
+    let finished = folder.join(".finished");
+    if !finished.exists() {
+        shell.remove_path(&folder)?;
+        install(&folder)?;
+        shell.write_file(finished, "")?;
+    }
+    Ok(folder)
+}
+
+pub fn conda(shell: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    once(shell, name, |folder| {
+        let micromamba = micromamba(shell)?;
+        Ok(cmd!(shell, "{micromamba} create -q -y -p {folder} -c conda-forge {packages...}")
+            .run()?)
+    })
+}
+
+fn micromamba(shell: &Shell) -> Result<&'static str> {
+    cmd!(shell, "micromamba --version").read().context(
+        "some tools come from conda-forge, which needs `micromamba` on PATH: \
+         it is a single file, see the mamba project's installation guide",
+    )?;
+    Ok("micromamba")
+}
+
+fn python_tools(shell: &Shell) -> Result<PathBuf> {
+    apt(shell, &["python3-venv"])?;
+    let folder = once(shell, "python-tools", |folder| {
+        cmd!(shell, "/usr/bin/python3 -m venv {folder}").run()?;
+        Ok(cmd!(shell, "{folder}/bin/pip install -q grpcio grpcio-tools mypy ruff").run()?)
+    })?;
+    Ok(folder.join("bin"))
+}
+
+fn go_tools(shell: &Shell) -> Result<PathBuf> {
+    Ok(conda(shell, "go", &["go-nocgo", "grpcurl"])?.join("bin"))
+}
+
+/// Returns a `PATH` that has everything the tests run.
+pub fn install_for_tests(shell: &Shell) -> Result<String> {
+    apt(shell, TEST_PACKAGES)?;
+    python_tools(shell)?;
+    Ok(format!("{}:{}:/usr/sbin", go_tools(shell)?.display(), shell.var("PATH")?))
+}
+
+pub fn lint_other_languages(shell: &Shell) -> Result<()> {
+    apt(shell, &["g++", "shellcheck"])?;
+    let (python, go) = (python_tools(shell)?, go_tools(shell)?);
+    let tracked = |pattern: &str| -> Result<Vec<String>> {
+        Ok(cmd!(shell, "git ls-files {pattern}").read()?.lines().map(Into::into).collect())
+    };
+    let scripts = tracked("*.py")?;
+    cmd!(shell, "{python}/ruff check --select E,F,I,B,UP --line-length 100")
+        .args(&scripts)
+        .run()?;
+    let tools = tracked("tests/tools/*.py")?;
+    cmd!(shell, "{python}/mypy --strict {tools...}").run()?;
+    for source in [tracked("*.c")?, tracked("*.cpp")?].concat() {
+        cmd!(shell, "gcc -fsyntax-only -Wall -Wextra -Werror {source}").run()?;
+    }
+    for source in tracked("*.go")? {
+        cmd!(shell, "{go}/go vet {source}").env("CGO_ENABLED", "0").run()?;
+    }
+    Ok(cmd!(shell, "shellcheck .ci/run").args(tracked("*.sh")?).run()?)
+}

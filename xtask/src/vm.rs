@@ -1,0 +1,41 @@
+//! Fetches the kernels that the tests boot in QEMU.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::tools;
+
+const SERIES: [&str; 2] = ["6.1", "6.12"];
+
+/// Returns a folder that holds `vmlinuz-SERIES` for each series.
+pub fn kernels(shell: &Shell) -> Result<PathBuf> {
+    tools::once(shell, "kernels", |folder| {
+        tools::apt_update(shell)?;
+        let _inside = shell.push_dir(shell.create_dir(folder)?);
+        SERIES.iter().try_for_each(|series| fetch(shell, series))
+    })
+}
+
+/// Debian drops old point releases, so this takes the newest that is on offer.
+fn fetch(shell: &Shell, series: &str) -> Result<()> {
+    let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
+    let listing = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
+    let numbers = |name: &&str| -> Vec<u32> {
+        name.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok()).collect()
+    };
+    let package = (listing.lines().filter_map(|line| line.split(' ').next()))
+        .max_by_key(numbers)
+        .with_context(|| format!("apt offers no cloud kernel of the {series} series"))?;
+
+    let image = shell.current_dir().join(format!("vmlinuz-{series}"));
+    let scratch = shell.create_temp_dir()?;
+    let _inside = shell.push_dir(scratch.path());
+    cmd!(shell, "apt-get -qq download {package}").run()?;
+    let archives = shell.read_dir(".")?;
+    cmd!(shell, "dpkg-deb -x {archives...} .").run()?;
+    let mut files = shell.read_dir("boot")?.into_iter();
+    let found = files.find(|file| file.to_string_lossy().contains("/vmlinuz-"));
+    Ok(shell.copy_file(found.with_context(|| format!("{package} holds no kernel"))?, image)?)
+}

@@ -1,1 +1,16 @@
+//! Tests of the real program against real kernels, containers and runtimes. They need root, and
+//! `cargo xtask test` provides the rest.
 
+#[macro_use]
+mod support;
+
+mod commands;
+mod containers;
+mod doctor;
+mod grpc;
+mod history;
+mod kernels;
+mod lifecycle;
+mod namespaces;
+mod perfview;
+mod unwinding;

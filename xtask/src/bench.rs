@@ -1,7 +1,25 @@
-#[derive(Clone, clap::ValueEnum)]
+//! Runs the benchmarks, which are the scripts `tests/tools/bench_*.py`.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::tools;
+
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
+    /// CPU and memory beside a native workload
     Cost,
 }
-pub fn run(_: &xshell::Shell, _: &[Benchmark]) -> anyhow::Result<()> {
+
+pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
+    let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
+    tools::apt(shell, &["bpftool", "bpftrace", "procps", "python3"])?;
+    for benchmark in if only.is_empty() { Benchmark::value_variants() } else { only } {
+        let script = match benchmark {
+            Benchmark::Cost => "tests/tools/bench_cost.py",
+        };
+        cmd!(shell, "env {root...} /usr/bin/python3 -B {script} {profiler}").run()?;
+    }
     Ok(())
 }

@@ -33,7 +33,9 @@ pub fn start(
         0 => 1000,
         interval @ 100..=3_600_000 => interval.into(),
         _ => {
-            return Err(Status::invalid_argument("the interval must be between 100 ms and an hour"));
+            return Err(Status::invalid_argument(
+                "the interval must be between 100 ms and an hour",
+            ));
         }
     };
     let filter = convert::filter(request.filter).map_err(|error| convert::status(&error))?;

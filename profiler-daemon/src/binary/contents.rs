@@ -53,6 +53,12 @@ impl Contents {
         functions::add_symbols(debug.as_ref().unwrap_or(&elf), ".symtab", false, &mut names).ok();
         functions::add_symbols(&elf, ".dynsym", &*module == VDSO, &mut names).ok();
         functions::add_plt(&elf, &mut names).ok();
+        // Every dynamic program begins here, in code that a stripped linker has no symbol or table for.
+        if module.starts_with("ld-linux") {
+            names
+                .add_unsized(elf.entry_point, elf.entry_point.saturating_add(128), b"_start", true)
+                .ok();
+        }
 
         let (data, address) = elf.eh_frame()?;
         let code = elf.loads().filter(|segment| segment.p_flags.get(ENDIAN).contains(PF_X)).map(

@@ -18,12 +18,12 @@ fn symbols_and_strings(elf: &Elf, table: &Section) -> Result<(Vec<u8>, Vec<u8>),
     Ok((elf.data(table)?, elf.data(strings)?))
 }
 
-/// Adds the functions of `.symtab` or `.dynsym`. With `follow_jumps`, a function that only jumps
-/// lends its name to its target: that is how the vDSO, which is stripped, exports its clocks.
+/// Adds the functions of `.symtab` or `.dynsym`. In the vDSO, a function that only jumps
+/// lends its name to its target: it is stripped, and exports its clocks that way.
 pub fn add_symbols(
     elf: &Elf,
     table: &str,
-    follow_jumps: bool,
+    is_vdso: bool,
     out: &mut TableBuilder,
 ) -> Result<(), Reason> {
     let Some(table) = elf.section(table) else { return Ok(()) };
@@ -40,18 +40,17 @@ pub fn add_symbols(
         }
         let name = string_at(&strings, symbol.st_name.get(ENDIAN));
         let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
-        let (address, size) = (symbol.st_value.get(ENDIAN), symbol.st_size.get(ENDIAN));
-        let is_local = symbol.st_bind() == elf::STB_LOCAL;
-        // An untyped local symbol is a label inside a function.
-        if is_local && size == 0 && symbol.st_type() == elf::STT_NOTYPE {
+        if is_vdso && !name.starts_with(b"__vdso_") {
             continue;
         }
+        let (address, size) = (symbol.st_value.get(ENDIAN), symbol.st_size.get(ENDIAN));
+        let is_local = symbol.st_bind() == elf::STB_LOCAL;
         let section_end = section.sh_addr.get(ENDIAN).saturating_add(section.sh_size.get(ENDIAN));
         match size {
             0 => out.add_unsized(address, section_end, name, is_local)?,
             _ => out.add(address, size, name, is_local)?,
         }
-        if follow_jumps
+        if is_vdso
             && let Some(target) =
                 elf.loaded_bytes(address, size).and_then(|code| arch::jump_target(&code, address))
         {

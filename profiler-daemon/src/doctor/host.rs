@@ -166,13 +166,13 @@ fn failed_trial(error: &str) -> Check {
         );
     }
     // Lockdown hides this helper, and its own file is seldom mounted in a container.
-    if error.contains("bpf_probe_read_kernel#113")
+    if error.contains("bpf_probe_read")
         && (error.contains("unknown func") || error.contains("cannot use helper"))
     {
         return privileges::locked_down();
     }
     let lines: Vec<_> = error.lines().collect();
-    let ending = lines[lines.len().saturating_sub(16)..].join(" / ");
+    let ending = lines[lines.len().saturating_sub(10)..].join(" / ");
     let fix = if kernel().verdict == Verdict::Ok {
         Fix::anywhere("look for a denial by SELinux or AppArmor; otherwise report this as a fault")
     } else {

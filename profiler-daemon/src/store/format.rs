@@ -240,6 +240,14 @@ pub struct Block {
 }
 
 impl Block {
+    /// Its size on disk if nothing compressed.
+    pub fn largest_size(&self) -> u64 {
+        (self.keys.encoded_len()
+            + self.names.encoded_len()
+            + self.tallies.encoded_len()
+            + 8 * self.rows.len()) as u64
+    }
+
     pub fn append(&mut self, later: Self) {
         self.window = if self.window == Window::default() {
             later.window

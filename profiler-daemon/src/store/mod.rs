@@ -8,7 +8,7 @@ mod reader;
 mod recorder;
 mod snapshot;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod writer;
 
 pub use format::Row;

@@ -1,1 +1,187 @@
+use std::{collections::BTreeMap, path::Path, rc::Rc, time::Duration};
 
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    export::{Export, Format},
+    profile::{self, Filter, Frame, FrameKind, Process, Window},
+    query::{self, Profile, Selection},
+    seeded,
+};
+
+/// Milliseconds after `START`, a PID, and function numbers from the leaf.
+type Made = (i64, u32, Vec<u8>);
+
+const START: i64 = 1_800_000_000_000;
+
+fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
+    let process = Process {
+        id: (*pid).into(),
+        pid: *pid,
+        ns_pid: *pid,
+        name: format!("p{pid}"),
+        ..Process::default()
+    };
+    let head = SampleHead {
+        time: START + time,
+        tid: pid * 10 + *time as u32 % 2,
+        ns_tid: 1,
+        thread_name: [0; 16],
+        weight_ns: 1_000_000,
+    };
+    (
+        process.into(),
+        head,
+        functions
+            .iter()
+            .map(|it| Frame::new(FrameKind::Native, &format!("f{it}"), "m", None).into())
+            .collect(),
+    )
+}
+
+fn commit(recorder: &mut Recorder) {
+    let (reply, done) = tokio::sync::oneshot::channel();
+    recorder.commit(profile::now(), vec![reply]);
+    done.blocking_recv().unwrap();
+}
+
+/// Writes one partition.
+fn write(folder: &Path, samples: &[Made], per_commit: usize) {
+    let mut recorder = Recorder::start(Writer::open(folder, Limits::NONE).unwrap()).unwrap();
+    for batch in samples.chunks(per_commit) {
+        batch
+            .iter()
+            .map(parts)
+            .for_each(|(process, head, frames)| recorder.add(&process, &head, &frames));
+        commit(&mut recorder);
+    }
+    recorder.finish().unwrap();
+}
+
+fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
+    query::profile(
+        &Reader::open(folder, None)?,
+        &Selection { window, filter: Filter::default() },
+        || false,
+    )
+}
+
+fn stacks(profile: &Profile) -> BTreeMap<(u32, Vec<u8>), u64> {
+    let function = |frame: u32| profile.frames[frame as usize].name[1..].parse().unwrap();
+    let key = |it: &query::Entry| {
+        (
+            profile.processes[it.process as usize].process.pid,
+            Node::path(&profile.nodes, it.node).map(function).collect(),
+        )
+    };
+    profile.entries.iter().map(|entry| (key(entry), entry.weight.samples)).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn what_is_written_is_read_from_samples_and_from_rollups(
+        samples in prop::collection::vec((0_i64..1000, 1_u32..4, prop::collection::vec(0_u8..3, 0..5)), 1..200),
+        per_commit in 1_usize..50,
+        (from, len) in (0_i64..1000, 1_i64..1000),
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        samples.chunks(80).for_each(|part| write(folder.path(), part, per_commit));
+        for window in [Window::ALL, Window { from: START + from, to: START + from + len }] {
+            let mut expected = BTreeMap::new();
+            for (_, pid, functions) in samples.iter().filter(|it| window.contains(START + it.0)) {
+                *expected.entry((*pid, functions.clone())).or_default() += 1;
+            }
+            prop_assert_eq!(stacks(&read(folder.path(), window).unwrap()), expected);
+        }
+    }
+}
+
+#[test]
+fn provisional_samples_are_seen_once_and_then_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut recorder = Recorder::start(Writer::open(folder.path(), Limits::NONE).unwrap()).unwrap();
+    for (function, is_final) in [(1, false), (2, false), (3, true)] {
+        let (process, head, frames) = parts(&(0, 1, vec![function]));
+        if is_final {
+            recorder.add(&process, &head, &frames)
+        } else {
+            recorder.add_provisional(&process, &head, &frames)
+        }
+        commit(&mut recorder);
+        assert_eq!(
+            stacks(&read(folder.path(), Window::ALL).unwrap()),
+            [((1, vec![function]), 1)].into()
+        );
+    }
+    recorder.finish().unwrap();
+}
+
+#[test]
+fn damage_stays_inside_one_partition() {
+    let folder = tempfile::tempdir().unwrap();
+    (1..=2).for_each(|pid| write(folder.path(), &[(0, pid, vec![1])], 1));
+    std::fs::write(partition::path(folder.path(), 1), [0xff; 8192]).unwrap();
+    write(folder.path(), &[(0, 3, vec![1])], 1);
+    let profile = read(folder.path(), Window::ALL).unwrap();
+    assert_eq!(stacks(&profile).into_keys().map(|it| it.0).collect::<Vec<_>>(), [2, 3]);
+    assert!(profile.warnings.iter().any(|it| it.contains("0000000001.profile.db cannot be read")));
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), &[(0, 1, vec![1])], 1);
+    let path = partition::path(folder.path(), 1);
+    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
+    let before = std::fs::read(&path).unwrap();
+    let limits = Limits { retention: Duration::ZERO, max_bytes: 0 };
+    for error in [Writer::open(folder.path(), limits).err(), read(folder.path(), Window::ALL).err()]
+    {
+        assert!(error.unwrap().to_string().contains("has format 2"));
+    }
+    assert_eq!(std::fs::read(&path).unwrap(), before);
+}
+
+#[test]
+fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
+    let folder = tempfile::tempdir().unwrap();
+    // One stack runs for the first minute, and another for the second.
+    let samples: Vec<Made> =
+        (0..120_000).map(|time| (time, 1, vec![(time / 60_000) as u8])).collect();
+    write(folder.path(), &samples, 30_000);
+    let selection = Selection {
+        window: Window { from: START, to: START + 120_000 },
+        filter: Filter::default(),
+    };
+    let (profile, reader) = (
+        read(folder.path(), selection.window).unwrap(),
+        Reader::open(folder.path(), None).unwrap(),
+    );
+    let export = Export {
+        format: Format::TraceZip,
+        name: "long",
+        profile: &profile,
+        selection: &selection,
+        reader: &reader,
+    };
+    let mut zip = vec![];
+    export.write(&mut zip).unwrap();
+    assert!(export.note().unwrap().contains("250 ms"));
+
+    let mut archive = zip::ZipArchive::new(std::io::Cursor::new(zip)).unwrap();
+    let text = std::io::read_to_string(archive.by_index(0).unwrap()).unwrap();
+    let micros = |line: &str| {
+        line.split([' ', ':']).nth(3).unwrap().replace('.', "").parse::<i64>().unwrap()
+            - START * 1000
+    };
+    let lines: Vec<_> = text.lines().skip(1).collect();
+    // Two threads, each with one record of four lines in each bucket.
+    assert_eq!(lines.len(), 2 * 480 * 4);
+    for record in lines.chunks(4) {
+        assert_eq!(micros(record[3]) - micros(record[0]), 125_000);
+        assert_eq!(record[1], format!("\t0 f{}+0x0 (m)", micros(record[0]) / 60_000_000));
+    }
+}

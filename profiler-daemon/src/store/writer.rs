@@ -24,6 +24,9 @@ use super::{
 };
 use crate::profile;
 
+/// SQLite's shared memory and the first pages of a new partition.
+const FILE_OVERHEAD: u64 = 96 << 10;
+
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub retention: Duration,
@@ -124,7 +127,7 @@ impl Writer {
     /// Fails if the last commit could not be written.
     pub(super) fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
         loop {
-            self.tidy();
+            self.tidy(0);
             match commits.recv_timeout(self.limits.partition_life().min(Duration::from_secs(60))) {
                 Ok(commit) => self.handle(commit),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -132,13 +135,14 @@ impl Writer {
             }
         }
         self.close();
-        self.tidy();
+        self.tidy(0);
         self.failure.map_or(Ok(()), Err)
     }
 
     fn handle(&mut self, commit: Commit) {
         if let Some(block) = commit.block {
             let samples = block.rows.len() as u64;
+            self.tidy(block.largest_size());
             match self.write(commit.epoch, block, &commit.provisional) {
                 Ok(()) if self.failure.take().is_some() => {
                     tracing::info!("writing to the data folder works again")
@@ -181,7 +185,8 @@ impl Writer {
         }
     }
 
-    fn tidy(&mut self) {
+    /// Also makes room for a block of `incoming` bytes.
+    fn tidy(&mut self, incoming: u64) {
         let oldest = profile::now().saturating_sub(self.limits.retention.as_millis() as i64);
         // On an idle machine, even the open partition grows old.
         if self.open.as_ref().is_some_and(|open| open.ends < oldest) {
@@ -196,8 +201,9 @@ impl Writer {
         if let Some(epoch) = self.epoch.filter(|_| open_bytes > self.limits.partition_bytes()) {
             self.feedback.next_epoch.store(epoch + 1, Ordering::Relaxed);
         }
-        // Room is made ahead, so that the limit holds between commits too.
-        let room = self.limits.max_bytes - 2 * self.limits.partition_bytes();
+        // All that is written is in the log and in the file for a while, and sealing writes it again.
+        let reserve = open_bytes + 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
+        let room = self.limits.max_bytes.saturating_sub(reserve);
         let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
         self.closed.retain(|closed| {
             let keep = total <= room && closed.ends >= oldest;

@@ -23,16 +23,33 @@ pub fn demangle(symbol: &str) -> String {
     } else if let Ok(rust) = rustc_demangle::try_demangle(name) {
         write!(out, "{rust:#}")
     } else {
-        // Without the return type, which only templates have, names sort by what they are called.
-        let options = cpp_demangle::DemangleOptions::new().no_return_type();
-        let parsed = cpp_demangle::Symbol::new(name).map_err(|_| fmt::Error);
-        parsed.and_then(|cpp| cpp.structured_demangle(&mut out, &options))
+        cpp(name, &mut out)
     };
     if outcome.is_ok() || out.0.len() > Frame::MAX_NAME_BYTES {
         out.0 + suffix
     } else {
         symbol.into()
     }
+}
+
+fn cpp(name: &str, out: &mut Bounded) -> fmt::Result {
+    // cpp_demangle takes only ASCII, so each other letter travels as ASCII of the same length.
+    let letters = std::collections::BTreeSet::from_iter(name.chars().filter(|c| !c.is_ascii()));
+    let marks = ('a'..='z').chain('A'..='Z').chain('0'..='9');
+    let disguise = |(letter, mark): (char, char)| {
+        (letter.to_string(), format!("${mark}__")[..letter.len_utf8()].to_owned())
+    };
+    let disguises: Vec<_> = letters.into_iter().zip(marks).map(disguise).collect();
+    let ascii = disguises
+        .iter()
+        .fold(name.to_owned(), |name, (letter, disguise)| name.replace(letter, disguise));
+    // Without the return type, which only templates have, names sort by what they are called.
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let outcome = cpp_demangle::Symbol::new(ascii)
+        .map_err(|_| fmt::Error)?
+        .structured_demangle(out, &options);
+    disguises.iter().for_each(|(letter, disguise)| out.0 = out.0.replace(disguise, letter));
+    outcome
 }
 
 #[cfg(test)]
@@ -45,6 +62,7 @@ mod tests {
         assert_eq!(demangle("_Znwm@plt"), "operator new(unsigned long)@plt");
         assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
         assert_eq!(demangle("_RNvCs1234_4shop3add"), "shop::add");
+        assert_eq!(demangle("_ZN5café6合計ES_"), "café::合計(café)");
         assert_eq!(demangle("i"), "i");
         assert_eq!(demangle("_Zebra"), "_Zebra");
     }

@@ -41,6 +41,8 @@ pub struct PerfMap {
     /// When the process started, in Unix nanoseconds.
     started: i64,
     progress: Progress,
+    /// Kept open for the last lines: a container's `/tmp` goes with its last process.
+    file: Option<File>,
 }
 
 #[derive(Default)]
@@ -60,6 +62,7 @@ impl PerfMap {
             path: format!("/tmp/perf-{ns_pid}.map").into(),
             started,
             progress: Progress::default(),
+            file: None,
         }
     }
 
@@ -71,14 +74,16 @@ impl PerfMap {
         names: &Mutex<CodeMap>,
         counts: &mut Counts,
     ) -> PerfMapState {
-        let (file, about) =
-            match root.open_file(&self.path).and_then(|file| Ok((file.metadata()?, file))) {
-                Ok((about, file)) => (file, about),
-                Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
-                    return PerfMapState::NotAFile;
-                }
-                Err(_) => return PerfMapState::Missing,
-            };
+        match root.open_file(&self.path) {
+            Ok(file) => self.file = Some(file),
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
+                return PerfMapState::NotAFile;
+            }
+            Err(_) => {}
+        }
+        let Some((file, Ok(about))) = self.file.as_ref().map(|file| (file, file.metadata())) else {
+            return PerfMapState::Missing;
+        };
         if !owners.contains(&about.uid()) {
             return PerfMapState::OtherOwner;
         }
@@ -90,7 +95,7 @@ impl PerfMap {
             is_same_file && modified == progress.modified && about.len() == progress.offset;
         // A runtime that only appends leaves the file longer.
         let is_extended = || {
-            about.len() > progress.offset && landmarks(&file, progress.offset) == progress.landmarks
+            about.len() > progress.offset && landmarks(file, progress.offset) == progress.landmarks
         };
         if !is_untouched && !(is_same_file && is_extended()) {
             if progress.offset > 0 {
@@ -103,9 +108,9 @@ impl PerfMap {
             match is_stale {
                 // If this process appends to it later, only its own lines are read.
                 true => progress.offset = about.len(),
-                false => progress.read(&file, about.len(), names, counts),
+                false => progress.read(file, about.len(), names, counts),
             }
-            (progress.modified, progress.landmarks) = (modified, landmarks(&file, progress.offset));
+            (progress.modified, progress.landmarks) = (modified, landmarks(file, progress.offset));
         }
         match () {
             () if is_stale => PerfMapState::Stale,

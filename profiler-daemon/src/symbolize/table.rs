@@ -88,7 +88,12 @@ impl TableBuilder {
     /// Also feeds the table to `digest`.
     pub fn seal(mut self, digest: &mut impl Hasher) -> io::Result<SealedTable> {
         self.candidates.sort_unstable_by_key(|it| (it.start, it.rank, it.name));
-        self.candidates.dedup_by_key(|it| it.start);
+        // A symbol with no size inside a function is only a label.
+        let is_sized = |it: &Candidate| self.names[it.name as usize] == SIZED;
+        self.candidates.dedup_by(|later, first| {
+            later.start == first.start
+                || is_sized(first) && !is_sized(later) && later.start < first.start + first.size
+        });
         for index in 1..self.candidates.len() {
             let next = self.candidates[index].start;
             let candidate = &mut self.candidates[index - 1];
@@ -185,6 +190,7 @@ fn each_address_gets_its_best_name_and_gaps_get_none() {
     let mut builder = TableBuilder::default();
     builder.add(0x100, 0x10, b"__GI___libc_read", true).unwrap();
     builder.add(0x100, 0x10, b"read", false).unwrap();
+    builder.add_unsized(0x108, 0x1000, b"label", true).unwrap();
     builder.add_unsized(0x200, 0x1000, b"by_hand", false).unwrap();
     builder.add(0x300, 0x10, b"caf\xff", false).unwrap();
     let table = Table::open(&builder.seal(&mut std::hash::DefaultHasher::new()).unwrap());

@@ -1,0 +1,68 @@
+//! Real profiles on older kernels, whose verifiers are stricter, and with settings that only a VM may change.
+
+use crate::support::{Folded, assert_near};
+
+fn check_kernel(series: &str) {
+    let lab = lab!();
+    lab.compile("split", "root/bin/split", "");
+    lab.compile("shapes", "root/bin/shapes", "");
+    lab.run(
+        "CGO_ENABLED=0 go build -o root/bin/deep $SOURCE/workloads/deep.go
+         cp bin/profiler /bin/busybox root/bin; install $SOURCE/workloads/vm-init.sh root/init
+         programs='/usr/bin/unshare /usr/bin/setpriv'
+         cp --parents $programs $(ldd bin/profiler $programs | grep -o '/[^ ]*[.]so[^ ]*' | sort -u) root
+         cd root; find . | cpio --quiet -o -H newc > ../initramfs",
+    );
+    let console = lab.run(&format!(
+        "timeout 600 qemu-system-x86_64 -accel tcg -smp 2 -m 768 -nic none -nographic -no-reboot -initrd initramfs \
+         -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} -append 'console=ttyS0 loglevel=0 panic=-1' </dev/null"
+    ));
+    let console = console.stdout.replace('\r', "");
+    let part = |name: &str| {
+        let (_, rest) = console
+            .split_once(&format!("=== {name}\n"))
+            .unwrap_or_else(|| panic!("no {name} in {console}"));
+        rest.split("=== ").next().unwrap()
+    };
+    let profile = |name: &str| {
+        assert!(part(&format!("{name} log")).contains("Wrote"), "{}", part(&format!("{name} log")));
+        Folded::parse(part(name), ' ')
+    };
+    let says = |name: &str, text: &str| assert!(part(name).contains(text), "{}", part(name));
+
+    says("doctor", &format!("ok    kernel: Linux {series}."));
+    says("doctor", "ok    sampler");
+    let split = profile("split");
+    split.assert_whole(0.98);
+    for (function, share) in [("heavy", 0.6), ("medium", 0.3), ("light", 0.1)] {
+        assert_near(
+            split.share(&format!("split;_start;*;main;{}{function};spin;*", "descend;".repeat(30))),
+            share,
+            0.08,
+        );
+    }
+    profile("syscall")
+        .assert_share("shapes;_start;*;in_syscall;read;entry_SYSCALL_64*;vfs_read_[k];*", 0.7);
+    profile("hole").assert_share("shapes;_start;*;over_hole;work;*", 0.8);
+    profile("go").assert_share("deep;runtime.goexit*", 0.7);
+    profile("kernel-threads")
+        .assert_share("kworker*;kthread_[k];worker_thread_[k];*", 0.8)
+        .assert_none("*[truncated]*");
+    profile("container").assert_share("shapes;_start;*;plain;work;*", 0.8);
+
+    says("paranoid", "FAIL  perf events: perf_event_paranoid is 3");
+    profile("hidden").assert_share("shapes;_start;*;in_syscall;read;[unknown]_[k];", 0.7);
+    says("hidden log", "kptr_restrict=1");
+    says("lockdown", "FAIL  lockdown");
+    says("unlisted lockdown", "FAIL  lockdown");
+}
+
+#[test]
+fn linux_6_1() {
+    check_kernel("6.1");
+}
+
+#[test]
+fn linux_6_12() {
+    check_kernel("6.12");
+}

@@ -1,0 +1,60 @@
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::{Folded, Lab, Outcome, Running, eventually};
+
+/// `profiler run`, with its data in `data` and its socket at `socket`.
+pub struct Daemon<'a> {
+    lab: &'a Lab,
+    pub process: Running,
+}
+
+impl Lab {
+    pub fn daemon(&self, options: &str) -> Daemon<'_> {
+        self.daemon_under("", options)
+    }
+
+    /// `wrapper` is a command that ends by calling exec.
+    pub fn daemon_under(&self, wrapper: &str, options: &str) -> Daemon<'_> {
+        let mut process = self.spawn(&format!(
+            "{wrapper} profiler run --data-dir data --socket socket {options} 2>log"
+        ));
+        eventually("the daemon answers", || {
+            assert!(process.0.try_wait().unwrap().is_none(), "{}", self.read("log"));
+            std::os::unix::net::UnixStream::connect(self.path("socket")).is_ok()
+        });
+        Daemon { lab: self, process }
+    }
+}
+
+impl Daemon<'_> {
+    pub fn ask(&self, command: &str) -> Outcome {
+        self.lab.try_run(&format!("profiler {command} --socket socket"))
+    }
+
+    #[track_caller]
+    pub fn export(&self, options: &str) -> Folded {
+        self.ask(&format!("export {options} -o out.folded")).ok();
+        self.lab.folded("out.folded")
+    }
+
+    #[track_caller]
+    pub fn ps(&self, options: &str) -> Vec<Value> {
+        self.ask(&format!("ps --json {options}")).json().as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn counter(&self, name: &str) -> u64 {
+        self.ask("status --json").json()["counters"][name].as_u64().unwrap()
+    }
+
+    pub fn proc(&self) -> procfs::process::Process {
+        procfs::process::Process::new(self.process.pid() as i32).unwrap()
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) {
+        self.process.signal(Signal::TERM);
+        assert_eq!(self.process.wait(), Some(0), "{}", self.lab.read("log"));
+    }
+}

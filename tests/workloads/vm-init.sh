@@ -1,0 +1,59 @@
+#!/bin/busybox sh
+# shellcheck shell=sh
+# The first process of a test VM. Each part of its output starts with "=== NAME".
+/bin/busybox mkdir -p /proc /sys /dev /tmp
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+export PATH=/usr/bin:/bin
+
+profile() {
+    name=$1
+    shift
+    profiler record --frequency 199 -o /tmp/out.folded "$@" >/tmp/log 2>&1
+    echo "=== $name"
+    cat /tmp/out.folded
+    echo "=== $name log"
+    cat /tmp/log
+    rm -f /tmp/out.folded
+}
+
+profile split -- split 6 30
+profile syscall -- shapes in_syscall 1
+profile hole -- shapes over_hole 1
+profile go -- deep
+
+# Making and destroying network namespaces keeps kernel threads busy.
+while :; do /usr/bin/unshare --net true; done &
+profile kernel-threads --duration 3s --name 'kworker*'
+kill $!
+
+scope=/sys/fs/cgroup/docker-$(printf '%064d' 7).scope
+mkdir "$scope"
+sh -c "echo \$\$ >$scope/cgroup.procs; exec /usr/bin/unshare --fork --pid shapes plain 3" &
+profile container --duration 2s --container 0000 --pid 1
+wait
+
+echo "=== doctor"
+profiler doctor
+
+echo 3 >/proc/sys/kernel/perf_event_paranoid
+echo "=== paranoid"
+/usr/bin/setpriv --bounding-set -all,+bpf,+perfmon profiler doctor
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+
+echo 2 >/proc/sys/kernel/kptr_restrict
+profile hidden -- shapes in_syscall 1
+
+mount -t securityfs securityfs /sys/kernel/security
+echo confidentiality >/sys/kernel/security/lockdown
+echo "=== lockdown"
+profiler doctor
+umount /sys/kernel/security
+echo "=== unlisted lockdown"
+profiler doctor
+
+echo "=== end"
+reboot -f

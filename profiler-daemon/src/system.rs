@@ -6,8 +6,7 @@ use rustix::process::{
 
 /// Returns the limit on open files as it was, for a command to get it back.
 pub fn prepare_for_sampling() -> Rlimit {
-    // Copies of other programs' stacks must not end up in a core file.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).ok();
+    forbid_core_dumps();
     // Each binary in use has one descriptor.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).ok();
@@ -26,4 +25,9 @@ pub fn release_free_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Copies of other programs' stacks must not end up in a core file. A change of user undoes this.
+pub fn forbid_core_dumps() {
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).ok();
 }

@@ -26,7 +26,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Wakes the pipeline's thread.
+/// Wakes a thread that polls.
 #[derive(Clone)]
 pub struct Bell(Arc<OwnedFd>);
 
@@ -39,7 +39,11 @@ impl Bell {
         rustix::io::write(&self.0, &1_u64.to_ne_bytes()).ok();
     }
 
-    /// To be polled edge-triggered, and never read.
+    /// Not needed by a thread that polls edge-triggered.
+    pub fn silence(&self) {
+        rustix::io::read(&self.0, &mut [0; 8]).ok();
+    }
+
     pub fn waker(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -57,7 +61,7 @@ impl Ticket {
         !self.is_done() && Instant::now() < self.deadline
     }
 
-    fn is_done(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         self.done.load(Ordering::Acquire)
     }
 }
@@ -68,6 +72,10 @@ pub struct Job<T> {
 }
 
 impl<T> Job<T> {
+    pub fn ticket(&self) -> Ticket {
+        self.ticket.clone()
+    }
+
     /// The result, once; `None` if the job panicked or was refused.
     pub fn poll(&self) -> Result<Option<T>, Ticket> {
         if self.ticket.is_done() { Ok(lock(&self.result).take()) } else { Err(self.ticket.clone()) }

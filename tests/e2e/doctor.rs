@@ -102,7 +102,8 @@ fn other_obstacles_are_named() {
     // A user may lock 516 KiB for each CPU whatever the limit, and two daemons use that up.
     let limited = format!("prlimit --memlock=0 {}", with_only(&LEAST));
     let _first = lab.daemon("");
-    let mut second = lab.spawn("profiler run --data-dir other --socket other.sock 2>&1");
+    let mut second =
+        lab.spawn("profiler run --attach none --data-dir other --socket other.sock 2>&1");
     second.read_line();
     assert_eq!(findings(&lab, &format!("{limited} profiler doctor"))[0]["name"], "locked memory");
 }

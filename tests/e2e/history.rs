@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Signal;
 
-use crate::support::{Lab, eventually, sleep};
+use crate::support::{Lab, assert_near, eventually, sleep};
 
 fn stored_bytes(lab: &Lab) -> u64 {
     std::fs::read_dir(lab.path("data"))
@@ -39,7 +39,9 @@ fn history_survives_a_kill_and_a_restart() {
     let profile = daemon.export("--name split");
     profile.assert_share("*;main;descend;*", 0.99);
     assert_eq!(profile.0, lab.folded("all.folded").0);
-    assert!(daemon.ask("top").ok().stderr.contains("nothing was recorded from"));
+    let told = daemon.ask("top").ok().stderr;
+    let gaps = told.lines().find(|line| line.contains("no history")).unwrap();
+    assert_eq!(gaps.matches(" from ").count(), 2, "before the first start, and between the two");
 }
 
 #[test]
@@ -60,7 +62,7 @@ fn the_folder_and_the_socket_have_one_owner() {
     let daemon = lab.daemon_under("sh -c 'umask 0; exec \"$@\"' -", "");
     lab.try_run("profiler run --data-dir data --socket other")
         .fails(1, "another profiler is already writing");
-    lab.try_run("profiler run --data-dir other --socket socket")
+    lab.try_run("profiler run --attach none --data-dir other --socket socket")
         .fails(1, "another daemon already answers");
     daemon.ask("ps").ok();
     let files: Vec<_> =
@@ -79,10 +81,13 @@ fn old_samples_are_deleted_even_when_nothing_else_is_sampled() {
     let lab = lab!();
     lab.compile("shapes", "shapes", "");
     let daemon = lab.daemon("--retention 4s --name shapes");
+    let began = jiff::Timestamp::now().as_millisecond() as f64 / 1000.0;
     lab.run("./shapes plain 0.5");
     daemon.export("--name shapes");
     eventually("the partition is deleted", || stored_bytes(&lab) == 0);
-    daemon.ask("top --name shapes").fails(1, "no samples");
+    daemon
+        .ask(&format!("top --from {began} --to {}", began + 0.2))
+        .fails(1, "outside the stored range");
     lab.run("./shapes plain 0.5");
     daemon.export("--name shapes");
     assert_eq!(daemon.ask("status --json").json()["lost_samples"], 0);
@@ -104,4 +109,24 @@ fn the_size_limit_holds() {
         });
     }
     daemon.export("--name wide --last 2s").assert_share("*;main;*", 0.99);
+}
+
+#[test]
+fn a_full_disk_is_counted_and_writing_resumes() {
+    let lab = lab!();
+    lab.compile("shapes", "shapes", "");
+    let small_disk =
+        "unshare --mount sh -c 'mkdir data; mount -t tmpfs -o size=2m none data; exec \"$@\"' -";
+    let daemon = lab.daemon_under(small_disk, "--name shapes");
+    let ballast = format!("/proc/{}/cwd/data/ballast", daemon.process.pid());
+    lab.try_run(&format!("cat /dev/zero > {ballast}"));
+    for _ in 0..3 {
+        lab.run("./shapes plain 0.5");
+        daemon.ask("top").fails(1, "no samples");
+    }
+    lab.run(&format!("rm {ballast}; ./shapes plain 0.5"));
+    assert_near(daemon.export("").total(), 48.0, 10.0);
+    let lost = daemon.counter("store_failed");
+    assert_near(lost as f64, 146.0, 15.0);
+    assert!(daemon.ask("top").ok().stderr.contains(&format!("{lost} samples were lost")));
 }

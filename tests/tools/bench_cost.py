@@ -31,7 +31,7 @@ def main(profiler: str, folder: Path) -> None:
     subprocess.run(["cc", "-O2", "-xc", "-", "-o", folder / "wide"], input=source, check=True)
     store = ["--data-dir", f"{folder}/data", "--socket", f"{folder}/socket"]
     commands = {
-        "profiler": [profiler, "run", *store],
+        "profiler": [profiler, "run", "--attach", "none", *store],
         "bpftrace ustack": ["bpftrace", "-e", "profile:hz:97 { @[ustack] = count(); }"],
     }
     time_bpf_programs()

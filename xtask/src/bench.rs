@@ -10,16 +10,20 @@ use crate::tools;
 pub enum Benchmark {
     /// CPU and memory beside a native workload
     Cost,
+    /// What attaching costs a .NET app, and the daemon
+    Dotnet,
 }
 
 pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
     let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
-    tools::apt(shell, &["bpftool", "bpftrace", "procps", "python3"])?;
+    tools::apt(shell, &["bpftool", "bpftrace", "linux-perf", "procps", "python3", "wrk"])?;
     for benchmark in if only.is_empty() { Benchmark::value_variants() } else { only } {
-        let script = match benchmark {
-            Benchmark::Cost => "tests/tools/bench_cost.py",
+        let (script, arguments) = match benchmark {
+            Benchmark::Cost => ("tests/tools/bench_cost.py", None),
+            Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
         };
-        cmd!(shell, "env {root...} /usr/bin/python3 -B {script} {profiler}").run()?;
+        cmd!(shell, "env {root...} /usr/bin/python3 -B {script} {profiler} {arguments...}")
+            .run()?;
     }
     Ok(())
 }

@@ -10,12 +10,15 @@ const TEST_PACKAGES: &[&str] = &[
     "cpio",
     "g++",
     "libc6-dbg",
+    "nodejs",
+    "openjdk-17-jdk-headless",
     "perl",
     "python3",
     "python3-venv",
     "qemu-system-x86",
     "runc",
     "util-linux",
+    "wrk",
     "xz-utils",
 ];
 
@@ -105,11 +108,27 @@ fn go_tools(shell: &Shell) -> Result<PathBuf> {
     Ok(conda(shell, "go", &["go-nocgo", "grpcurl"])?.join("bin"))
 }
 
+/// 10.0.0 is the release that a perf map can hang, and so the one to show that we do no harm on.
+pub fn dotnet(shell: &Shell) -> Result<PathBuf> {
+    Ok(conda(shell, "dotnet-10", &["dotnet-sdk=10.0.100", "dotnet-aspnetcore=10.0.0"])?
+        .join("lib/dotnet/dotnet"))
+}
+
 /// Returns a `PATH` that has everything the tests run.
 pub fn install_for_tests(shell: &Shell) -> Result<String> {
     apt(shell, TEST_PACKAGES)?;
     python_tools(shell)?;
-    Ok(format!("{}:{}:/usr/sbin", go_tools(shell)?.display(), shell.var("PATH")?))
+    for version in ["3.12", "3.13"] {
+        conda(shell, &format!("python-{version}"), &[&format!("python={version}")])?;
+    }
+    for version in ["3.1", "5", "6"] {
+        conda(shell, &format!("dotnet-{version}"), &[&format!("dotnet-runtime={version}")])?;
+    }
+    conda(shell, "dotnet-8", &["dotnet-sdk=8", "dotnet-aspnetcore=8"])?;
+    dotnet(shell)?;
+    // Under sudo, rustup's proxy for rustc finds no toolchain.
+    let rust = cmd!(shell, "rustc --print sysroot").read()?;
+    Ok(format!("{rust}/bin:{}:{}:/usr/sbin", go_tools(shell)?.display(), shell.var("PATH")?))
 }
 
 pub fn lint_other_languages(shell: &Shell) -> Result<()> {
@@ -129,6 +148,13 @@ pub fn lint_other_languages(shell: &Shell) -> Result<()> {
     }
     for source in tracked("*.go")? {
         cmd!(shell, "{go}/go vet {source}").env("CGO_ENABLED", "0").run()?;
+    }
+    let (dotnet, scratch) = (dotnet(shell)?, shell.create_temp_dir()?);
+    let artifacts = scratch.path();
+    for project in tracked("*.csproj")? {
+        cmd!(shell, "{dotnet} build {project} -warnaserror -v quiet --disable-build-servers --artifacts-path {artifacts}")
+.envs(["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "DOTNET_CLI_TELEMETRY_OPTOUT", "DOTNET_NOLOGO"].map(|it| (it, "1")))
+.env("DOTNET_GENERATE_ASPNET_CERTIFICATE", "false").run()?;
     }
     Ok(cmd!(shell, "shellcheck .ci/run").args(tracked("*.sh")?).run()?)
 }

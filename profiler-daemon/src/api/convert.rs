@@ -36,11 +36,14 @@ pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
         values <= MAX_FILTER_VALUES,
         Refusal::Invalid(format!("a filter may have at most {MAX_FILTER_VALUES} values"))
     );
-    Ok(Filter { pids, tids, names, containers, pods, labels })
+    let labels = labels.into_iter().map(|it| (it.key, it.value)).collect();
+    Ok(Filter { pids, tids, names, containers, pods, labels, known_names: vec![] })
 }
 
 impl From<Filter> for proto::Filter {
-    fn from(Filter { pids, tids, names, containers, pods, labels }: Filter) -> Self {
+    fn from(Filter { pids, tids, names, containers, pods, labels, .. }: Filter) -> Self {
+        let labels =
+            labels.into_iter().map(|(key, value)| proto::filter::Label { key, value }).collect();
         Self { pids, tids, names, containers, pods, labels }
     }
 }
@@ -74,7 +77,7 @@ pub fn counter((reason, count): (Reason, u64)) -> proto::Counter {
 
 pub fn summary(profile: &Profile) -> proto::Summary {
     proto::Summary {
-        window: Some(profile.window.into()),
+        window: Some(profile.selection.window.into()),
         samples: profile.weight.samples,
         time_ns: profile.weight.nanos,
         counters: profile.counts.iter().map(counter).collect(),

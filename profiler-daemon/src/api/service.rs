@@ -28,6 +28,8 @@ use crate::{
 /// Further calls are refused.
 const MAX_QUERIES: usize = 16;
 const MAX_WATCHES: usize = 32;
+/// After this, a query goes on with what the disk already has.
+const FLUSH_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// The pipeline that fills the store, or has just filled it.
 pub struct Live {
@@ -54,25 +56,28 @@ impl Service {
         Self { reader, live: live.map(Arc::new), queries, watches }
     }
 
+    /// `None` if nothing is being sampled.
     pub(super) async fn flush(&self) -> Option<Progress> {
-        self.live.as_ref()?.remote.flush().await
+        let flushed =
+            tokio::time::timeout(FLUSH_PATIENCE, self.live.as_ref()?.remote.flush()).await;
+        flushed.unwrap_or_else(|_| Some(Progress::default()))
     }
 
     /// Adds up the selection on a thread of its own, and lets `respond` send what it makes of that.
     async fn answer<T: Send + 'static>(
         &self,
         selection: Option<proto::Selection>,
-        respond: impl FnOnce(&Profile, &Selection, &Reply<T>) -> Result<()> + Send + 'static,
+        respond: impl FnOnce(&Profile, &Reply<T>) -> Result<()> + Send + 'static,
     ) -> Streamed<T> {
         let selection = convert::selection(selection).map_err(|error| convert::status(&error))?;
         let permit = admit(&self.queries, "queries")?;
-        self.flush().await;
+        let progress = self.flush().await;
         let ((reply, stream), service) = (Reply::channel(), self.clone());
         let errors = reply.0.clone();
         let work = tokio::task::spawn_blocking(move || {
             let outcome = service
-                .nonempty_profile(&selection, &reply)
-                .and_then(|it| respond(&it, &selection, &reply));
+                .nonempty_profile(&selection, progress.as_ref(), &reply)
+                .and_then(|it| respond(&it, &reply));
             system::release_free_memory();
             drop(permit);
             outcome
@@ -86,21 +91,20 @@ impl Service {
         Ok(Response::new(stream))
     }
 
-    fn nonempty_profile<T>(&self, selection: &Selection, reply: &Reply<T>) -> Result<Profile> {
-        let profile = query::profile(&self.reader, selection, || reply.is_abandoned())?;
+    fn nonempty_profile<T>(
+        &self,
+        selection: &Selection,
+        progress: Option<&Progress>,
+        reply: &Reply<T>,
+    ) -> Result<Profile> {
+        let profile = query::profile(&self.reader, selection, progress, &|| reply.is_abandoned())?;
         if profile.entries.is_empty() {
             let sampling = self.live.as_ref().map(|live| Sampling {
-                since: live.started,
+                only_commands: live.options.only_commands,
                 filter: live.options.filter.clone(),
                 running: live.inspector.running(),
             });
-            return Err(Refusal::Empty(query::why_empty(
-                &self.reader,
-                selection,
-                &profile,
-                sampling,
-            )?)
-            .into());
+            return Err(Refusal::Empty(query::why_empty(&self.reader, &profile, sampling)?).into());
         }
         Ok(profile)
     }
@@ -128,7 +132,7 @@ impl Profiler for Service {
         &self,
         request: Request<proto::GetProfileRequest>,
     ) -> Streamed<proto::GetProfileResponse> {
-        self.answer(request.into_inner().selection, |profile, _, reply| {
+        self.answer(request.into_inner().selection, |profile, reply| {
             let send = |part| reply.send(proto::GetProfileResponse { profile: Some(part) });
             send(profile_parts(profile, send)?)
         })
@@ -139,7 +143,7 @@ impl Profiler for Service {
         &self,
         request: Request<proto::GetFlameGraphRequest>,
     ) -> Streamed<proto::GetFlameGraphResponse> {
-        self.answer(request.into_inner().selection, |profile, _, reply| {
+        self.answer(request.into_inner().selection, |profile, reply| {
             let graph = FlameGraph::new(profile, |label| match label {
                 Label::Process(name) => (name, None),
                 Label::Frame(frame) => (&*frame.name, Some(frame.hash)),
@@ -169,7 +173,7 @@ impl Profiler for Service {
         request: Request<proto::ListFunctionsRequest>,
     ) -> Streamed<proto::ListFunctionsResponse> {
         let proto::ListFunctionsRequest { selection, limit } = request.into_inner();
-        self.answer(selection, move |profile, _, reply| {
+        self.answer(selection, move |profile, reply| {
             let ranked = query::rank_functions(profile).into_iter().take(if limit == 0 {
                 usize::MAX
             } else {
@@ -197,7 +201,7 @@ impl Profiler for Service {
         &self,
         request: Request<proto::ListProcessesRequest>,
     ) -> Streamed<proto::ListProcessesResponse> {
-        self.answer(request.into_inner().selection, |profile, _, reply| {
+        self.answer(request.into_inner().selection, |profile, reply| {
             let mut busiest: Vec<_> = profile.processes.iter().collect();
             busiest.sort_by_key(|it| (std::cmp::Reverse(it.weight.nanos), it.process.pid));
             let first = proto::ListProcessesResponse {
@@ -229,13 +233,13 @@ impl Profiler for Service {
                 return Err(Status::invalid_argument("the format is missing or unknown"));
             }
         };
-        self.answer(request.selection, move |profile, selection, reply| {
+        self.answer(request.selection, move |profile, reply| {
             let name = if request.name.is_empty() {
                 "profile"
             } else {
                 &request.name[..request.name.floor_char_boundary(200)]
             };
-            let export = Export { format, name, profile, selection, reader: &reader };
+            let export = Export { format, name, profile, reader: &reader };
             let mut summary = convert::summary(profile);
             summary.warnings.extend(export.note());
             reply.send(proto::ExportResponse { summary: Some(summary), data: vec![] })?;
@@ -256,8 +260,16 @@ impl Profiler for Service {
         let stored = stored
             .unwrap_or_else(|panic| Err(panic.into()))
             .map_err(|error| convert::status(&error))?;
-        let (samples, counts) =
-            progress.map_or((stored.samples, stored.counts), |it| (it.samples, it.counts));
+        let mut warnings = stored.warnings;
+        let is_stuck = progress.as_ref().is_some_and(|it| it.complete_until == 0);
+        warnings.extend(
+            is_stuck.then(|| {
+                "the daemon is waiting for the disk, so these are the stored figures".into()
+            }),
+        );
+        let (samples, counts) = progress
+            .filter(|_| !is_stuck)
+            .map_or((stored.samples, stored.counts), |it| (it.samples, it.counts));
         Ok(Response::new(proto::GetStatusResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             sampling: self.live.is_some(),
@@ -272,7 +284,7 @@ impl Profiler for Service {
             stored_window: stored.window.map(Into::into),
             stored_samples: stored.samples,
             stored_bytes: stored.bytes,
-            warnings: stored.warnings,
+            warnings,
         }))
     }
 }

@@ -65,26 +65,29 @@ async fn run(
         from = (from + skipped).min(profile::now());
         let window = Window { from, to: from + interval };
         from = window.to;
-        loop {
+        let progress = loop {
             tokio::time::sleep(Duration::from_millis(
                 (window.to - profile::now()).max(0) as u64 + 2,
             ))
             .await;
-            if service.flush().await.context("the daemon is stopping")?.complete_until >= window.to
-            {
-                break;
+            let progress = service.flush().await.context("the daemon is stopping")?;
+            if progress.complete_until >= window.to {
+                break progress;
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
-        }
+        };
 
         let (reader, selection) =
             (service.reader.clone(), Selection { window, filter: filter.clone() });
         let parts = tokio::task::spawn_blocking(move || {
             let mut parts = vec![];
-            let last = profile_parts(&query::profile(&reader, &selection, || false)?, |part| {
-                parts.push((part, false));
-                Ok(())
-            })?;
+            let last = profile_parts(
+                &query::profile(&reader, &selection, Some(&progress), &|| false)?,
+                |part| {
+                    parts.push((part, false));
+                    Ok(())
+                },
+            )?;
             parts.push((last, true));
             anyhow::Ok(parts)
         });

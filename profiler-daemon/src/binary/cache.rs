@@ -20,6 +20,7 @@ use crate::{process::Root, profile::Reason, workers::lock};
 /// Limits on binaries in use. Further ones go unnamed.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_BINARIES: usize = 8192;
+const LARGE_FILE_BYTES: u64 = 16 << 20;
 /// Binaries that nothing maps are kept up to this size in all, in case they run again.
 const MAX_UNUSED_BYTES: usize = 64 << 20;
 const UNUSED_LIFE: Duration = Duration::from_secs(5);
@@ -45,12 +46,18 @@ struct Shelves {
 #[derive(Clone)]
 pub struct Loader {
     shelves: Arc<Mutex<Shelves>>,
+    /// Only so many large files are read at once, which bounds the memory that reading takes.
+    gates: Arc<[Mutex<()>; 4]>,
     seed: u64,
 }
 
 impl Loader {
     pub fn new() -> Self {
-        Self { shelves: Arc::default(), seed: RandomState::new().hash_one(0) }
+        Self {
+            shelves: Arc::default(),
+            gates: Arc::default(),
+            seed: RandomState::new().hash_one(0),
+        }
     }
 
     /// `path` is where the file is, or was, under `root`.
@@ -69,6 +76,8 @@ impl Loader {
         if let Some(known) = place.upgrade() {
             return Ok(Some(known));
         }
+        let gate = &self.gates[about.ino() as usize % self.gates.len()];
+        let _turn = (about.len() > LARGE_FILE_BYTES).then(|| lock(gate));
         let Some(contents) = Contents::read(file, path, root, self.seed)? else { return Ok(None) };
         let contents = self.shelve(contents)?;
         *place = Arc::downgrade(&contents);

@@ -29,6 +29,17 @@ impl Clock {
         nanos(ClockId::Realtime) - self.now() as i64
     }
 
+    /// Add this to a time of `CLOCK_MONOTONIC`, which stops in a suspend, to get the time since boot.
+    pub fn monotonic_offset(self) -> i64 {
+        self.now() as i64 - nanos(ClockId::Monotonic)
+    }
+
+    /// The inverse of `ticks`, to within one.
+    pub fn since_boot(self, ticks: u64) -> u64 {
+        (ticks * (1_000_000_000 / procfs::ticks_per_second()))
+            .wrapping_add_signed(-self.namespace_offset)
+    }
+
     /// A time since boot as `/proc/PID/stat` would show it to us.
     pub fn ticks(self, time: u64) -> u64 {
         time.wrapping_add_signed(self.namespace_offset)

@@ -43,11 +43,11 @@ pub enum Change {
         pid: u32,
         region: Region,
     },
-    /// A BPF program or trampoline was loaded.
+    /// A BPF program or trampoline was loaded or, with no name, unloaded.
     KernelCode {
         start: u64,
         len: u64,
-        name: String,
+        name: Option<String>,
     },
     /// Records from now to `until` may be missing.
     Lost {
@@ -134,7 +134,8 @@ fn parse(record: &[u8]) -> Option<Change> {
         perf::PERF_RECORD_KSYMBOL => Change::KernelCode {
             start: long(8)?,
             len: word(16)?.into(),
-            name: String::from_utf8_lossy(text(24)?).into(),
+            name: Some(String::from_utf8_lossy(text(24)?).into())
+                .filter(|_| field(record, 22) == Some([0, 0])),
         },
         perf::PERF_RECORD_LOST => Change::Lost { until: 0 },
         _ => return None,

@@ -11,6 +11,7 @@ use super::{Usage, daemon, doctor, export, lists, record, status, time, watch};
 use crate::{
     api::{self, Client, Service, proto},
     profile::{self, Filter, Window},
+    runtime::Attach,
     store::Reader,
 };
 
@@ -134,7 +135,8 @@ impl FilterArguments {
             names: self.name.clone(),
             containers: self.container.clone(),
             pods: self.pod.clone(),
-            labels: self.labels.iter().cloned().collect(),
+            labels: self.labels.clone(),
+            known_names: vec![],
         }
     }
 }
@@ -158,6 +160,18 @@ pub fn frequency(input: &str) -> Result<u32, &'static str> {
         .ok()
         .filter(|it| (1..=10_000).contains(it))
         .ok_or("expected a whole number from 1 to 10000")
+}
+
+pub fn attach(input: &str) -> Result<Attach, &'static str> {
+    let (input, mut attach) = (input.trim().to_lowercase(), Attach { dotnet: false, jvm: false });
+    for runtime in input.split(',').filter(|_| input != "none") {
+        match runtime.trim() {
+            "dotnet" | ".net" => attach.dotnet = true,
+            "jvm" | "java" => attach.jvm = true,
+            _ => return Err("expected dotnet, jvm, dotnet,jvm or none"),
+        }
+    }
+    Ok(attach)
 }
 
 fn size(input: &str) -> Result<u64, &'static str> {

@@ -88,17 +88,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     // The same Ctrl-C may come twice, from the terminal and from sudo, so it is not heeded now.
     let written = outputs.write(client, selection).await;
     match (written, ended) {
-        (Err(error), _)
-            if child.is_some() && is_empty_result(&error) && sampling.filter.get().is_empty() =>
-        {
-            let status = ended
-                .filter(|it| !it.success())
-                .map(|it| format!(" (it {})", describe(it)))
-                .unwrap_or_default();
-            bail!(
-                "no samples: the command was idle, or too short{status}; let it run longer, or raise --frequency"
-            )
-        }
         (Err(error), _) if !is_empty_result(&error) => {
             let kept = folder.keep();
             report::say(&format!(
@@ -109,6 +98,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
         (Ok(()), Some(status)) if !status.success() => {
             bail!("the profile was written, but the command {}", describe(status))
+        }
+        (Err(error), Some(status)) if !status.success() => {
+            report::say(&format!("The command {}.", describe(status)));
+            Err(error)
         }
         (written, _) => written,
     }

@@ -18,6 +18,7 @@ use crate::{
     pipeline::{self, Pipeline},
     process::Inspector,
     profile,
+    runtime::Attach,
     store::{Limits, Writer},
     system,
 };
@@ -30,6 +31,9 @@ pub struct SamplingArguments {
     /// The most that is copied of one stack; deeper stacks are marked as truncated
     #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = args::stack_size)]
     stack_copy: u32,
+    /// The runtimes that may be asked for names: dotnet, jvm, both with a comma, or none
+    #[arg(long, value_name = "RUNTIMES", default_value = "dotnet", value_parser = args::attach)]
+    attach: Attach,
     #[command(flatten)]
     pub filter: FilterArguments,
 }
@@ -45,16 +49,24 @@ impl SamplingArguments {
     pub fn start(&self, folder: &Path, limits: Limits, only_commands: bool) -> Result<Session> {
         let file_limit = system::prepare_for_sampling();
         let capture = capture::Options { frequency: self.frequency, stack_copy: self.stack_copy };
-        let options = pipeline::Options { capture, filter: self.filter.get(), only_commands };
+        let mut options = pipeline::Options {
+            capture,
+            filter: self.filter.get(),
+            attach: self.attach,
+            only_commands,
+        };
         // A lack of privileges is the first thing to report, though the data folder fails first.
         let explain = |error: anyhow::Error| {
             doctor::blockers().map_or(error, |text| anyhow!("cannot sample here\n{text}"))
         };
+        let inspector = Inspector::new(PidView::detect().map_err(explain)?, Clock::new());
+        if options.filter.uses_inner_ids() {
+            options.filter.prefer_names(inspector.running().iter());
+        }
         let writer = Writer::open(folder, limits).map_err(explain)?;
-        let started = profile::now();
         let pipeline = Pipeline::start(options.clone(), writer).map_err(explain)?;
+        let started = profile::now();
         doctor::shortcomings().into_iter().for_each(|text| report::say(&text));
-        let inspector = Inspector::new(PidView::detect()?, Clock::new());
         let live = Live { remote: pipeline.remote.clone(), options, started, inspector };
         Ok(Session { pipeline, live, file_limit })
     }

@@ -1,6 +1,6 @@
 //! `profiler watch`
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
@@ -50,6 +50,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let watching = async {
         let mut stream = arguments.source.connect().await?.watch(request).await?.into_inner();
         let (mut profile, mut missed) = (proto::Profile::default(), None);
+        let mut told = HashSet::new();
         while let Some(response) = stream.message().await? {
             let part = response.profile.unwrap_or_default();
             (profile.summary, missed) =
@@ -58,6 +59,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             profile.frames.extend(part.frames);
             profile.stacks.extend(part.stacks);
             if response.interval_complete {
+                profile.summary.iter().for_each(|summary| tell_once(summary, &mut told));
                 show(std::mem::take(&mut profile), missed.take().map(Into::into), &arguments)?;
             }
         }
@@ -66,6 +68,15 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     tokio::select! {
         outcome = watching => outcome,
         () = interrupts.next() => Ok(()),
+    }
+}
+
+/// Each kind of caveat is told when it first shows.
+fn tell_once(summary: &proto::Summary, told: &mut HashSet<String>) {
+    for line in report::caveats(summary) {
+        if told.len() < 1000 && told.insert(line.replace(|c: char| c.is_ascii_digit(), "")) {
+            report::say(&line);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
     capture::Clock,
     process::{Access, Backing, Mappings, ProcDir},
     profile::Reason,
-    runtime,
+    runtime::{self, Target},
 };
 
 pub fn process(pid: u32) -> Vec<Check> {
@@ -74,10 +74,20 @@ pub fn process(pid: u32) -> Vec<Check> {
             Err(why) => Check::warn(&module, why.explanation(), privileges::add_capabilities(&["DAC_OVERRIDE", "CHECKPOINT_RESTORE"])),
         });
     }
-    if let Some(root) = access.root.filter(|_| has_generated_code) {
-        let started = (stat.starttime * (1_000_000_000 / procfs::ticks_per_second())) as i64
-            + clock.unix_offset();
-        checks.push(match runtime::diagnose(&folder, &root, &mappings, ns_pid, started) {
+    if let Some(root) =
+        access.root.filter(|_| has_generated_code || stat.comm.starts_with("python"))
+    {
+        let target = Target {
+            pid,
+            ns_pid,
+            local_pid: 0,
+            start_time: clock.since_boot(stat.starttime),
+            root,
+            owners: folder.status_numbers("Uid"),
+            clock,
+            names: Default::default(),
+        };
+        checks.push(match runtime::diagnose(&target, &mappings) {
             Ok(detail) => Check::ok("generated code", detail),
             Err(advice) => {
                 let (problem, fix) =

@@ -9,10 +9,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::{
-    query::{Profile, Selection},
-    store::Reader,
-};
+use crate::{query::Profile, store::Reader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -26,7 +23,6 @@ pub struct Export<'a> {
     /// What the file is called, without its extension.
     pub name: &'a str,
     pub profile: &'a Profile,
-    pub selection: &'a Selection,
     /// For formats that keep each sample's time.
     pub reader: &'a Reader,
 }
@@ -40,7 +36,7 @@ impl Export<'_> {
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
         match self.format {
             Format::Folded => folded::write(self.profile, out),
-            Format::Svg => svg::write(self.profile, self.selection, out),
+            Format::Svg => svg::write(self.profile, out),
             Format::TraceZip => perfview::write(self, out),
         }
     }

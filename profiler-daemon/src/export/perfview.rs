@@ -5,7 +5,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
@@ -51,6 +51,7 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
         identities: HashMap::default(),
         pids: HashSet::default(),
         cpu: 0,
+        samples: 0,
     };
     // Where processes share a PID, the busiest keeps it.
     let mut busiest: Vec<_> = profile.processes.iter().collect();
@@ -64,7 +65,7 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
             Seconds(trace.start * 1000)
         )?;
     }
-    export.reader.scan(export.selection.window, Detail::Samples, |snapshot| {
+    let damage = export.reader.scan(profile.watched, Detail::Samples, |snapshot| {
         match trace.add(export, snapshot) {
             Err(error)
                 if error
@@ -76,6 +77,11 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
             outcome => Ok(outcome),
         }
     })?;
+    ensure!(
+        trace.samples >= profile.weight.samples,
+        "part of the window was deleted meanwhile, or is damaged: try a later start. {}",
+        damage.join("; ")
+    );
     trace.out.flush()?;
     drop(trace);
     archive.finish()?;
@@ -97,6 +103,7 @@ struct Trace<W: Write> {
     identities: HashMap<u64, Identity>,
     pids: HashSet<u32>,
     cpu: u32,
+    samples: u64,
 }
 
 impl<W: Write> Trace<W> {
@@ -115,7 +122,7 @@ impl<W: Write> Trace<W> {
     }
 
     fn add(&mut self, export: &Export<'_>, snapshot: &Snapshot) -> Result<()> {
-        let selected = export.selection.threads(snapshot);
+        let selected = export.profile.selection.threads(snapshot);
         if !selected.contains(&true) {
             return Ok(());
         }
@@ -124,8 +131,12 @@ impl<W: Write> Trace<W> {
         // What starts each record of a thread, and the outermost frame that carries its name.
         let mut threads = HashMap::<u32, (String, String)>::default();
         snapshot.each_block(|rows| {
-            let mut rows: Vec<_> =
-                rows.iter().filter(|row| export.selection.takes(row, &selected)).copied().collect();
+            let mut rows: Vec<_> = rows
+                .iter()
+                .filter(|row| export.profile.selection.takes(row, &selected))
+                .copied()
+                .collect();
+            self.samples += rows.len() as u64;
             if let Some(bucket) = self.bucket {
                 merge(&mut rows, bucket);
             }

@@ -8,13 +8,13 @@ use inferno::flamegraph::{Options, Palette, color::MultiPalette, from_lines};
 use super::folded;
 use crate::{
     profile::FrameKind,
-    query::{Label, Profile, Selection},
+    query::{Label, Profile},
 };
 
 /// A frame narrower than one part in this many is left out, which keeps the file quick to open.
 const NARROWEST: u64 = 10_000;
 
-pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     // inferno colours by these suffixes, and does not show them.
     let text = |label: Label<'_>| match label {
         Label::Frame(frame) if frame.kind == FrameKind::Managed => folded::text(label) + "_[j]",
@@ -29,7 +29,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> R
         lines.into_iter().map(|(stack, samples)| format!("{stack} {samples}")).collect();
 
     let mut options = Options::default();
-    options.title = format!("CPU flame graph {}", selection.filter).trim_end().into();
+    options.title = format!("CPU flame graph {}", profile.selection.filter).trim_end().into();
     let seconds = profile.weight.nanos as f64 / 1e9;
     options.subtitle = Some(format!("{}, {seconds:.2} s of CPU time", profile.watched));
     options.colors = Palette::Multi(MultiPalette::Java);

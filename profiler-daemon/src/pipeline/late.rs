@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use super::walk::Nameless;
 use crate::{
-    process::{Services, Shared},
+    process::{Sampled, Services, Shared},
     profile::Frame,
+    runtime::Jit,
     store::{Recorder, SampleHead},
 };
 
@@ -21,6 +22,35 @@ pub struct LateSample {
     pub head: SampleHead,
     pub frames: Vec<Rc<Frame>>,
     pub nameless: Vec<Nameless>,
+}
+
+impl LateSample {
+    fn labelled_frames(&self, process: &Sampled) -> Vec<Rc<Frame>> {
+        let mut frames = self.frames.clone();
+        for nameless in &self.nameless {
+            if let Some(label) = process.jit.as_ref().and_then(|jit| jit.label(nameless.miss)) {
+                frames[nameless.index] = label.into();
+            }
+        }
+        frames
+    }
+
+    /// Fills in the names that have come, and says whether more may.
+    fn look_again(&mut self, jit: &mut Jit, ending: Option<u64>) -> bool {
+        let mut may_come = false;
+        self.nameless.retain(|&Nameless { index, miss }| {
+            let name = |jit: &mut Jit| jit.step(miss.address, miss.time).1;
+            // Looked up once more after asking, or a name that came in between would be given up on.
+            let mut is_expected = false;
+            let frame = name(jit).or_else(|| {
+                is_expected = jit.may_name(miss, ending);
+                name(jit)
+            });
+            may_come |= is_expected && frame.is_none();
+            frame.map(|frame| self.frames[index] = frame).is_none()
+        });
+        may_come
+    }
 }
 
 #[derive(Default)]
@@ -54,32 +84,19 @@ impl Late {
     ) {
         let now = services.clock.now();
         self.samples.retain_mut(|sample| {
-            let mut process = sample.process.borrow_mut();
+            let process = sample.process.clone();
+            let mut process = process.borrow_mut();
             let Some(process) = &mut process.sampled else { return false };
-            let Some(jit) = &mut process.jit else { return false };
-            jit.prepare(now, process.access.root.as_ref(), &process.owners, services).ok();
-            // Asked first, so that names which come while we look are not given up on.
-            let may_come = jit.may_name(sample.time, ending);
-            sample.nameless.retain(|nameless| match jit.step(nameless.address, sample.time).1 {
-                Some(frame) => {
-                    sample.frames[nameless.index] = frame;
-                    false
+            if let Some(jit) = &mut process.jit {
+                jit.prepare(now, services).ok();
+                if sample.look_again(jit, ending) && !give_up && now < sample.time + MAX_WAIT_NS {
+                    return true;
                 }
-                None => true,
-            });
-            if may_come
-                && !sample.nameless.is_empty()
-                && !give_up
-                && now < sample.time + MAX_WAIT_NS
-            {
-                return true;
             }
-            for nameless in sample.nameless.iter().filter(|nameless| nameless.is_anonymous) {
-                sample.frames[nameless.index] = jit.unnamed().into();
+            if process.advised_at != now {
+                process.update_advice(now);
             }
-            let advice = jit.advice();
-            process.advise(advice.as_deref().unwrap_or_default());
-            recorder.add(&process.about, &sample.head, &sample.frames);
+            recorder.add(&process.about, &sample.head, &sample.labelled_frames(process));
             self.frames -= sample.frames.len();
             false
         });
@@ -89,7 +106,11 @@ impl Late {
     pub fn record_provisionally(&self, recorder: &mut Recorder) {
         for sample in &self.samples {
             if let Some(process) = &sample.process.borrow().sampled {
-                recorder.add_provisional(&process.about, &sample.head, &sample.frames);
+                recorder.add_provisional(
+                    &process.about,
+                    &sample.head,
+                    &sample.labelled_frames(process),
+                );
             }
         }
     }

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use crate::{
     capture,
     profile::Filter,
+    runtime::Attach,
     store::{Progress, Writer},
     workers::Bell,
 };
@@ -21,6 +22,7 @@ use crate::{
 pub struct Options {
     pub capture: capture::Options,
     pub filter: Filter,
+    pub attach: Attach,
     /// Keep only the commands that this process runs, and their descendants.
     pub only_commands: bool,
 }

@@ -20,6 +20,7 @@ use crate::{
 const MAX_PARKED_BYTES: usize = 64 << 20;
 /// A process's labels have settled by this age, and the sampler is told if they do not match.
 const IGNORE_AFTER_NS: u64 = 5_000_000_000;
+const ADVICE_INTERVAL_NS: u64 = 1_000_000_000;
 
 struct Parked {
     process: Shared,
@@ -36,6 +37,8 @@ pub struct Stages {
     walk: Walk,
     parked: Vec<Parked>,
     parked_bytes: usize,
+    /// Whether samples may wait for anything.
+    pub is_patient: bool,
     late: Late,
     pub recorder: Recorder,
     unix_offset: i64,
@@ -53,6 +56,7 @@ impl Stages {
             walk: Walk::default(),
             parked: vec![],
             parked_bytes: 0,
+            is_patient: true,
             late: Late::default(),
             recorder,
         }
@@ -70,7 +74,7 @@ impl Stages {
             }
             Event::Sideband(record) => match record.change {
                 Change::KernelCode { start, len, name } => {
-                    self.kernel.add_program(start, len, &name)
+                    self.kernel.set_program(start, len, name.as_deref())
                 }
                 change => {
                     self.services
@@ -87,7 +91,7 @@ impl Stages {
         self.unix_offset = self.services.clock.unix_offset();
         let mut parked = std::mem::take(&mut self.parked);
         parked.retain_mut(|it| {
-            if it.ticket.is_worth_waiting() {
+            if self.is_patient && it.ticket.is_worth_waiting() {
                 return true;
             }
             self.parked_bytes -= it.sample.bytes();
@@ -106,7 +110,7 @@ impl Stages {
     }
 
     fn attempt(&mut self, shared: &Shared, sample: Sample<'_>) -> Result<(), Ticket> {
-        let may_wait = self.parked_bytes < MAX_PARKED_BYTES;
+        let may_wait = self.is_patient && self.parked_bytes < MAX_PARKED_BYTES;
         let wait = |outcome: Result<(), Ticket>| match outcome {
             Err(ticket) if may_wait && ticket.is_worth_waiting() => Err(ticket),
             _ => Ok(()),
@@ -194,6 +198,10 @@ impl Stages {
             weight_ns: self.options.capture.period_ns(),
         };
         let Walk { frames, nameless, .. } = &self.walk;
+        // Advice changes seldom, and takes a while to spell.
+        if time > process.advised_at + ADVICE_INTERVAL_NS {
+            process.update_advice(time);
+        }
         if nameless.is_empty() || !self.late.has_room() {
             return self.recorder.add(&process.about, &head, frames);
         }
@@ -202,8 +210,8 @@ impl Stages {
     }
 
     /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.
-    pub fn settle_names(&mut self, ending: Option<u64>, give_up: bool) -> bool {
-        self.late.settle(ending, give_up, &mut self.services, &mut self.recorder);
+    pub fn settle_names(&mut self, ending: Option<u64>) -> bool {
+        self.late.settle(ending, !self.is_patient, &mut self.services, &mut self.recorder);
         !self.late.is_empty()
     }
 
@@ -214,11 +222,17 @@ impl Stages {
         self.late.record_provisionally(&mut self.recorder);
     }
 
+    /// Lets go of every process.
+    pub fn into_recorder(self) -> Recorder {
+        self.recorder
+    }
+
     /// Lets go of dead processes and unused binaries, and says whether there were any.
     pub fn sweep(&mut self) -> bool {
         self.walk.clear();
         let freed = self.table.sweep(self.services.clock) | self.services.binaries.sweep();
         self.services.inspector.sweep();
+        self.services.loads.retain(|_, ticket| !ticket.is_done());
         freed
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     capture::{Capture, Clock, PidView},
     process::{Inspector, Services},
     profile::Counts,
+    runtime::Contacts,
     store::{Progress, Recorder, Writer},
     system,
     workers::{Bell, Workers},
@@ -29,10 +30,12 @@ const COMMIT_INTERVAL: u64 = 3_000 * MILLISECOND;
 const FLUSH_PATIENCE: u64 = 1_000 * MILLISECOND;
 /// How long the end waits for files and names.
 const STOP_PATIENCE: u64 = 12_000 * MILLISECOND;
+const CLOSE_PATIENCE: u64 = 2_000 * MILLISECOND;
 
 pub struct Thread {
     capture: Capture,
     stages: Stages,
+    contacts: Contacts,
     clock: Clock,
     poller: OwnedFd,
     inbox: Receiver<Request>,
@@ -59,15 +62,28 @@ impl Thread {
                 epoll::EventFlags::IN | epoll::EventFlags::ET,
             )?;
         }
+        let contacts = Contacts::default();
         let services = Services {
             workers: Workers::new(bell),
             binaries: Binaries::new(),
+            loads: Default::default(),
             inspector: Inspector::new(pids, clock),
             clock,
+            attach: options.attach,
+            contacts: contacts.clone(),
             counts: Counts::default(),
         };
         let stages = Stages::new(options, control, services, Recorder::start(writer)?);
-        Ok(Self { capture, stages, clock, poller, inbox, flushes: vec![], flush_times: (0, 0) })
+        Ok(Self {
+            capture,
+            stages,
+            contacts,
+            clock,
+            poller,
+            inbox,
+            flushes: vec![],
+            flush_times: (0, 0),
+        })
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -79,7 +95,7 @@ impl Thread {
             let soon = now + DRAIN_INTERVAL / 4;
             if soon >= tidy_at {
                 tidy_at = now + DRAIN_INTERVAL;
-                self.stages.settle_names(None, false);
+                self.stages.settle_names(None);
                 if self.stages.sweep() {
                     system::release_free_memory();
                 }
@@ -122,7 +138,7 @@ impl Thread {
 
     fn commit(&mut self, drained_at: u64, answers_flushes: bool) {
         if answers_flushes {
-            self.stages.settle_names(None, false);
+            self.stages.settle_names(None);
         }
         self.stages.gather(self.capture.take_losses());
         let complete_until =
@@ -147,15 +163,20 @@ impl Thread {
         self.capture.stop_sampling();
         let stopped = self.clock.now();
         loop {
+            self.stages.is_patient = self.clock.now() < stopped + STOP_PATIENCE;
             self.drain();
-            let give_up = self.clock.now() > stopped + STOP_PATIENCE;
-            let waits_for_names = self.stages.settle_names(Some(stopped), give_up);
-            if give_up || !waits_for_names && self.stages.oldest_parked().is_none() {
+            if !self.stages.settle_names(Some(stopped)) && self.stages.oldest_parked().is_none() {
                 break;
             }
             self.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
         }
         self.stages.gather(self.capture.take_losses());
-        self.stages.recorder.finish()
+        let stored = self.stages.into_recorder().finish();
+        // Each runtime's thread has been told to close its traces.
+        let deadline = self.clock.now() + CLOSE_PATIENCE;
+        while self.contacts.others() > 0 && self.clock.now() < deadline {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        stored
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     capture::Sample,
     process::{Backing, Mapping, Mappings, Sampled, Services},
     profile::{Frame, FrameKind, Reason},
-    runtime::Jit,
+    runtime::{self, Jit, Miss},
     unwind::{self, Rule},
     workers::Ticket,
 };
@@ -20,8 +20,7 @@ use crate::{
 pub struct Nameless {
     /// Its place among the frames.
     pub index: usize,
-    pub address: u64,
-    pub is_anonymous: bool,
+    pub miss: Miss,
 }
 
 /// Its vectors are used again for each sample.
@@ -147,57 +146,57 @@ impl Walk {
             Backing::File(file) => Frame::at_offset(kind, &file.module(), to_offset(address), why),
             _ => Frame::unknown(kind, why),
         };
-        let why = match binary {
-            Ok(Some(binary)) => match binary
-                .contents
-                .offset_to_address(to_offset(mapping.start)..to_offset(mapping.end))
+        let is_assembly = matches!(&mapping.backing, Backing::File(file) if file.path.extension().is_some_and(|it| it == "dll"));
+        match binary {
+            Ok(Some(binary))
+                if let Some(to_address) = binary
+                    .contents
+                    .offset_to_address(to_offset(mapping.start)..to_offset(mapping.end)) =>
             {
-                Some(to_address) => {
-                    subject.process.is_go |= binary.contents.is_go();
-                    let bias = mapping.to_offset.wrapping_add(to_address);
-                    let step = binary.step(address.wrapping_add(bias));
-                    self.recent.push((mapping.start..mapping.end, bias, binary));
-                    return Ok(step);
-                }
-                None => Reason::FileUnreadable,
-            },
-            Ok(None) => {
-                let jit = subject.jit(time)?;
-                let (rule, frame) = jit.step(address, time);
-                let is_anonymous = matches!(mapping.backing, Backing::Anonymous);
-                let frame = frame.unwrap_or_else(|| {
-                    self.nameless.push(Nameless {
-                        index: self.frames.len(),
-                        address,
-                        is_anonymous,
-                    });
-                    if is_anonymous {
-                        jit.unnamed()
-                    } else {
-                        by_offset(FrameKind::Managed, Reason::NoJitName)
-                    }
-                    .into()
-                });
-                return Ok(Step { rule, frame });
+                subject.process.is_go |= binary.contents.is_go();
+                let bias = mapping.to_offset.wrapping_add(to_address);
+                let step = binary.step(address.wrapping_add(bias));
+                self.recent.push((mapping.start..mapping.end, bias, binary));
+                Ok(step)
             }
-            Err(why) => why,
-        };
-        // The file may well have had tables and no frame pointers, so a guess could skip callers.
-        Ok(Step { rule: Rule::Opaque, frame: by_offset(FrameKind::Native, why).into() })
+            // The file may well have had tables and no frame pointers, so a guess could skip callers.
+            Err(why) if !is_assembly => {
+                Ok(Step { rule: Rule::Opaque, frame: by_offset(FrameKind::Native, why).into() })
+            }
+            // Generated or precompiled code, which a single-file .NET app has after its ELF segments.
+            _ => {
+                let callee = self.frames.last().filter(|it| it.kind == FrameKind::Native);
+                let calls_library =
+                    callee.is_some_and(|it| !runtime::is_runtime_module(&it.module));
+                let miss = Miss {
+                    address,
+                    time,
+                    is_anonymous: matches!(mapping.backing, Backing::Anonymous),
+                    calls_library,
+                };
+                let (rule, frame) = match subject.jit(time)? {
+                    Some(jit) => jit.step(address, time),
+                    None => (Rule::FramePointer, None),
+                };
+                let frame = frame.unwrap_or_else(|| {
+                    self.nameless.push(Nameless { index: self.frames.len(), miss });
+                    by_offset(FrameKind::Managed, Reason::NoJitName).into()
+                });
+                Ok(Step { rule, frame })
+            }
+        }
     }
 }
 
 impl Subject<'_> {
-    fn jit(&mut self, time: u64) -> Result<&mut Jit, Ticket> {
-        let process = &mut *self.process;
-        let jit = match process.jit.take() {
-            Some(jit) => jit,
-            None => Box::new(Jit::new(process, self.mappings, self.services)),
-        };
-        let jit = process.jit.insert(jit);
-        match jit.prepare(time, process.access.root.as_ref(), &process.owners, self.services) {
+    fn jit(&mut self, time: u64) -> Result<Option<&mut Jit>, Ticket> {
+        if self.process.jit.is_none() {
+            self.process.jit = Jit::new(self.process, self.mappings, self.services).map(Box::new);
+        }
+        let Some(jit) = &mut self.process.jit else { return Ok(None) };
+        match jit.prepare(time, self.services) {
             Err(ticket) if self.may_wait && ticket.is_worth_waiting() => Err(ticket),
-            _ => Ok(jit),
+            _ => Ok(Some(jit)),
         }
     }
 }

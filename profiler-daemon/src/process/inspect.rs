@@ -39,8 +39,8 @@ pub struct Facts {
     /// identity can be checked.
     pub owners: Vec<u32>,
     pub regions: Option<Vec<Region>>,
-    pub arguments: Vec<String>,
     pub descends_from_us: bool,
+    pub main_thread_has_ended: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +75,7 @@ impl Inspector {
                 || ProcDir::open(task.ids.tid).ok().filter(|it| runs_same_program(it, task));
             let folder = if stat.startstack == 0 { thread().unwrap_or(folder) } else { folder };
             self.ask_itself(&folder, question, &mut facts);
+            facts.main_thread_has_ended = stat.state == 'Z';
             facts.descends_from_us = question.wants_descent && descends_from_us(stat.ppid);
         }
         if facts.root.is_none()
@@ -90,7 +91,9 @@ impl Inspector {
         let task = &question.task;
         // Labels first: a process that still has its root has not left its cgroups.
         let (cgroups, owners) = (folder.text("cgroup"), folder.status_numbers("Uid"));
-        facts.root = self.root_of(folder, task.mount_namespace);
+        // It may have entered a container since the sample, and then says nothing of its old neighbours.
+        let mounts = folder.mount_namespace().unwrap_or(0);
+        facts.root = self.root_of(folder, mounts);
         if facts.root.is_some() {
             facts.owners = owners;
         }
@@ -98,12 +101,14 @@ impl Inspector {
             || folder.stat().map_or(true, |stat| stat.flags & libc::PF_EXITING as u32 != 0);
         if let Some(cgroups) = cgroups.ok().filter(|_| facts.root.is_some() || !is_exiting()) {
             let labels = self.labels(&cgroups);
-            remember(
-                &mut lock(&self.memory).labels,
-                (task.cgroups, task.mount_namespace),
-                &labels,
-                LABEL_LIFE,
-            );
+            if mounts == task.mount_namespace {
+                remember(
+                    &mut lock(&self.memory).labels,
+                    (task.cgroups, mounts),
+                    &labels,
+                    LABEL_LIFE,
+                );
+            }
             facts.labels = Some(labels);
         }
         if question.wants_mappings {
@@ -111,11 +116,10 @@ impl Inspector {
         }
         let program = name_of(&task.process_name);
         if app::is_host(&program) {
-            facts.arguments = Some(folder.list("cmdline"))
+            let arguments = Some(folder.list("cmdline"))
                 .filter(|_| runs_same_program(folder, task))
                 .unwrap_or_default();
-            if let (Some(labels), Some(app)) =
-                (&mut facts.labels, app::find(&program, &facts.arguments))
+            if let (Some(labels), Some(app)) = (&mut facts.labels, app::find(&program, &arguments))
             {
                 labels.insert(label::APP.into(), app);
             }

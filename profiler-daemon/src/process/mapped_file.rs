@@ -1,7 +1,7 @@
 //! Gets from a mapping to the very file that was mapped, and not to whatever has its path now.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     ffi::OsStr,
     fs::File,
     os::unix::ffi::OsStrExt,
@@ -38,6 +38,7 @@ pub struct MappedFile {
     /// A time at which `path` led to this file.
     seen_at: u64,
     state: RefCell<State>,
+    attempts: Cell<u8>,
 }
 
 /// The ways in to a process's files.
@@ -49,21 +50,26 @@ pub struct Access {
     pub root: Option<Arc<Root>>,
 }
 
+/// So many times, a file that failed is tried again at once for another process.
+const EAGER_ATTEMPTS: u8 = 4;
 const RETRY_AFTER_NS: u64 = 10_000_000_000;
 
 impl MappedFile {
     pub fn new(path: &[u8], inode: u64, seen_at: u64) -> Self {
         let path = OsStr::from_bytes(without_deleted(path)).into();
-        Self { path, inode, seen_at, state: RefCell::new(State::Unopened) }
+        Self { path, inode, seen_at, state: RefCell::new(State::Unopened), attempts: Cell::new(0) }
     }
 
     pub fn module(&self) -> Box<str> {
         module_name(&self.path)
     }
 
-    pub fn is_loaded_copy_of(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.inode, &self.path) == (other.inode, &other.path)
+    }
+
+    pub fn is_loaded(&self) -> bool {
         matches!(*self.state.borrow(), State::Done(_))
-            && (self.inode, &self.path) == (other.inode, &other.path)
     }
 
     /// Starts to load the file if that has not been done, and gives a ticket until it is.
@@ -78,12 +84,13 @@ impl MappedFile {
             *state = match &*state {
                 State::Done(outcome) => return Ok(outcome.clone()),
                 &State::Failed { why, pid, at }
-                    if pid == access.pid && services.clock.now() < at + RETRY_AFTER_NS =>
+                    if (pid == access.pid || self.attempts.get() >= EAGER_ATTEMPTS)
+                        && services.clock.now() < at + RETRY_AFTER_NS =>
                 {
                     return Ok(Err(why));
                 }
                 State::Unopened | State::Failed { .. } => {
-                    State::Loading(self.load(mapping, access, services))
+                    State::Loading(self.load(mapping, access, services)?)
                 }
                 State::Loading(job) => match job.poll()?.unwrap_or(Err(Reason::FileUnreadable)) {
                     Ok(contents) => State::Done(Ok(contents.map(|it| services.binaries.adopt(it)))),
@@ -104,13 +111,26 @@ impl MappedFile {
         }
     }
 
-    fn load(&self, mapping: &Mapping, access: &Access, services: &Services) -> Job<Loaded> {
+    fn load(
+        &self,
+        mapping: &Mapping,
+        access: &Access,
+        services: &mut Services,
+    ) -> Result<Job<Loaded>, Ticket> {
+        // One at a time, or a file that hangs would take a worker each time that it is run.
+        let key = (self.inode, self.path.clone());
+        if let Some(earlier) = services.loads.get(&key).filter(|ticket| !ticket.is_done()) {
+            return Err(earlier.clone());
+        }
+        self.attempts.set(self.attempts.get().saturating_add(1));
         let wanted = self.wanted(mapping, self.seen_at as i64 + services.clock.unix_offset());
         let (access, loader) = (access.clone(), services.binaries.loader.clone());
-        services.workers.run(move || {
+        let job = services.workers.run(move || {
             let file = wanted.open(&access).ok_or(Reason::FileUnreadable)?;
             loader.load(file, &wanted.path, access.root.as_deref())
-        })
+        });
+        services.loads.insert(key, job.ticket());
+        Ok(job)
     }
 }
 

@@ -15,18 +15,28 @@ pub use inspect::Inspector;
 pub use mapped_file::{Access, MappedFile};
 pub use mappings::{Backing, Mapping, Mappings};
 pub use proc_dir::ProcDir;
-pub use root::Root;
+pub use root::{Located, Root};
 pub use sampled::Sampled;
 pub use table::{Process, Shared, Table};
 
-use crate::{binary::Binaries, capture::Clock, profile::Counts, workers::Workers};
+use crate::{
+    binary::Binaries,
+    capture::Clock,
+    profile::Counts,
+    runtime::{Attach, Contacts},
+    workers::{Ticket, Workers},
+};
 
 /// What all processes share.
 pub struct Services {
     pub workers: Workers,
     pub binaries: Binaries,
+    /// Files that are being read, by inode and path.
+    pub loads: foldhash::HashMap<(u64, std::path::PathBuf), Ticket>,
     pub inspector: Inspector,
     pub clock: Clock,
+    pub attach: Attach,
+    pub contacts: Contacts,
     /// Faults that belong to no one sample.
     pub counts: Counts,
 }

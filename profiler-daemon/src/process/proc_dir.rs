@@ -76,6 +76,11 @@ impl ProcDir {
         self.open_at(link, OFlags::PATH).map(Located)
     }
 
+    /// Reaches this very process, even if its PID has been reused.
+    pub fn signal(&self, signal: rustix::process::Signal) -> io::Result<()> {
+        Ok(rustix::process::pidfd_send_signal(self.open_at(".", OFlags::RDONLY)?, signal)?)
+    }
+
     pub fn mount_namespace(&self) -> Option<u32> {
         rustix::fs::statat(&self.0, "ns/mnt", AtFlags::empty()).ok().map(|it| it.st_ino as u32)
     }

@@ -29,11 +29,11 @@ pub struct Sampled {
     pub access: Access,
     /// Empty unless `access.root` is known to be this process's own.
     pub owners: Vec<u32>,
-    pub arguments: Vec<String>,
     pub jit: Option<Box<Jit>>,
     pub is_go: bool,
     pub first_seen: u64,
     pub last_seen: u64,
+    pub advised_at: u64,
     inspection: Option<Inspection>,
     /// When, and for which `start_stack`, the mappings were last asked for.
     asked_for_mappings: (u64, u64),
@@ -62,11 +62,11 @@ impl Sampled {
             about: Rc::new(about),
             access: Access { pid: task.ids.pid, tid: task.ids.tid, root: None },
             owners: vec![],
-            arguments: vec![],
             jit: None,
             is_go: false,
             first_seen: time,
             last_seen: time,
+            advised_at: 0,
             inspection: None,
             asked_for_mappings: (0, 0),
             inspected_cgroups: None,
@@ -81,9 +81,11 @@ impl Sampled {
         (self.task, self.last_seen, self.access.tid) = (*task, time, task.ids.tid);
     }
 
-    pub fn advise(&mut self, advice: &str) {
+    pub fn update_advice(&mut self, now: u64) {
+        let Some(advice) = self.jit.as_ref().and_then(|jit| jit.advice()) else { return };
+        self.advised_at = now;
         if self.about.advice != advice {
-            Rc::make_mut(&mut self.about).advice = advice.into();
+            Rc::make_mut(&mut self.about).advice = advice;
         }
     }
 
@@ -153,12 +155,13 @@ impl Process {
             self.knows_mappings = true;
         }
         self.is_followed |= facts.descends_from_us;
+        self.needs_checking |= facts.main_thread_has_ended;
         let is_alive = !facts.owners.is_empty();
         if is_alive || sampled.access.root.is_none() {
             (sampled.access.root, sampled.owners) = (facts.root, facts.owners);
         }
-        if !facts.arguments.is_empty() {
-            sampled.arguments = facts.arguments;
+        if let Some(jit) = sampled.jit.as_mut().filter(|_| is_alive) {
+            jit.set_owners(&sampled.owners);
         }
         // What a dead process's neighbours say is no better than what it said itself.
         if let Some(mut labels) =

@@ -37,7 +37,7 @@ pub struct Process {
     pub(super) ancestors: [u32; 3],
     born: u64,
     /// Its exit may go unreported, so `/proc` is asked from time to time.
-    needs_checking: bool,
+    pub(super) needs_checking: bool,
     /// Within an exec, the record comes a moment before the sampler's count of execs changes.
     was_bound_in_exec: bool,
 }
@@ -78,7 +78,7 @@ impl Table {
                         (child.mappings, child.knows_mappings) = (known.mappings.clone(), true);
                     }
                 }
-                child.knows_descent |= parent == std::process::id();
+                child.knows_descent |= is_certain && parent == std::process::id();
                 self.insert(pid, child);
             }
             Change::Exec { pid } => {
@@ -118,6 +118,7 @@ impl Table {
         self.doubt_until = self.doubt_until.max(until);
         for mut process in self.processes.values().map(|it| it.borrow_mut()) {
             (process.knows_mappings, process.needs_checking) = (false, true);
+            process.knows_descent = process.is_followed;
             match &mut process.sampled {
                 Some(sampled) => sampled.forget_asking(),
                 // With no sample to compare, a missed exec would go unnoticed.

@@ -14,7 +14,10 @@ pub struct Filter {
     pub names: Vec<String>,
     pub containers: Vec<String>,
     pub pods: Vec<String>,
-    pub labels: BTreeMap<String, String>,
+    /// Values of one label are alternatives, like those of any other field.
+    pub labels: Vec<(String, String)>,
+    /// Those of `containers` and `pods` that are known to be names, and so are not taken for ids.
+    pub known_names: Vec<String>,
 }
 
 /// The kernel keeps this much of a name.
@@ -29,7 +32,7 @@ impl Filter {
         let pid = if self.uses_inner_ids() { process.ns_pid } else { process.pid };
         let by_name_or_id = |wanted: &str, name, id| {
             process.label(name).is_some_and(|name| glob(wanted, name))
-                || process.label(id).is_some_and(|id| is_id_prefix(wanted, id))
+                || process.label(id).is_some_and(|id| self.is_id_prefix(wanted, id))
         };
         any(&self.pids, |&wanted| wanted == pid)
             && any(&self.names, |wanted| is_named(wanted, &process.name))
@@ -37,16 +40,40 @@ impl Filter {
                 by_name_or_id(it, label::CONTAINER_NAME, label::CONTAINER_ID)
             })
             && any(&self.pods, |it| by_name_or_id(it, label::POD_NAME, label::POD_ID))
-            && (self.labels.iter())
-                .all(|(key, wanted)| process.label(key).is_some_and(|it| glob(wanted, it)))
+            && self.labels.iter().all(|(key, _)| {
+                let mut values = self.labels.iter().filter(|(other, _)| other == key);
+                process.label(key).is_some_and(|it| values.any(|(_, wanted)| glob(wanted, it)))
+            })
     }
 
     pub fn matches_thread(&self, tid: u32, ns_tid: u32) -> bool {
         any(&self.tids, |&wanted| wanted == if self.uses_inner_ids() { ns_tid } else { tid })
     }
 
-    fn uses_inner_ids(&self) -> bool {
+    pub fn uses_inner_ids(&self) -> bool {
         !self.containers.is_empty() || !self.pods.is_empty()
+    }
+
+    /// Takes ids as `kubectl` prints them, too: `containerd://ID`.
+    fn is_id_prefix(&self, wanted: &str, id: &str) -> bool {
+        let start = wanted.rsplit("://").next().unwrap_or(wanted);
+        !start.is_empty()
+            && id.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start))
+            && !self.known_names.iter().any(|it| it == wanted)
+    }
+
+    /// As in Docker, a container named `db` wins over one whose id starts with `db`.
+    pub fn prefer_names<'a>(&mut self, processes: impl Iterator<Item = &'a Process> + Clone) {
+        let has = |keys: [&str; 2], fits: &dyn Fn(&str) -> bool| {
+            processes.clone().any(|it| keys.iter().filter_map(|key| it.label(key)).any(fits))
+        };
+        let is_both = |wanted: &&String| {
+            has([label::CONTAINER_NAME, label::POD_NAME], &|name| name == *wanted)
+                && has([label::CONTAINER_ID, label::POD_ID], &|id| self.is_id_prefix(wanted, id))
+        };
+        let names: Vec<_> =
+            self.containers.iter().chain(&self.pods).filter(is_both).cloned().collect();
+        self.known_names.extend(names);
     }
 
     /// Says so, with the candidates, if an id prefix fits several containers or pods.
@@ -65,7 +92,7 @@ impl Filter {
             for process in processes.clone() {
                 let Some(id) = process.label(id) else { continue };
                 let named = process.label(name).is_some_and(|name| glob(wanted, name));
-                if named || is_id_prefix(wanted, id) {
+                if named || self.is_id_prefix(wanted, id) {
                     by_prefix |= !named;
                     candidates.insert(id, process.label(name).unwrap_or(&process.name));
                 }
@@ -93,12 +120,6 @@ fn glob(pattern: &str, text: &str) -> bool {
 /// People type a program's whole name, of which the kernel may have kept only the start.
 fn is_named(wanted: &str, name: &str) -> bool {
     glob(wanted, name) || name.len() == COMM_BYTES && wanted.starts_with(name)
-}
-
-/// Takes ids as `kubectl` prints them, too: `containerd://ID`.
-fn is_id_prefix(wanted: &str, id: &str) -> bool {
-    let wanted = wanted.rsplit("://").next().unwrap_or(wanted);
-    !wanted.is_empty() && id.get(..wanted.len()).is_some_and(|it| it.eq_ignore_ascii_case(wanted))
 }
 
 impl std::fmt::Display for Filter {
@@ -130,6 +151,26 @@ mod tests {
         };
         assert!(matches("py*", "python3") && matches("systemd-journald", "systemd-journal"));
         assert!(!matches("python", "python3") && !matches("p?thon3", "python3"));
+    }
+
+    #[test]
+    fn a_name_wins_over_an_id_prefix() {
+        let (mut named, other) = (process("a", "1234"), process("b", "db99"));
+        named.labels.insert(label::CONTAINER_NAME.into(), "db".into());
+        let mut filter = Filter { containers: vec!["db".into()], ..Filter::default() };
+        filter.prefer_names([&named, &other].into_iter());
+        assert!(filter.matches_process(&named) && !filter.matches_process(&other));
+        assert_eq!(filter.ambiguity([&named, &other].into_iter()), None);
+    }
+
+    #[test]
+    fn a_repeated_label_takes_either_value() {
+        let labels = ["aa", "bb"].map(|id| (label::CONTAINER_ID.into(), id.into())).into();
+        let filter = Filter { labels, ..Filter::default() };
+        assert_eq!(
+            ["aa", "bb", "cc"].map(|id| filter.matches_process(&process("app", id))),
+            [true, true, false]
+        );
     }
 
     #[test]

@@ -127,6 +127,11 @@ impl Window {
         Self { from: self.from.min(other.from), to: self.to.max(other.to) }
     }
 
+    /// The part inside `other`, which may have no length or less.
+    pub fn within(self, other: Self) -> Self {
+        Self { from: self.from.max(other.from), to: self.to.min(other.to) }
+    }
+
     pub fn millis(self) -> i64 {
         self.to.saturating_sub(self.from)
     }

@@ -85,6 +85,8 @@ reasons! {
     PerfMapBadLine = 62, "perf_map_bad_lines", Other, "lines of perf maps that were skipped";
     JitNamesFull = 63, "jit_names_dropped", Other,
         "names of generated code that exceeded the memory set aside";
+    RuntimeEventsLost = 64, "runtime_events_lost", Other,
+        "times that a runtime dropped events, and was asked for all its methods again";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -10,31 +10,27 @@ use crate::{
 
 /// What is known of the host only while it is being sampled.
 pub struct Sampling {
-    pub since: i64,
     pub filter: Filter,
+    pub only_commands: bool,
     pub running: Vec<Process>,
 }
 
 /// How far around the window to look for the process at other times.
 const NEARBY_MILLIS: i64 = 3_600_000;
 
-pub fn why_empty(
-    reader: &Reader,
-    selection: &Selection,
-    profile: &Profile,
-    sampling: Option<Sampling>,
-) -> Result<String> {
-    let Selection { window, filter } = selection;
-    let live = sampling.as_ref().map(|it| Window { from: it.since, to: i64::MAX });
-    let was_watched = profile.watched.millis() > 0
-        || live.is_some_and(|live| live.overlaps(*window) && window.millis() > 0);
+pub fn why_empty(reader: &Reader, profile: &Profile, sampling: Option<Sampling>) -> Result<String> {
+    let Selection { window, filter } = &profile.selection;
+    let was_watched = profile.watched.millis() > 0;
     let mut why = match reader.overview()?.window {
-        None if !was_watched => "the store is empty".into(),
+        None if !was_watched => "that is outside the stored range: the store is empty".into(),
         Some(stored) if !was_watched && stored.overlaps(*window) => {
-            "the profiler was not running then".into()
+            "the profiler was not running then, or could not write".into()
         }
         Some(stored) if !was_watched => {
             format!("that is outside the stored range, which is {stored}")
+        }
+        _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() => {
+            "the command was idle, or too short for this --frequency".into()
         }
         _ if filter.is_empty() => "the CPUs were idle".into(),
         _ => {

@@ -4,16 +4,14 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::{Entry, ProcessTotals, Profile, Refusal, Selection, Weight};
+use super::{Entry, ProcessTotals, Profile, Refusal, Selection, Weight, gaps};
 use crate::{
-    profile::{Counts, Effect, Process, Reason, Window},
+    profile::{Counts, Effect, Filter, Process, Reason, Window},
     store::{Node, Snapshot, Tree},
 };
 
 /// About 1 GiB of tree and totals.
 const MAX_ITEMS: usize = 30_000_000;
-/// A shorter hole in the history is not worth a warning.
-const SMALLEST_GAP_MILLIS: i64 = 1000;
 const UNSET: u32 = u32::MAX;
 
 pub struct Merger<'a> {
@@ -28,29 +26,20 @@ pub struct Merger<'a> {
     /// By process and node.
     totals: HashMap<(u32, u32), Weight>,
     watched: Vec<Window>,
-    /// Processes in the window that an id prefix could mean, whatever the other filters say.
-    in_containers: HashMap<u64, Process>,
+    /// Processes that a container or pod could mean, whatever the other filters say, and whether
+    /// each was sampled in the window.
+    known: HashMap<u64, (Process, bool)>,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(selection: &'a Selection) -> Self {
         let profile = Profile {
-            window: selection.window,
+            selection: selection.clone(),
             nodes: vec![Node::default()],
             ..Profile::default()
         };
-        let (processes, frames, nodes, stacks, totals, watched, in_containers) = Default::default();
-        Self {
-            selection,
-            profile,
-            processes,
-            frames,
-            nodes,
-            stacks,
-            totals,
-            watched,
-            in_containers,
-        }
+        let (processes, frames, nodes, stacks, totals, watched, known) = Default::default();
+        Self { selection, profile, processes, frames, nodes, stacks, totals, watched, known }
     }
 
     pub fn ensure_room(&self) -> Result<()> {
@@ -99,13 +88,14 @@ impl<'a> Merger<'a> {
         }
 
         if !(self.selection.filter.containers.is_empty() && self.selection.filter.pods.is_empty()) {
-            let active =
-                snapshot.processes.iter().zip(is_active).filter(|(_, is_active)| *is_active);
-            self.in_containers.extend(active.map(|(process, _)| (process.id, process.clone())));
+            for (process, is_active) in snapshot.processes.iter().zip(is_active) {
+                self.known.entry(process.id).or_insert_with(|| (process.clone(), false)).1 |=
+                    is_active;
+            }
         }
         let for_whole_host =
             |reason: Reason| matches!(reason.effect(), Effect::Lost | Effect::Other);
-        for &(_, reason, count) in snapshot.tallies.iter().filter(|tally| for_whole_host(tally.1)) {
+        for (reason, count) in snapshot.counts.iter().filter(|it| for_whole_host(it.0)) {
             self.profile.counts.add(reason, count);
         }
         self.watched.extend(&snapshot.watched);
@@ -150,10 +140,19 @@ impl<'a> Merger<'a> {
         copied[leaf as usize]
     }
 
-    pub fn finish(mut self) -> Result<Profile> {
-        if let Some(text) = self.selection.filter.ambiguity(self.in_containers.values()) {
+    /// Another filter, if this one took the name of a container for the start of another's id.
+    pub fn filter_without_doubt(&self) -> Result<Option<Filter>> {
+        let mut filter = self.selection.filter.clone();
+        filter.prefer_names(self.known.values().map(|(process, _)| process));
+        let active =
+            self.known.values().filter(|(_, is_active)| *is_active).map(|(process, _)| process);
+        if let Some(text) = filter.ambiguity(active) {
             return Err(Refusal::Invalid(text).into());
         }
+        Ok((filter != self.selection.filter).then_some(filter))
+    }
+
+    pub fn finish(mut self, idle_since: Option<i64>) -> Profile {
         drop((self.nodes, self.stacks));
         let profile = &mut self.profile;
         // Why each node's stack is cut, and why the frame nearest its leaf has no name.
@@ -181,27 +180,10 @@ impl<'a> Merger<'a> {
             profile.counts.add_all(&totals.flaws);
         }
 
-        self.watched.sort_by_key(|window| window.from);
-        let (mut gaps, mut whole) = (vec![], self.watched.first().copied().unwrap_or_default());
-        for window in self.watched {
-            gaps.extend(
-                Some(Window { from: whole.to, to: window.from })
-                    .filter(|gap| gap.millis() >= SMALLEST_GAP_MILLIS),
-            );
-            whole = whole.union(window);
-        }
-        profile.watched = Window {
-            from: whole.from.max(profile.window.from),
-            to: whole.to.min(profile.window.to),
-        };
-        if let Some(longest) = gaps.iter().max_by_key(|gap| gap.millis()) {
-            let others = if gaps.len() > 1 {
-                format!(", and in {} shorter gaps", gaps.len() - 1)
-            } else {
-                String::new()
-            };
-            profile.warnings.push(format!("nothing was recorded from {longest}{others}"));
-        }
-        Ok(self.profile)
+        self.watched.extend(idle_since.map(|from| Window { from, to: i64::MAX }));
+        let (watched, gaps) = gaps::coverage(self.selection.window, self.watched);
+        profile.watched = watched;
+        profile.warnings.extend(gaps);
+        self.profile
     }
 }

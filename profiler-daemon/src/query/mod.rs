@@ -3,6 +3,7 @@
 mod explain;
 mod flame_graph;
 mod functions;
+mod gaps;
 mod merge;
 
 use anyhow::Result;
@@ -12,10 +13,10 @@ pub use functions::rank_functions;
 
 use crate::{
     profile::{Counts, Effect, Filter, Frame, Process, Window, printable},
-    store::{Detail, Node, Reader, Row, Snapshot},
+    store::{Detail, Node, Progress, Reader, Row, Snapshot},
 };
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Selection {
     pub window: Window,
     pub filter: Filter,
@@ -75,7 +76,8 @@ pub struct ProcessTotals {
 
 #[derive(Default)]
 pub struct Profile {
-    pub window: Window,
+    /// As it was understood.
+    pub selection: Selection,
     /// From the first to the last moment in the window at which the daemon was watching.
     pub watched: Window,
     pub weight: Weight,
@@ -105,20 +107,36 @@ impl Selection {
     }
 }
 
-/// Adds up the selected samples. `is_cancelled` is asked between partitions.
+/// Adds up the selected samples. `progress` is that of a running daemon, which has just flushed.
+/// `is_cancelled` is asked between partitions.
 pub fn profile(
     reader: &Reader,
     selection: &Selection,
-    is_cancelled: impl Fn() -> bool,
+    progress: Option<&Progress>,
+    is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Profile> {
     let detail = if selection.filter.tids.is_empty() { Detail::Totals } else { Detail::Samples };
+    let readable = reader.clip(selection.window);
     let mut merger = merge::Merger::new(selection);
-    let damage = reader.scan(selection.window, detail, |snapshot| {
+    let damage = reader.scan(readable, detail, |snapshot| {
         anyhow::ensure!(!is_cancelled(), Refusal::Cancelled);
         merger.ensure_room()?;
         Ok(merger.add(snapshot))
     })?;
-    let mut profile = merger.finish()?;
+    if let Some(filter) = merger.filter_without_doubt()? {
+        return profile(
+            reader,
+            &Selection { window: selection.window, filter },
+            progress,
+            is_cancelled,
+        );
+    }
+    let mut profile = merger.finish(progress.and_then(|it| it.idle_since));
+    if progress.is_some_and(|it| it.complete_until + 2000 < selection.window.to) {
+        profile.warnings.push(
+            "the latest samples are missing: the daemon is waiting for a disk or a file".into(),
+        );
+    }
     profile.warnings.extend(damage);
     profile.warnings.extend(advice(&profile));
     Ok(profile)

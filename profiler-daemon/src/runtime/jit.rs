@@ -8,11 +8,11 @@ use std::{
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Runtime, Unknown};
+use super::{Miss, Runtime, Target, detect};
 use crate::{
-    process::{Mappings, Root, Sampled, Services},
+    process::{Mappings, Sampled, Services},
     profile::{Counts, Frame},
-    symbolize::{CodeMap, PerfMap, PerfMapState},
+    symbolize::{PerfMap, PerfMapState},
     unwind::Rule,
     workers::{Job, Ticket, lock},
 };
@@ -26,8 +26,8 @@ const WRITE_DELAY: u64 = 2_500 * MILLISECOND;
 const MAX_FRAMES: usize = 50_000;
 
 pub struct Jit {
+    target: Target,
     runtime: Box<dyn Runtime>,
-    names: Arc<Mutex<CodeMap>>,
     /// By the hash of the name.
     frames: HashMap<u64, Rc<Frame>>,
     perf_map: Arc<Mutex<PerfMap>>,
@@ -38,40 +38,60 @@ pub struct Jit {
 }
 
 impl Jit {
-    pub fn new(process: &Sampled, _mappings: &Mappings, services: &Services) -> Self {
-        let started = process.task.start_time as i64 + services.clock.unix_offset();
-        Self {
-            runtime: Box::new(Unknown),
+    /// `None` if the process ended before we had its own root.
+    pub fn new(process: &Sampled, mappings: &Mappings, services: &Services) -> Option<Self> {
+        let ids = process.task.ids;
+        let target = Target {
+            pid: ids.pid,
+            ns_pid: process.about.ns_pid,
+            local_pid: ids.local_pid,
+            start_time: process.task.start_time,
+            root: process.access.root.clone().filter(|_| !process.owners.is_empty())?,
+            owners: process.owners.clone(),
+            clock: services.clock,
             names: Arc::default(),
+        };
+        Some(Self {
+            runtime: detect(&target, mappings, services.attach, &services.contacts),
             frames: HashMap::default(),
-            perf_map: Arc::new(Mutex::new(PerfMap::new(process.task.ids.ns_pid, started))),
+            perf_map: Arc::new(Mutex::new(target.perf_map())),
+            target,
             refresh: None,
             state: PerfMapState::Missing,
             checked_at: 0,
             first_seen: process.last_seen,
-        }
+        })
+    }
+
+    /// The process may have dropped its privileges.
+    pub fn set_owners(&mut self, owners: &[u32]) {
+        let earlier = std::mem::replace(&mut self.target.owners, owners.into());
+        self.target.owners.extend(earlier.into_iter().filter(|it| !owners.contains(it)).take(4));
     }
 
     /// Makes sure that the perf map has been read since about `time`.
-    pub fn prepare(
-        &mut self,
-        time: u64,
-        root: Option<&Arc<Root>>,
-        owners: &[u32],
-        services: &mut Services,
-    ) -> Result<(), Ticket> {
+    pub fn prepare(&mut self, time: u64, services: &mut Services) -> Result<(), Ticket> {
         let slack = if self.expects_perf_map(time) { FRESH_ENOUGH } else { FRESH_ENOUGH_IF_ABSENT };
-        if self.refresh.is_none()
-            && self.checked_at + slack < time
-            && let Some(root) = root.filter(|_| !owners.is_empty())
-        {
+        if self.refresh.is_none() && self.checked_at + slack < time {
             self.checked_at = services.clock.now();
-            let (map, names) = (self.perf_map.clone(), self.names.clone());
-            let (root, owners) = (root.clone(), owners.to_vec());
-            self.refresh = Some(services.workers.run(move || {
-                let mut counts = Counts::default();
-                (lock(&map).refresh(&root, &owners, &names, &mut counts), counts)
-            }));
+            services.counts.add_all(&self.runtime.take_counts());
+            let (map, target, chore) =
+                (self.perf_map.clone(), self.target.clone(), self.runtime.chore());
+            self.refresh = (!self.runtime.gives_names()).then(|| {
+                services.workers.run(move || {
+                    chore.into_iter().for_each(|chore| chore(&target));
+                    let mut counts = Counts::default();
+                    (
+                        lock(&map).refresh(
+                            &target.root,
+                            &target.owners,
+                            &target.names,
+                            &mut counts,
+                        ),
+                        counts,
+                    )
+                })
+            });
         }
         if let Some(job) = &self.refresh {
             if let Some((state, counts)) = job.poll()? {
@@ -84,7 +104,8 @@ impl Jit {
     }
 
     fn expects_perf_map(&self, time: u64) -> bool {
-        self.state == PerfMapState::Read || time < self.first_seen + WRITE_DELAY
+        !self.runtime.gives_names()
+            && (self.state == PerfMapState::Read || time < self.first_seen + WRITE_DELAY)
     }
 
     /// The rule at `address`, and the frame if its name is known.
@@ -92,7 +113,7 @@ impl Jit {
         if self.frames.len() > MAX_FRAMES {
             self.frames.clear();
         }
-        let names = lock(&self.names);
+        let names = lock(&self.target.names);
         let code = names.find(address, time);
         let frame = code.map(|code| {
             let known = self.frames.entry(xxh3_64(code.name.as_bytes()));
@@ -101,19 +122,20 @@ impl Jit {
         (self.runtime.rule(code, address), frame)
     }
 
-    pub fn unnamed(&self) -> Frame {
-        self.runtime.unnamed()
+    pub fn label(&self, miss: Miss) -> Option<Frame> {
+        self.runtime.label(miss)
     }
 
-    /// Whether a name that a sample at `time` lacks may still come. `is_ending` if no runtime
-    /// should be given more time to write its perf map.
-    pub fn may_name(&mut self, time: u64, is_ending: Option<u64>) -> bool {
-        let until = is_ending.map_or(time + WRITE_DELAY, |end| end.min(time + WRITE_DELAY));
-        let is_reading = self.refresh.is_some() || self.checked_at != 0 && self.checked_at < until;
-        self.runtime.ask(time) || is_reading && self.expects_perf_map(time)
+    /// Whether a name may still come. `ending` is when sampling stopped, if it has.
+    pub fn may_name(&mut self, miss: Miss, ending: Option<u64>) -> bool {
+        let until = ending.unwrap_or(u64::MAX).min(miss.time + WRITE_DELAY);
+        let is_reading =
+            self.refresh.is_some() || self.checked_at < until && self.expects_perf_map(miss.time);
+        self.runtime.ask(miss, ending.is_some()) || is_reading
     }
 
+    /// `None` while that is not known.
     pub fn advice(&self) -> Option<String> {
-        self.runtime.advice(self.state).filter(|_| self.refresh.is_none())
+        self.refresh.is_none().then(|| self.runtime.advice(self.state).unwrap_or_default())
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::Read};
 use anyhow::{Result, ensure};
 use prost::Message;
 
-use crate::profile::{Reason, Window};
+use crate::profile::{Counts, Reason, Window};
 
 pub const VERSION: i32 = 1;
 /// No blob that we write comes near this when unpacked.
@@ -125,9 +125,28 @@ pub struct Tally {
     pub count: u64,
 }
 
-impl Tally {
-    pub fn read(&self) -> Option<(Window, Reason, u64)> {
-        Some((Window { from: self.from, to: self.to }, Reason::from_code(self.reason)?, self.count))
+impl Tallies {
+    pub fn add(&mut self, Window { from, to }: Window, counts: &Counts) {
+        self.entries.extend(counts.iter().map(|(reason, count)| Tally {
+            from,
+            to,
+            reason: reason as u32,
+            count,
+        }));
+    }
+
+    /// A tally is spread evenly over its time, so that adjacent windows add up to the whole.
+    pub fn within(&self, window: Window) -> Counts {
+        let mut counts = Counts::default();
+        for tally in &self.entries {
+            let len = u128::from(tally.to.abs_diff(tally.from).max(1));
+            let elapsed = |time: i64| (time.saturating_sub(tally.from).max(0) as u128).min(len);
+            let by = |time| (u128::from(tally.count) * elapsed(time)).div_ceil(len) as u64;
+            if let Some(reason) = Reason::from_code(tally.reason) {
+                counts.add(reason, by(window.to).saturating_sub(by(window.from)));
+            }
+        }
+        counts
     }
 }
 

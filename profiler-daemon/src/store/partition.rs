@@ -188,11 +188,14 @@ fn put_extra(connection: &Connection, name: &str, rows: &[Row]) -> Result<()> {
 
 /// Makes a partition that is no longer written, be it after a crash, final: it gets its roll-up
 /// and becomes a single file. Returns the time that it covers, and whether a reader was in the way.
-pub fn finish(path: &Path) -> Result<Option<(Window, bool)>> {
+pub fn finish(path: &Path, drop_provisional: bool) -> Result<Option<(Window, bool)>> {
     let Some(mut connection) = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)? else {
         return Ok(None);
     };
     let Some(window) = window(&connection)? else { return Ok(None) };
+    if drop_provisional {
+        put_extra(&connection, "provisional", &[])?;
+    }
     if !connection.prepare("SELECT 1 FROM extras WHERE name = 'rollup'")?.exists([])? {
         let rollup = Snapshot::read(&mut connection, Window::ALL, Detail::Samples)?
             .map(|it| roll_up(&it))

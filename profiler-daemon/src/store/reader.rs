@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::{
     Detail, Snapshot,
-    format::{Tallies, Tally, unpack},
+    format::{Tallies, unpack},
     partition::{self, NewerFormat},
 };
 use crate::profile::{self, Counts, Window};
@@ -42,7 +42,8 @@ impl Reader {
             .with_context(|| format!("cannot read the data folder {}", self.folder.display()))
     }
 
-    fn clip(&self, window: Window) -> Window {
+    /// Leaves out what is past the age limit.
+    pub fn clip(&self, window: Window) -> Window {
         let oldest =
             self.retention.map_or(0, |it| profile::now().saturating_sub(it.as_millis() as i64));
         Window { from: window.from.max(oldest), ..window }
@@ -56,7 +57,6 @@ impl Reader {
         detail: Detail,
         mut visit: impl FnMut(&Snapshot) -> Result<Result<()>>,
     ) -> Result<Vec<String>> {
-        let window = self.clip(window);
         self.each_file(|_, mut connection| {
             let snapshot = Snapshot::read(&mut connection, window, detail);
             drop(connection);
@@ -107,11 +107,7 @@ impl Overview {
             self.window = Some(self.window.map_or(window, |known| known.union(window)));
             self.samples = self.samples.saturating_add_signed(block.get(2)?);
             let tallies: Tallies = unpack(block.get_ref(3)?.as_blob()?)?;
-            tallies
-                .entries
-                .iter()
-                .filter_map(Tally::read)
-                .for_each(|(_, reason, count)| self.counts.add(reason, count));
+            self.counts.add_all(&tallies.within(Window::ALL));
         }
         Ok(())
     }

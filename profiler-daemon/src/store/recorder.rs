@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Row, Writer,
-    format::{Block, Tally},
+    format::Block,
     interner::Interner,
     writer::{Commit, Feedback},
 };
@@ -43,6 +43,8 @@ pub struct SampleHead {
 pub struct Progress {
     /// Every sample before this time has been written or counted as lost.
     pub complete_until: i64,
+    /// The daemon has been watching since this time, and has had nothing to write.
+    pub idle_since: Option<i64>,
     pub samples: u64,
     pub counts: Counts,
 }
@@ -158,7 +160,7 @@ impl Recorder {
             self.commits.try_send(commit)
         {
             (self.block, self.had_provisional) = (unsent.block.unwrap_or_default(), true);
-            let stalled = Progress { complete_until: 0, ..unsent.progress };
+            let stalled = Progress { complete_until: 0, idle_since: None, ..unsent.progress };
             unsent.waiting.into_iter().for_each(|reply| drop(reply.send(stalled.clone())));
         }
     }
@@ -175,9 +177,7 @@ impl Recorder {
         let counts = std::mem::take(&mut self.counts);
         let since = std::mem::replace(&mut self.counted_since, now);
         let (from, to) = (since.min(now - 1), now);
-        let tallies =
-            counts.iter().map(|(reason, count)| Tally { from, to, reason: reason as u32, count });
-        self.block.tallies.entries.extend(tallies);
+        self.block.tallies.add(Window { from, to }, &counts);
         self.progress.counts.add_all(&counts);
         self.progress.complete_until = now;
 
@@ -195,6 +195,7 @@ impl Recorder {
             self.block.append(Block { window, ..Block::default() });
             std::mem::take(&mut self.block)
         });
+        self.progress.idle_since = Some(self.watched_since);
         let provisional = std::mem::take(&mut self.provisional);
         Commit { epoch: self.epoch, block, provisional, progress: self.progress.clone(), waiting }
     }

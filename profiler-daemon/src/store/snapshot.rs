@@ -6,10 +6,10 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::{
     Row,
-    format::{Columns, Keys, Names, Tallies, Tally, unpack, unpack_into},
+    format::{Columns, Keys, Names, Tallies, unpack, unpack_into},
     partition,
 };
-use crate::profile::{Frame, Process, Reason, Thread, Window};
+use crate::profile::{Counts, Frame, Process, Reason, Thread, Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -38,8 +38,8 @@ pub struct Snapshot {
     /// Each with the number of its process.
     pub threads: Vec<(u32, Thread)>,
     pub stack_hashes: Vec<u64>,
-    /// Those that overlap the window.
-    pub tallies: Vec<(Window, Reason, u64)>,
+    /// What went wrong in the window.
+    pub counts: Counts,
     /// What the blocks that overlap the window cover.
     pub watched: Vec<Window>,
     /// Rows must lie in this window, unless they are a roll-up.
@@ -78,7 +78,7 @@ impl Snapshot {
             let covered = Window { from: block.get(0)?, to: block.get(1)? };
             if covered.overlaps(wanted) {
                 unpack_into(block.get_ref(2)?.as_blob()?, &mut tallies)?;
-                watched.push(covered);
+                watched.push(covered.within(wanted));
             }
             unpack_into(block.get_ref(3)?.as_blob()?, &mut keys)?;
             names.push(block.get(4)?);
@@ -114,12 +114,7 @@ impl Snapshot {
             processes,
             threads: threads.collect(),
             stack_hashes: keys.stack_hashes,
-            tallies: tallies
-                .entries
-                .iter()
-                .filter_map(Tally::read)
-                .filter(|it| it.0.overlaps(wanted))
-                .collect(),
+            counts: tallies.within(wanted),
             watched,
             wanted: (!is_rollup).then_some(wanted),
             samples,

@@ -63,7 +63,8 @@ fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
     query::profile(
         &Reader::open(folder, None)?,
         &Selection { window, filter: Filter::default() },
-        || false,
+        None,
+        &|| false,
     )
 }
 
@@ -152,21 +153,11 @@ fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
     let samples: Vec<Made> =
         (0..120_000).map(|time| (time, 1, vec![(time / 60_000) as u8])).collect();
     write(folder.path(), &samples, 30_000);
-    let selection = Selection {
-        window: Window { from: START, to: START + 120_000 },
-        filter: Filter::default(),
-    };
-    let (profile, reader) = (
-        read(folder.path(), selection.window).unwrap(),
-        Reader::open(folder.path(), None).unwrap(),
-    );
-    let export = Export {
-        format: Format::TraceZip,
-        name: "long",
-        profile: &profile,
-        selection: &selection,
-        reader: &reader,
-    };
+    let window = Window { from: START, to: START + 120_000 };
+    let (profile, reader) =
+        (read(folder.path(), window).unwrap(), Reader::open(folder.path(), None).unwrap());
+    let export =
+        Export { format: Format::TraceZip, name: "long", profile: &profile, reader: &reader };
     let mut zip = vec![];
     export.write(&mut zip).unwrap();
     assert!(export.note().unwrap().contains("250 ms"));
@@ -184,4 +175,41 @@ fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
         assert_eq!(micros(record[3]) - micros(record[0]), 125_000);
         assert_eq!(record[1], format!("\t0 f{}+0x0 (m)", micros(record[0]) / 60_000_000));
     }
+}
+
+#[test]
+fn adjacent_windows_share_a_loss_without_counting_it_twice() {
+    let (mut tallies, mut counts) = (format::Tallies::default(), profile::Counts::default());
+    counts.add(profile::Reason::RingFull, 7);
+    tallies.add(Window { from: 1002, to: 2002 }, &counts);
+    let lost =
+        |from| tallies.within(Window { from, to: from + 500 }).get(profile::Reason::RingFull);
+    assert_eq!([500, 1000, 1500, 2000].map(lost), [0, 4, 3, 0]);
+}
+
+/// The fixture's first partition was closed in good order, and the second's daemon was killed.
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1"))
+            .unwrap()
+            .flatten()
+    {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let folded = || {
+        let (profile, reader) =
+            (read(folder.path(), Window::ALL).unwrap(), Reader::open(folder.path(), None).unwrap());
+        let mut text = vec![];
+        Export { format: Format::Folded, name: "", profile: &profile, reader: &reader }
+            .write(&mut text)
+            .unwrap();
+        String::from_utf8(text).unwrap()
+    };
+    let expected = std::fs::read_to_string(folder.path().join("expected.folded")).unwrap();
+    assert_eq!(folded(), expected);
+    // A daemon that starts on it finishes the second partition.
+    write(folder.path(), &[], 1);
+    assert_eq!(folded(), expected);
 }

@@ -22,7 +22,7 @@ use super::{
     format::Block,
     partition::{self, NewerFormat, Open},
 };
-use crate::profile;
+use crate::profile::{self, Counts, Window};
 
 /// SQLite's shared memory and the first pages of a new partition.
 const FILE_OVERHEAD: u64 = 96 << 10;
@@ -72,6 +72,8 @@ struct Closed {
     bytes: u64,
     ends: i64,
     needs_finishing: bool,
+    /// Its provisional samples are written again to a later partition.
+    was_abandoned: bool,
 }
 
 pub struct Writer {
@@ -84,6 +86,8 @@ pub struct Writer {
     epoch: Option<u64>,
     next_number: u64,
     failure: Option<anyhow::Error>,
+    /// The tallies of blocks that could not be written, for the next one that can.
+    unwritten: Counts,
     _lock: File,
 }
 
@@ -120,6 +124,7 @@ impl Writer {
             open: None,
             epoch: None,
             failure: None,
+            unwritten: Counts::default(),
             _lock: lock,
         })
     }
@@ -140,8 +145,10 @@ impl Writer {
     }
 
     fn handle(&mut self, commit: Commit) {
-        if let Some(block) = commit.block {
+        if let Some(mut block) = commit.block {
             let samples = block.rows.len() as u64;
+            block.tallies.add(block.window, &std::mem::take(&mut self.unwritten));
+            let counts = block.tallies.within(Window::ALL);
             self.tidy(block.largest_size());
             match self.write(commit.epoch, block, &commit.provisional) {
                 Ok(()) if self.failure.take().is_some() => {
@@ -155,7 +162,9 @@ impl Writer {
                         self.failure = Some(error);
                     }
                     // Later blocks of this partition would lack this one's definitions.
-                    self.closed.extend(self.open.take().map(|open| Closed::new(open.path)));
+                    let abandoned = self.open.take().map(|open| Closed::new(open.path));
+                    self.closed.extend(abandoned.map(|it| Closed { was_abandoned: true, ..it }));
+                    self.unwritten = counts;
                     self.feedback.next_epoch.store(commit.epoch + 1, Ordering::Relaxed);
                     self.feedback.lost.fetch_add(samples, Ordering::Relaxed);
                 }
@@ -218,19 +227,26 @@ impl Writer {
 
 impl Closed {
     fn new(path: PathBuf) -> Self {
-        Self { path, bytes: 0, ends: 0, needs_finishing: true }
+        Self { path, bytes: 0, ends: 0, needs_finishing: true, was_abandoned: false }
     }
 
     fn finish(&mut self) {
-        (self.ends, self.needs_finishing) = match partition::finish(&self.path) {
+        (self.ends, self.needs_finishing) = match partition::finish(&self.path, self.was_abandoned)
+        {
             Ok(Some((window, was_busy))) => (window.to, was_busy),
             Ok(None) => (i64::MIN, false),
             Err(error) => {
-                tracing::warn!("cannot finish {}: {error:#}", self.path.display());
+                // An abandoned one is tried again, and its fault has been logged.
+                if !self.was_abandoned {
+                    tracing::warn!("cannot finish {}: {error:#}", self.path.display());
+                }
                 let modified =
                     std::fs::metadata(&self.path).and_then(|about| about.modified()).ok();
                 let modified = modified.and_then(|time| jiff::Timestamp::try_from(time).ok());
-                (modified.map_or_else(profile::now, |time| time.as_millisecond()), false)
+                (
+                    modified.map_or_else(profile::now, |time| time.as_millisecond()),
+                    self.was_abandoned,
+                )
             }
         };
         self.bytes = partition::bytes(&self.path);

@@ -21,7 +21,7 @@ pub struct Code {
     pub end: u64,
     pub name: Box<str>,
     /// When the code was loaded, on the clock of samples. Zero if that is not known.
-    since: u64,
+    pub since: u64,
 }
 
 #[derive(Default)]

@@ -45,15 +45,20 @@ impl Kernel {
                 (Some(Instant::now()), Some(workers.run(read_kallsyms)));
         }
         if let Some(job) = &self.loading {
-            self.table = job.poll()?.flatten().as_ref().map(Table::open);
-            (self.loading, self.missed) = (None, false);
+            let table = job.poll()?.flatten().as_ref().map(Table::open);
+            (self.loading, self.missed) = (None, table.is_none());
+            self.table = table.or(self.table.take());
             self.frames.clear();
         }
         Ok(())
     }
 
-    pub fn add_program(&mut self, start: u64, len: u64, name: &str) {
-        self.programs.insert(start, len, name, 0);
+    /// With no name, the program is gone.
+    pub fn set_program(&mut self, start: u64, len: u64, name: Option<&str>) {
+        match name {
+            Some(name) => drop(self.programs.insert(start, len, name, 0)),
+            None => self.programs.remove(start, start.saturating_add(len), 0),
+        }
         self.frames.retain(|address, _| address.wrapping_sub(start) >= len);
     }
 

@@ -16,8 +16,10 @@ impl Lab {
 
     /// `wrapper` is a command that ends by calling exec.
     pub fn daemon_under(&self, wrapper: &str, options: &str) -> Daemon<'_> {
+        // With no filter it could reach runtimes that the test did not start.
+        let attach = if options.contains("--pid") { "" } else { "--attach none" };
         let mut process = self.spawn(&format!(
-            "{wrapper} profiler run --data-dir data --socket socket {options} 2>log"
+            "{wrapper} profiler run --data-dir data --socket socket {attach} {options} 2>log"
         ));
         eventually("the daemon answers", || {
             assert!(process.0.try_wait().unwrap().is_none(), "{}", self.read("log"));

@@ -79,9 +79,11 @@ impl std::fmt::Display for Folded {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut heaviest = self.0.clone();
         heaviest.sort_by(|a, b| b.1.total_cmp(&a.1));
-        heaviest
-            .iter()
-            .take(15)
-            .try_for_each(|(stack, weight)| writeln!(out, "{weight:6} {stack:.700}"))
+        heaviest.iter().take(10).try_for_each(|(stack, weight)| {
+            let ending =
+                stack.ceil_char_boundary(stack.len().saturating_sub(300).max(150).min(stack.len()));
+            let gap = if ending > 150 { " ... " } else { "" };
+            writeln!(out, "{weight:6} {stack:.150}{gap}{}", &stack[ending..])
+        })
     }
 }

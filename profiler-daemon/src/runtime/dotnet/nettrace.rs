@@ -1,0 +1,278 @@
+//! Reads EventPipe's stream, nettrace 4, for the events about methods and modules. The process
+//! controls every byte. This file needs only the standard library, so that a fuzzer can take it alone.
+
+use std::collections::HashMap;
+
+const PREAMBLE: &[u8] = b"Nettrace\x14\0\0\0!FastSerialization.1";
+const END_OF_STREAM: u8 = 1;
+const BEGIN_OBJECT: u8 = 5;
+const END_OBJECT: u8 = 6;
+const TRACE_OBJECT_BYTES: usize = 48;
+/// The runtime's blocks have at most 100 KiB.
+const MAX_BLOCK_BYTES: usize = 1 << 20;
+const MAX_EVENT_TYPES: usize = 1024;
+const MAX_THREADS: usize = 10_000;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Method {
+    pub module: u64,
+    pub start: u64,
+    pub len: u32,
+    /// Made at run time, and freed by the garbage collector.
+    pub is_dynamic: bool,
+    pub class: String,
+    pub name: String,
+    pub signature: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The first event: the trace's time is its start.
+    Start,
+    Load(Method),
+    Unload(Method),
+    Module {
+        id: u64,
+        path: String,
+    },
+    /// The runtime's buffer was full.
+    Dropped,
+    End,
+}
+
+#[derive(Clone, Copy)]
+enum Type {
+    Load,
+    Unload,
+    Module,
+}
+
+/// Takes the stream in pieces of any size.
+#[derive(Default)]
+pub struct Parser {
+    pending: Vec<u8>,
+    /// Where `pending` starts in the stream.
+    position: u64,
+    ticks_per_second: u64,
+    types: HashMap<u32, Type>,
+    sequences: HashMap<u64, u32>,
+}
+
+struct Bytes<'a>(&'a [u8]);
+
+impl<'a> Bytes<'a> {
+    fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..len)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn varint(&mut self) -> Option<u64> {
+        let len = self.0.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
+        Some(
+            self.take(len)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
+        )
+    }
+
+    /// NUL-ended UTF-16, of which at most 4,096 units are kept.
+    fn text(&mut self) -> Option<String> {
+        let units = self.0.as_chunks().0.iter().copied().map(u16::from_le_bytes);
+        let len = units.clone().position(|unit| unit == 0)?;
+        self.take(2 * len + 2)?;
+        Some(
+            char::decode_utf16(units.take(len.min(4096)))
+                .map(|it| it.unwrap_or(char::REPLACEMENT_CHARACTER))
+                .collect(),
+        )
+    }
+}
+
+impl Parser {
+    /// Calls `visit` with each event, and its time in nanoseconds of the runtime's monotonic clock.
+    pub fn feed(
+        &mut self,
+        bytes: &[u8],
+        mut visit: impl FnMut(u64, Event),
+    ) -> Result<(), Malformed> {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.extend_from_slice(bytes);
+        let mut rest = &pending[..];
+        while let Some(used) = self.next_object(rest, &mut visit).transpose()? {
+            self.position += used as u64;
+            rest = &rest[used..];
+        }
+        if rest.len() < pending.len() {
+            pending = rest.into();
+        }
+        self.pending = pending;
+        Ok(())
+    }
+
+    /// How many bytes the object took, or `None` while it is incomplete.
+    fn next_object(
+        &mut self,
+        all: &[u8],
+        visit: &mut impl FnMut(u64, Event),
+    ) -> Option<Result<usize, Malformed>> {
+        let mut bytes = Bytes(all);
+        if self.position == 0 {
+            return Some(if bytes.take(PREAMBLE.len())? == PREAMBLE {
+                Ok(PREAMBLE.len())
+            } else {
+                Err(Malformed)
+            });
+        }
+        if *all.first()? == END_OF_STREAM {
+            visit(0, Event::End);
+            return Some(Ok(1));
+        }
+        // Three tags, two versions, and the name of the object's type.
+        let (tags, _versions, name_len) = (bytes.array::<3>()?, bytes.u64()?, bytes.u32()?);
+        if tags[..2] != [BEGIN_OBJECT; 2] || name_len > 64 {
+            return Some(Err(Malformed));
+        }
+        let (name, _end_of_type) = (bytes.take(name_len as usize)?, bytes.take(1)?);
+        let mut len = TRACE_OBJECT_BYTES;
+        if name != b"Trace" {
+            len = bytes.u32()? as usize;
+            let offset = self.position + (all.len() - bytes.0.len()) as u64;
+            bytes.take(offset.wrapping_neg() as usize % 4)?;
+        }
+        if len > MAX_BLOCK_BYTES {
+            return Some(Err(Malformed));
+        }
+        let (content, [end]) = (Bytes(bytes.take(len)?), bytes.array()?);
+        let outcome = match name {
+            _ if end != END_OBJECT => None,
+            b"Trace" => self.trace(content, visit),
+            b"MetadataBlock" => self.block(content, |parser, _, payload| parser.define(payload)),
+            b"EventBlock" => {
+                self.block(content, |parser, header, payload| parser.event(header, payload, visit))
+            }
+            _ => Some(()),
+        };
+        Some(outcome.map(|()| all.len() - bytes.0.len()).ok_or(Malformed))
+    }
+
+    fn trace(&mut self, mut content: Bytes<'_>, visit: &mut impl FnMut(u64, Event)) -> Option<()> {
+        let (_calendar_time, start) = (content.take(16)?, content.u64()?);
+        self.ticks_per_second = content.u64()?;
+        visit(self.nanos(start)?, Event::Start);
+        Some(())
+    }
+
+    fn nanos(&self, ticks: u64) -> Option<u64> {
+        (u128::from(ticks) * 1_000_000_000)
+            .checked_div(self.ticks_per_second.into())?
+            .try_into()
+            .ok()
+    }
+
+    /// Each event's header gives only what differs from the one before it.
+    fn block(
+        &mut self,
+        mut content: Bytes<'_>,
+        mut visit: impl FnMut(&mut Self, &Header, Bytes<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let (header_len, is_compressed) =
+            content.u32().map(|both| (both as u16, both >> 16 & 1 == 1))?;
+        content.take(usize::from(header_len).checked_sub(4).filter(|_| is_compressed)?)?;
+        let mut header = Header::default();
+        while let Some([flags]) = content.array() {
+            let has = |bit: u8| flags >> bit & 1 == 1;
+            if has(0) {
+                header.type_id = content.varint()? as u32;
+            }
+            if has(1) {
+                header.sequence = header.sequence.wrapping_add(content.varint()? as u32);
+                (header.thread, _) = (content.varint()?, content.varint()?);
+            }
+            header.sequence = header.sequence.wrapping_add(1);
+            // The thread that the event is about, and its stack.
+            for _ in [2, 3].into_iter().filter(|&bit| has(bit)) {
+                content.varint()?;
+            }
+            header.ticks = header.ticks.wrapping_add(content.varint()?);
+            // Two activity ids.
+            content.take(16 * (usize::from(has(4)) + usize::from(has(5))))?;
+            if has(7) {
+                header.payload_len = content.varint()? as usize;
+            }
+            visit(self, &header, Bytes(content.take(header.payload_len)?))?;
+        }
+        Some(())
+    }
+
+    fn define(&mut self, mut payload: Bytes<'_>) -> Option<()> {
+        let (id, provider, number) = (payload.u32()?, payload.text()?, payload.u32()?);
+        let kind = match (provider.strip_prefix("Microsoft-Windows-DotNETRuntime"), number) {
+            (Some(""), 143) | (Some("Rundown"), 144) => Type::Load,
+            (Some(""), 144) => Type::Unload,
+            (Some(""), 152) | (Some("Rundown"), 154) => Type::Module,
+            _ => return Some(()),
+        };
+        self.types.insert(id, kind);
+        (self.types.len() <= MAX_EVENT_TYPES).then_some(())
+    }
+
+    fn event(
+        &mut self,
+        header: &Header,
+        mut payload: Bytes<'_>,
+        visit: &mut impl FnMut(u64, Event),
+    ) -> Option<()> {
+        let time = self.nanos(header.ticks)?;
+        if self.sequences.len() > MAX_THREADS {
+            self.sequences.clear();
+        }
+        // A lower number is a new thread with an old id.
+        if self
+            .sequences
+            .insert(header.thread, header.sequence)
+            .is_some_and(|last| header.sequence > last.saturating_add(1))
+        {
+            visit(time, Event::Dropped);
+        }
+        let event = match self.types.get(&header.type_id) {
+            None => return Some(()),
+            Some(Type::Load) => Event::Load(method(payload)?),
+            Some(Type::Unload) => Event::Unload(method(payload)?),
+            Some(Type::Module) => {
+                let (id, _assembly_and_flags) = (payload.u64()?, payload.take(16)?);
+                Event::Module { id, path: payload.text()? }
+            }
+        };
+        visit(time, event);
+        Some(())
+    }
+}
+
+#[derive(Default)]
+struct Header {
+    type_id: u32,
+    sequence: u32,
+    thread: u64,
+    ticks: u64,
+    payload_len: usize,
+}
+
+fn method(mut payload: Bytes<'_>) -> Option<Method> {
+    let (_id, module, start, len) =
+        (payload.u64()?, payload.u64()?, payload.u64()?, payload.u32()?);
+    let (_token, flags) = (payload.u32()?, payload.u32()?);
+    let (class, name, signature) = (payload.text()?, payload.text()?, payload.text()?);
+    Some(Method { module, start, len, is_dynamic: flags & 1 == 1, class, name, signature })
+}

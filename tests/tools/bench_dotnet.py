@@ -1,0 +1,118 @@
+"""What the daemon costs a .NET app, and what a .NET app costs the daemon. perf is the peer.
+
+usage: bench_dotnet.py PROFILER DOTNET
+"""
+
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+ROUNDS, SECONDS = 5, 8
+SOURCE = Path(__file__).resolve().parents[1] / "workloads/dotnet"
+PROFILER, DOTNET = sys.argv[1:]
+
+
+@contextmanager
+def running(*command: str) -> Iterator[subprocess.Popen[str]]:
+    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    try:
+        yield child
+    finally:
+        child.send_signal(signal.SIGTERM)
+        child.wait()
+
+
+def next_line(child: subprocess.Popen[str]) -> str:
+    assert child.stdout
+    return child.stdout.readline()
+
+
+def daemon(*pids: int) -> list[str]:
+    only = ",".join(map(str, pids))
+    return [PROFILER, "run", "--data-dir", "data", "--socket", "socket", "--pid", only]
+
+
+def check_named(pid: int, text: str) -> None:
+    query = [PROFILER, "top", "--socket", "socket", "--pid", str(pid), "--limit", "0"]
+    if text not in subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL):
+        sys.exit(f"the profile of {pid} lacks {text}")
+
+
+def requests_per_second(url: str, seconds: int) -> float:
+    command = ["wrk", "-t1", "-c4", f"-d{seconds}", f"{url}/orders/200"]
+    return float(subprocess.check_output(command, text=True).split("Requests/sec:")[1].split()[0])
+
+
+def throughput() -> None:
+    with running(DOTNET, "web/web.dll", "3600") as app:
+        url = next_line(app).split()[1]
+        requests_per_second(url, 20)
+        perf = ["perf", "record", "-g", "-F", "97", "-e", "cpu-clock", "-p", str(app.pid)]
+        beside = {"nothing": ["sleep", "3600"], "profiler": daemon(app.pid), "perf record -g": perf}
+        rates: dict[str, list[float]] = {name: [] for name in beside}
+        for _ in range(ROUNDS):
+            for name, command in beside.items():
+                with running(*command):
+                    requests_per_second(url, 2)
+                    rates[name].append(requests_per_second(url, SECONDS))
+                    if name == "profiler":
+                        check_named(app.pid, "Microsoft.AspNetCore")
+    for name, runs in rates.items():
+        spread = f"{min(runs):.0f} to {max(runs):.0f}"
+        print(f"web beside {name}: {statistics.median(runs):.0f} requests/s ({spread})")
+
+
+def longest_stall(mode: str, attaches: bool) -> float:
+    """The workload prints each stall with its time, and those of its start are left out."""
+    with running(DOTNET, "work/work.dll", mode, "12") as app:
+        time.sleep(7)
+        began = time.monotonic_ns()
+        with running(*(daemon(app.pid) if attaches else ["sleep", "3600"])):
+            time.sleep(4)
+            if attaches:
+                check_named(app.pid, "Program.")
+        stalls = [line.split() for line in app.communicate()[0].splitlines() if "stall" in line]
+    return max((float(millis) for _, at, millis in stalls if int(at) > began), default=0)
+
+
+def stalls() -> None:
+    for mode, what in [("tick", "a GC (0 is under 5)"), ("big", "compiling, with 30,000 methods")]:
+        alone, attached = ([longest_stall(mode, it) for _ in range(3)] for it in (False, True))
+        print(f"longest stall of {what}: {max(alone)} ms alone, {max(attached)} ms on attaching")
+
+
+def memory() -> None:
+    """The first app pays for the runtime's own binaries, so the figure is for each further one."""
+    with ExitStack() as stack:
+        apps = [stack.enter_context(running(DOTNET, "web/web.dll", "3600")) for _ in range(5)]
+        urls = [next_line(app).split()[1] for app in apps]
+        profiler = stack.enter_context(running(*daemon(*(app.pid for app in apps))))
+        sizes = []
+        for url in urls:
+            requests_per_second(url, 15)
+            status = Path(f"/proc/{profiler.pid}/status").read_text()
+            sizes.append(int(status.split("VmRSS:")[1].split()[0]) / 1024)
+        check_named(apps[-1].pid, "Microsoft.AspNetCore")
+    print(f"daemon: {sizes[0]:.1f} MiB with one web app, {(sizes[4] - sizes[0]) / 4:.1f} for each more")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.environ.update(DOTNET_SYSTEM_GLOBALIZATION_INVARIANT="1", DOTNET_CLI_HOME=scratch)
+        os.environ.update(DOTNET_CLI_TELEMETRY_OPTOUT="1", TMPDIR=scratch)
+        os.environ.update(DOTNET_GENERATE_ASPNET_CERTIFICATE="false")
+        subprocess.run(["cp", "-r", SOURCE, "source"], check=True)
+        for project in ("web", "work"):
+            build = [DOTNET, "build", f"source/{project}", "-c", "Release", "-o", project]
+            subprocess.check_output([*build, "--disable-build-servers"])
+        throughput()
+        stalls()
+        memory()

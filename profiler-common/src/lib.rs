@@ -83,8 +83,14 @@ pub mod bound {
 #[derive(Clone, Copy, Default)]
 pub struct Slot {
     pub token: u64,
-    pub samples: u32,
-    pub policy: u32,
+    /// As in `Task`.
+    pub cgroups: u64,
+    pub start_stack: u64,
+    pub mount_namespace: u32,
+    pub samples: u16,
+    pub policy: u8,
+    /// Whether it is in a PID namespace below the initial one.
+    pub is_nested: u8,
 }
 
 impl Slot {
@@ -97,10 +103,10 @@ impl Slot {
 
 /// The values of `Slot::policy`.
 pub mod policy {
-    pub const SAMPLE: u32 = 0;
-    pub const IGNORE: u32 = 1;
+    pub const SAMPLE: u8 = 0;
+    pub const IGNORE: u8 = 1;
     /// Sample, and ask the Go runtime where the stack ends.
-    pub const GO: u32 = 2;
+    pub const GO: u8 = 2;
 }
 
 /// Indices into the per-CPU array of counters.

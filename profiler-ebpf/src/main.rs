@@ -10,7 +10,7 @@ mod task;
 
 use aya_ebpf::{
     Global,
-    helpers::bpf_get_current_pid_tgid,
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_task_btf},
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
@@ -42,10 +42,12 @@ fn sample(context: PerfEventContext) -> u32 {
     if idle {
         return 0;
     }
+    // SAFETY: the helper takes no arguments and cannot fail.
+    let current = unsafe { bpf_get_current_task_btf() };
     let mut task = Task::default();
-    let outcome = match task::describe(&mut task) {
+    let outcome = match task::describe(current as u64, &mut task) {
         Ok(()) if task.slot.policy == policy::IGNORE => Ok(()),
-        Ok(()) => record::send(&context, &task),
+        Ok(()) => record::send(&context, current, &task),
         Err(reason) => Err(reason),
     };
     if let Err(reason) = outcome

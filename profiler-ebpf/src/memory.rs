@@ -21,6 +21,14 @@ pub fn kernel<T: Plain>(base: u64, offset: u32) -> T {
     }
 }
 
+/// A member of a kernel struct whose type the verifier knows. It turns this into a plain load, which
+/// needs no call and can overlap with other cache misses.
+#[inline(always)]
+pub fn member<T: Plain>(base: u64, offset: u32) -> T {
+    // SAFETY: the verifier checks the offset against BTF, and a load that faults gives zero.
+    unsafe { (base as *const u8).add(offset as usize).cast::<T>().read_volatile() }
+}
+
 #[inline(always)]
 pub fn user<T: Plain>(address: u64) -> T {
     let mut value = MaybeUninit::<T>::uninit();

@@ -2,10 +2,12 @@
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    bindings::{
+        BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, task_struct,
+    },
     helpers::generated::{
-        bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_boot_ns, bpf_probe_read_kernel,
-        bpf_probe_read_user, bpf_task_pt_regs,
+        bpf_get_stack, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_probe_read_user,
+        bpf_task_pt_regs,
     },
     macros::map,
     maps::RingBuf,
@@ -18,7 +20,7 @@ use profiler_common::{
 };
 
 use crate::{
-    memory::{kernel, opaque},
+    memory::{member, opaque},
     setting,
     stack::{self, Extent},
     task,
@@ -37,13 +39,13 @@ enum Failure {
 }
 
 #[inline(always)]
-pub fn send(context: &PerfEventContext, task: &Task) -> Result<(), u32> {
-    // SAFETY: the current task is valid, and the result is only read through a checked helper.
-    let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
+pub fn send(context: &PerfEventContext, current: *mut task_struct, task: &Task) -> Result<(), u32> {
+    // SAFETY: the current task is valid, and the result is only read in ways that the verifier checks.
+    let registers = unsafe { bpf_task_pt_regs(current) } as u64;
     // SAFETY: the context starts with the interrupted registers, and the verifier checks the read.
     let ip = unsafe { context.as_ptr().byte_add(arch::IP_OFFSET as usize).cast::<u64>().read() };
     let in_kernel = arch::is_kernel_address(ip);
-    let mut extent = stack::extent(task, kernel(opaque(registers), arch::SP_OFFSET as u32));
+    let mut extent = stack::extent(task, member(registers, arch::SP_OFFSET as u32));
     let outcome = match write::<false>(context, task, registers, in_kernel, &extent) {
         Err(Failure::UnreadablePage) => {
             let slack = extent.start % PAGE_SIZE;

@@ -1,16 +1,16 @@
 //! Who is running: ids at every level that matters, and what tells one program from the next.
 
 use aya_ebpf::{
-    helpers::{
-        bpf_get_current_pid_tgid,
-        generated::{bpf_get_current_cgroup_id, bpf_get_current_task},
-    },
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_cgroup_id},
     macros::map,
     maps::Array,
 };
 use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, policy};
 
-use crate::{memory::kernel, setting};
+use crate::{
+    memory::{kernel, member},
+    setting,
+};
 
 #[map]
 static SLOTS: Array<Slot> = Array::with_max_entries(Slot::COUNT, 0);
@@ -22,47 +22,84 @@ const UPID_SIZE: u32 = 16;
 
 /// Fills in `task`, or returns the counter that says why it cannot be sampled.
 #[inline(always)]
-pub fn describe(task: &mut Task) -> Result<(), u32> {
-    // SAFETY: these helpers take no arguments and cannot fail.
-    let (current, cgroup_id) = unsafe { (bpf_get_current_task(), bpf_get_current_cgroup_id()) };
-    let leader: u64 = kernel(current, setting!(offsets.task_group_leader));
+pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
+    let leader: u64 = member(current, setting!(offsets.task_group_leader));
     if leader == 0 {
         return Err(counter::UNREADABLE_TASK);
     }
-    read_ids(current, leader, &mut task.ids);
-    if task.ids.pid == 0 || task.ids.tid == 0 {
-        return Err(counter::OUTSIDE_NAMESPACE);
+    task.start_time = member(leader, setting!(offsets.task_start_boottime));
+    task.exec_id = member(current, setting!(offsets.task_self_exec_id));
+    let name = name_of(leader);
+    // The verifier allows no arithmetic on a pointer that it has seen loaded.
+    let cgroups = kernel(leader, setting!(offsets.task_cgroups));
+    let identity = mix(mix(task.start_time, task.exec_id), bpf_get_current_pid_tgid() >> 32);
+    let token = mix(mix(mix(identity, cgroups), name[0]), name[1]);
+    let stored = SLOTS.get_ptr_mut(Slot::index(token)).ok_or(counter::UNREADABLE_TASK)?;
+    // SAFETY: the pointer is to a map value, which holds only integers.
+    task.slot = unsafe { *stored };
+    if task.slot.token != token {
+        task.slot = Slot { token, ..Slot::default() };
     }
-    task.start_time = kernel(leader, setting!(offsets.task_start_boottime));
-    task.exec_id = kernel(current, setting!(offsets.task_self_exec_id));
-    task.cgroups = mix(kernel(leader, setting!(offsets.task_cgroups)), cgroup_id);
-    let name: [u64; 2] = kernel(leader, setting!(offsets.task_comm));
-    let identity = mix(mix(task.start_time, task.exec_id), task.ids.pid.into());
-    task.slot = visit_slot(mix(mix(mix(identity, task.cgroups), name[0]), name[1]));
     if task.slot.policy == policy::IGNORE {
         return Ok(());
     }
 
-    task.process_name = name_bytes(name);
-    task.thread_name = name_bytes(kernel(current, setting!(offsets.task_comm)));
-    // A read through a null pointer is safe, but its page fault is slow.
-    let memory: u64 = kernel(current, setting!(offsets.task_mm));
-    if memory != 0 {
-        task.start_stack = kernel(memory, setting!(offsets.mm_start_stack));
-        task.thread_pointer = kernel(current, setting!(offsets.task_thread_pointer));
+    let memory: u64 = member(current, setting!(offsets.task_mm));
+    if task.slot.samples < SETTLED_SAMPLES {
+        refresh(current, leader, memory, cgroups, &mut task.slot);
+        // SAFETY: as above. A race between CPUs costs at most a wake-up.
+        unsafe { *stored = task.slot };
     }
-    let namespaces: u64 = kernel(current, setting!(offsets.task_nsproxy));
-    if namespaces != 0 {
-        let mounts = kernel(namespaces, setting!(offsets.nsproxy_mnt_ns));
-        task.mount_namespace = kernel(mounts, setting!(offsets.mnt_namespace_inum));
+    read_ids(current, leader, task.slot.is_nested != 0, &mut task.ids);
+    if task.ids.pid == 0 || task.ids.tid == 0 {
+        return Err(counter::OUTSIDE_NAMESPACE);
+    }
+    (task.cgroups, task.mount_namespace) = (task.slot.cgroups, task.slot.mount_namespace);
+    (task.process_name, task.thread_name) = (name_bytes(name), name_bytes(name_of(current)));
+    if memory != 0 {
+        task.start_stack = task.slot.start_stack;
+        task.thread_pointer = member(current, setting!(offsets.task_thread_pointer));
     }
     Ok(())
+}
+
+/// Each of these reads is a cache miss, so a settled process does without them.
+#[inline(always)]
+fn refresh(current: u64, leader: u64, memory: u64, cgroups: u64, slot: &mut Slot) {
+    // SAFETY: the helper takes no arguments and cannot fail.
+    slot.cgroups = mix(cgroups, unsafe { bpf_get_current_cgroup_id() });
+    let namespaces: u64 = member(current, setting!(offsets.task_nsproxy));
+    let process: u64 = member(leader, setting!(offsets.task_thread_pid));
+    slot.mount_namespace = 0;
+    if namespaces != 0 {
+        let mounts = member(namespaces, setting!(offsets.nsproxy_mnt_ns));
+        slot.mount_namespace = member(mounts, setting!(offsets.mnt_namespace_inum));
+    }
+    if process != 0 {
+        slot.is_nested = member::<u32>(process, setting!(offsets.pid_level)).min(1) as u8;
+    }
+    if memory != 0 {
+        slot.start_stack = member(memory, setting!(offsets.mm_start_stack));
+    }
+    // A long exec, or one thread's exit, must not settle it with values that are missing.
+    let is_passing = memory != 0 && slot.start_stack == 0 || namespaces == 0;
+    slot.samples = if is_passing && slot.samples == SETTLED_SAMPLES - 1 {
+        slot.samples - 1
+    } else {
+        slot.samples + 1
+    };
+}
+
+#[inline(always)]
+fn name_of(task: u64) -> [u64; 2] {
+    let offset = setting!(offsets.task_comm);
+    [member(task, offset), member(task, offset + 8)]
 }
 
 /// `bpf_get_ns_current_pid_tgid` sees only tasks whose innermost namespace is the one asked for,
 /// so this reads the task's id at each level.
 #[inline(always)]
-fn read_ids(current: u64, leader: u64, ids: &mut Ids) {
+fn read_ids(current: u64, leader: u64, is_nested: bool, ids: &mut Ids) {
     let (proc_namespace, local_namespace) = (setting!(proc_namespace), setting!(local_namespace));
     if proc_namespace == INITIAL_PID_NAMESPACE {
         let both = bpf_get_current_pid_tgid();
@@ -71,6 +108,9 @@ fn read_ids(current: u64, leader: u64, ids: &mut Ids) {
         if local_namespace == INITIAL_PID_NAMESPACE {
             ids.local_pid = ids.pid;
         }
+    }
+    if !is_nested {
+        return;
     }
     // Both are null in the last moments of an exit.
     let thread: u64 = kernel(current, setting!(offsets.task_thread_pid));
@@ -100,29 +140,8 @@ fn read_ids(current: u64, leader: u64, ids: &mut Ids) {
     }
 }
 
-/// Counts this sample in the process's slot. A race between CPUs costs at most a wake-up.
-#[inline(always)]
-fn visit_slot(token: u64) -> Slot {
-    let mut slot = Slot { token, samples: 1, policy: policy::SAMPLE };
-    if let Some(stored) = SLOTS.get_ptr_mut(Slot::index(token)) {
-        // SAFETY: the pointer is to a map value, which holds only integers.
-        unsafe {
-            if (*stored).token == token {
-                slot.policy = (*stored).policy;
-                slot.samples = (*stored).samples;
-                if slot.samples >= SETTLED_SAMPLES {
-                    return slot;
-                }
-                slot.samples += 1;
-            }
-            *stored = slot;
-        }
-    }
-    slot
-}
-
-/// Counting stops here, so that busy CPUs do not fight over a slot's cache line.
-const SETTLED_SAMPLES: u32 = 65;
+/// From here on a slot is only read, so busy CPUs do not fight over its cache line.
+const SETTLED_SAMPLES: u16 = 65;
 
 /// A young process may be gone, with its files, before the next drain. So its samples number
 /// 1, 2, 4 and so on up to 64 wake the daemon.

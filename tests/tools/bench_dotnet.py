@@ -100,7 +100,8 @@ def memory() -> None:
             status = Path(f"/proc/{profiler.pid}/status").read_text()
             sizes.append(int(status.split("VmRSS:")[1].split()[0]) / 1024)
         check_named(apps[-1].pid, "Microsoft.AspNetCore")
-    print(f"daemon: {sizes[0]:.1f} MiB with one web app, {(sizes[4] - sizes[0]) / 4:.1f} for each more")
+    each = (sizes[-1] - sizes[0]) / (len(sizes) - 1)
+    print(f"daemon: {sizes[0]:.1f} MiB with one web app, and {each:.1f} for each more")
 
 
 if __name__ == "__main__":

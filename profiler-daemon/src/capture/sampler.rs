@@ -134,7 +134,7 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn set_policy(&mut self, task: &Task, policy: u32) {
+    pub fn set_policy(&mut self, task: &Task, policy: u8) {
         let slot = Plain(Slot { policy, ..task.slot });
         self.slots.set(Slot::index(task.slot.token), slot, 0).ok();
     }

@@ -126,7 +126,7 @@ impl Runtime for Jvm {
     fn advice(&self, perf_map: PerfMapState) -> Option<String> {
         let state = lock(&self.state);
         let names = perf_map_problem(perf_map).map(|problem| match &state.refusal {
-            Some(why) => (format!("Java methods have no names, because {problem} and {why}"), "allow attaching, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"),
+            Some(why) => (format!("Java methods have no names, because {problem} and {why}"), "run Java 17 or later with a writable /tmp, and without -XX:+DisableAttachMechanism or -XX:-UsePerfData"),
             None => (format!("Java methods have no names, because {problem}"), "profile with --attach jvm, or run `jcmd PID Compiler.perfmap`"),
         });
         let stacks = (state.keeps_frame_pointer == Some(false)).then(|| {

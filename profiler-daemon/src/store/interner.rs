@@ -13,6 +13,9 @@ use crate::{
     profile::{Frame, Process, stack_hash},
 };
 
+/// Set in `Interner::nodes` on the first node of a branch.
+const STARTS_BRANCH: u32 = 1 << 31;
+
 #[derive(Default)]
 pub struct Interner {
     /// With a hash of the record last written. Holding the record would keep dead processes in memory.
@@ -21,14 +24,17 @@ pub struct Interner {
     recent: HashMap<u64, (u32, Rc<Process>)>,
     threads: HashMap<(u32, u32, [u8; 16]), u32>,
     frames: HashMap<u64, u32>,
-    /// By parent and frame.
-    nodes: HashMap<(u32, u32), u32>,
+    /// The frame of each node after the root. A branch's nodes follow each other.
+    nodes: Vec<u32>,
+    /// The first node of each branch, by its parent and frame.
+    branches: HashMap<(u32, u32), u32>,
     stacks: HashMap<u64, u32>,
 }
 
 impl Interner {
     pub fn bytes(&self) -> usize {
-        13 * self.nodes.capacity()
+        4 * self.nodes.capacity()
+            + 13 * self.branches.capacity()
             + 17 * (self.stacks.capacity() + self.frames.capacity())
             + 29 * (self.threads.capacity() + self.processes.capacity())
     }
@@ -87,22 +93,30 @@ impl Interner {
             Entry::Occupied(known) => return *known.get(),
             Entry::Vacant(place) => place.insert(number),
         };
-        let (mut node, mut branch_parent, mut branch_length) = (0, 0, 0);
-        for frame in frames.iter().rev() {
-            let frame = self.frame(frame, block);
-            let next = self.nodes.len() as u32 + 1;
-            node = *self.nodes.entry((node, frame)).or_insert(next);
-            if node == next {
-                block.names.node_frames.push(frame);
-                branch_length += 1;
-            } else {
-                branch_parent = node;
-            }
+        let path: Vec<_> = frames.iter().rev().map(|frame| self.frame(frame, block)).collect();
+        let (mut parent, mut branch) = (0, &path[..]);
+        while let Some((&frame, rest)) = branch.split_first()
+            && let Some(child) = self.child(parent, frame)
+        {
+            (parent, branch) = (child, rest);
         }
+        if let Some((&first, rest)) = branch.split_first() {
+            self.nodes.push(first | STARTS_BRANCH);
+            self.branches.insert((parent, first), self.nodes.len() as u32);
+            self.nodes.extend(rest);
+        }
+        block.names.node_frames.extend(branch);
         block.keys.stack_hashes.push(hash);
-        block.names.branch_parents.push(branch_parent);
-        block.names.branch_lengths.push(branch_length);
+        block.names.branch_parents.push(parent);
+        block.names.branch_lengths.push(branch.len() as u32);
         number
+    }
+
+    fn child(&self, parent: u32, frame: u32) -> Option<u32> {
+        if self.nodes.get(parent as usize) == Some(&frame) {
+            return Some(parent + 1);
+        }
+        self.branches.get(&(parent, frame)).copied()
     }
 
     fn frame(&mut self, frame: &Frame, block: &mut Block) -> u32 {

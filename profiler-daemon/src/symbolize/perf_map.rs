@@ -97,7 +97,7 @@ impl PerfMap {
         let is_extended = || {
             about.len() > progress.offset && landmarks(file, progress.offset) == progress.landmarks
         };
-        if !is_untouched && !(is_same_file && is_extended()) {
+        if !(is_untouched || is_same_file && is_extended()) {
             if progress.offset > 0 {
                 *lock(names) = CodeMap::default();
             }

@@ -80,12 +80,8 @@ impl Lab {
             let why = "needs root and the tools of `cargo xtask test`";
             assert!(std::env::var("CI").unwrap_or_default().is_empty(), "{why}");
             // Written directly, so that the test harness does not swallow it.
-            writeln!(
-                std::io::stderr(),
-                "SKIPPED {}: {why}",
-                std::thread::current().name().unwrap()
-            )
-            .unwrap();
+            let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap());
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
             return None;
         }
         let folder = tempfile::Builder::new()

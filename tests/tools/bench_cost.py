@@ -49,6 +49,7 @@ def main(profiler: str, folder: Path) -> None:
     for name, runs in results.items():
         medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
         print(f"{name:16} {json.dumps(medians)}")
+        print(f"{'':16} ns in BPF, by run: {[run['bpf_ns_per_sample'] for run in runs]}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ usage: bench_dotnet.py PROFILER DOTNET
 """
 
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-ROUNDS, SECONDS = 5, 8
+ROUNDS, SECONDS = 3, 6
 SOURCE = Path(__file__).resolve().parents[1] / "workloads/dotnet"
 PROFILER, DOTNET = sys.argv[1:]
 
@@ -25,8 +24,12 @@ def running(*command: str) -> Iterator[subprocess.Popen[str]]:
     try:
         yield child
     finally:
-        child.send_signal(signal.SIGTERM)
-        child.wait()
+        child.terminate()
+        try:
+            child.wait(3)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            child.wait()
 
 
 def next_line(child: subprocess.Popen[str]) -> str:
@@ -53,7 +56,7 @@ def requests_per_second(url: str, seconds: int) -> float:
 def throughput() -> None:
     with running(DOTNET, "web/web.dll", "3600") as app:
         url = next_line(app).split()[1]
-        requests_per_second(url, 20)
+        requests_per_second(url, 12)
         perf = ["perf", "record", "-g", "-F", "97", "-e", "cpu-clock", "-p", str(app.pid)]
         beside = {"nothing": ["sleep", "3600"], "profiler": daemon(app.pid), "perf record -g": perf}
         rates: dict[str, list[float]] = {name: [] for name in beside}
@@ -71,11 +74,11 @@ def throughput() -> None:
 
 def longest_stall(mode: str, attaches: bool) -> float:
     """The workload prints each stall with its time, and those of its start are left out."""
-    with running(DOTNET, "work/work.dll", mode, "12") as app:
-        time.sleep(7)
+    with running(DOTNET, "work/work.dll", mode, "8") as app:
+        time.sleep(4)
         began = time.monotonic_ns()
         with running(*(daemon(app.pid) if attaches else ["sleep", "3600"])):
-            time.sleep(4)
+            time.sleep(3)
             if attaches:
                 check_named(app.pid, "Program.")
         stalls = [line.split() for line in app.communicate()[0].splitlines() if "stall" in line]
@@ -84,7 +87,7 @@ def longest_stall(mode: str, attaches: bool) -> float:
 
 def stalls() -> None:
     for mode, what in [("tick", "a GC (0 is under 5)"), ("big", "compiling, with 30,000 methods")]:
-        alone, attached = ([longest_stall(mode, it) for _ in range(3)] for it in (False, True))
+        alone, attached = ([longest_stall(mode, it) for _ in range(2)] for it in (False, True))
         print(f"longest stall of {what}: {max(alone)} ms alone, {max(attached)} ms on attaching")
 
 
@@ -96,7 +99,7 @@ def memory() -> None:
         profiler = stack.enter_context(running(*daemon(*(app.pid for app in apps))))
         sizes = []
         for url in urls:
-            requests_per_second(url, 15)
+            requests_per_second(url, 8)
             status = Path(f"/proc/{profiler.pid}/status").read_text()
             sizes.append(int(status.split("VmRSS:")[1].split()[0]) / 1024)
         check_named(apps[-1].pid, "Microsoft.AspNetCore")
@@ -109,7 +112,7 @@ if __name__ == "__main__":
         os.chdir(scratch)
         os.environ.update(DOTNET_SYSTEM_GLOBALIZATION_INVARIANT="1", DOTNET_CLI_HOME=scratch)
         os.environ.update(DOTNET_CLI_TELEMETRY_OPTOUT="1", TMPDIR=scratch)
-        os.environ.update(DOTNET_GENERATE_ASPNET_CERTIFICATE="false")
+        os.environ.update(DOTNET_GENERATE_ASPNET_CERTIFICATE="false", DOTNET_NOLOGO="1")
         subprocess.run(["cp", "-r", SOURCE, "source"], check=True)
         for project in ("web", "work"):
             build = [DOTNET, "build", f"source/{project}", "-c", "Release", "-o", project]

@@ -22,7 +22,7 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
             Benchmark::Cost => ("tests/tools/bench_cost.py", None),
             Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
         };
-        cmd!(shell, "env {root...} /usr/bin/python3 -B {script} {profiler} {arguments...}")
+        cmd!(shell, "env {root...} /usr/bin/python3 -Bu {script} {profiler} {arguments...}")
             .run()?;
     }
     Ok(())

@@ -15,7 +15,7 @@ const LINKER_VERSION: &str = "0.13.0";
 pub fn build(shell: &Shell, check: bool) -> Result<()> {
     install_linker(shell)?;
     cargo(shell, &["build"])?.run()?;
-    let built = "target/ebpf/bpfel-unknown-none/release/profiler-ebpf";
+    let built = "target/ebpf/bpfel-unknown-none/release/examples/sampler";
     let stripped = "target/ebpf/sampler.bpf.o";
     let objcopy = llvm_prefix(shell)?.join("bin/llvm-objcopy");
     cmd!(shell, "{objcopy} --strip-debug {built} {stripped}").run()?;
@@ -60,7 +60,7 @@ fn cargo<'a>(shell: &'a Shell, command: &[&str]) -> Result<Cmd<'a>> {
         remap(&registry, "crates");
     }
     let linker = tools::cache(shell)?.join("bpf-linker/bin");
-    Ok(cmd!(shell, "cargo {command...} --locked --release --target bpfel-unknown-none")
+    Ok(cmd!(shell, "cargo {command...} --locked --release --examples --target bpfel-unknown-none")
         .args(["-Zbuild-std=core", "--manifest-path", "profiler-ebpf/Cargo.toml"])
         .args(["--target-dir", "target/ebpf"])
         .env("PATH", format!("{}:{}", linker.display(), shell.var("PATH")?))

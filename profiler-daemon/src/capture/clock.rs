@@ -2,6 +2,9 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
+pub const SECOND: u64 = 1_000_000_000;
+pub const MILLISECOND: u64 = 1_000_000;
+
 #[derive(Clone, Copy)]
 pub struct Clock {
     /// A time namespace shifts the clock for us, but not for BPF or perf.

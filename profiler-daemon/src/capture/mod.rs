@@ -10,7 +10,7 @@ pub mod sideband;
 use std::{collections::VecDeque, os::fd::BorrowedFd};
 
 use anyhow::Result;
-pub use clock::Clock;
+pub use clock::{Clock, MILLISECOND, SECOND};
 pub use pid_view::PidView;
 pub use sample::{OwnedSample, Sample, name_of};
 pub use sampler::Control;

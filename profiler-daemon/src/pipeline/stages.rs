@@ -131,20 +131,16 @@ impl Stages {
         }
 
         self.walk.clear();
+        let mut kernel = Ok(());
         if !sample.kernel_chain.is_empty() {
-            let kernel = wait(self.kernel.prepare(&self.services.workers));
+            kernel = wait(self.kernel.prepare(&self.services.workers));
             self.kernel.name(sample.kernel_chain, &mut self.walk.frames);
-            // The user side goes first even so: its files may not be there for long.
-            if kernel.is_err() {
-                let mut subject =
-                    Subject { mappings, process: sampled, services: &mut self.services, may_wait };
-                self.walk.user_stack(sample, &mut subject)?;
-                return kernel;
-            }
         }
         let mut subject =
             Subject { mappings, process: sampled, services: &mut self.services, may_wait };
         let end = self.walk.user_stack(sample, &mut subject)?;
+        // Only now, since the files of the user side may not be there for long.
+        kernel?;
         if self.walk.missed_mapping
             && process.knows_mappings
             && sampled.may_reread_mappings(header.time)

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::{Options, Request, stages::Stages};
 use crate::{
     binary::Binaries,
-    capture::{Capture, Clock, PidView},
+    capture::{Capture, Clock, MILLISECOND, PidView},
     process::{Inspector, Services},
     profile::Counts,
     runtime::Contacts,
@@ -22,7 +22,6 @@ use crate::{
     workers::{Bell, Workers},
 };
 
-const MILLISECOND: u64 = 1_000_000;
 const DRAIN_INTERVAL: u64 = 1_000 * MILLISECOND;
 /// A crash loses at most this much. Queries do not wait for it: they ask for a flush.
 const COMMIT_INTERVAL: u64 = 3_000 * MILLISECOND;

@@ -10,13 +10,12 @@ use super::{
     inspect::{Facts, Question},
 };
 use crate::{
-    capture::name_of,
+    capture::{SECOND, name_of},
     profile::{self, label},
     runtime::Jit,
     workers::{Job, Ticket},
 };
 
-const SECOND: u64 = 1_000_000_000;
 /// A young process may yet drop its privileges or get its container's name, so it is looked at
 /// again at these ages.
 const SECOND_LOOKS: [u64; 3] = [SECOND / 2, 4 * SECOND, 30 * SECOND];

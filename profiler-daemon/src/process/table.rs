@@ -8,10 +8,9 @@ use profiler_common::SampleHeader;
 use super::{Mappings, ProcDir, Sampled};
 use crate::{
     arch,
-    capture::{Clock, sideband::Change},
+    capture::{Clock, SECOND, sideband::Change},
 };
 
-const SECOND: u64 = 1_000_000_000;
 /// A process is still sampled while the kernel tears it down.
 const EXIT_GRACE: u64 = SECOND / 2;
 /// A process that has not been sampled for this long is forgotten, and read from `/proc` if need be.

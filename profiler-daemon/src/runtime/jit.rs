@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Miss, Runtime, Target, detect};
 use crate::{
+    capture::MILLISECOND,
     process::{Mappings, Sampled, Services},
     profile::{Counts, Frame},
     symbolize::{PerfMap, PerfMapState},
@@ -17,7 +18,6 @@ use crate::{
     workers::{Job, Ticket, lock},
 };
 
-const MILLISECOND: u64 = 1_000_000;
 /// How much older than a sample the last look at the perf map may be, when there is one and when not.
 const FRESH_ENOUGH: u64 = 200 * MILLISECOND;
 const FRESH_ENOUGH_IF_ABSENT: u64 = 2_000 * MILLISECOND;

@@ -15,7 +15,7 @@ use rustix::{
 
 use super::{Chore, Miss, Runtime, Target, by_frame_pointer, perf_map_problem, socket};
 use crate::{
-    capture::Clock,
+    capture::{Clock, SECOND},
     process::ProcDir,
     profile::{Frame, FrameKind},
     symbolize::{Code, PerfMapState},
@@ -23,7 +23,6 @@ use crate::{
     workers::lock,
 };
 
-const SECOND: u64 = 1_000_000_000;
 /// Writing the map holds up the JVM's compilers. So on a miss it is asked for only this often, or
 /// after 100 times as long as it took.
 const SHORTEST_INTERVAL: u64 = 3 * SECOND;

@@ -6,14 +6,13 @@ mod methods;
 mod names;
 mod nettrace;
 mod session;
+mod state;
 #[cfg(test)]
 mod tests;
 
 use std::sync::{Arc, Mutex};
 
-use foldhash::HashSet;
-
-use self::session::{Phase, Shared};
+use self::state::{Phase, Shared};
 use super::{Contacts, Miss, Runtime, Target, perf_map_problem};
 use crate::{
     capture::Clock,
@@ -134,5 +133,3 @@ impl Drop for Dotnet {
         self.bell.iter().for_each(Bell::ring);
     }
 }
-
-type Addresses = HashSet<u64>;

@@ -10,120 +10,37 @@ use std::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{
-    Addresses,
     ipc::{self, Endpoint, Trace},
-    methods::{Heaps, Methods, Since},
+    methods::{Methods, Since},
     nettrace::{Event, Parser},
+    state::{Addresses, Phase, Shared},
 };
 use crate::{
-    profile::{Counts, Reason},
-    runtime::{Contacts, Miss, Target},
+    capture::SECOND,
+    profile::Reason,
+    runtime::{Contacts, Target},
     workers::{Bell, lock},
 };
 
 pub const NO_SOCKET: &str = "it has no diagnostics socket";
 pub const ENDED_EARLY: &str = "it ended within its first seconds, in which it is left alone";
 
-const SECOND: u64 = 1_000_000_000;
-/// Rundowns are at least this far apart, and at least 20 times as far as one takes.
-const SHORTEST_INTERVAL: u64 = 2 * SECOND;
-/// Each rundown that finds no missing name doubles the interval, up to this.
-const LONGEST_INTERVAL: u64 = 300 * SECOND;
-/// So many samples without a name mean new code, and cut the interval back.
-const MANY_MISSES: usize = 32;
-const FIRST_RETRY: u64 = 5 * SECOND;
-const MAX_ADDRESSES: usize = 20_000;
+/// The first and the longest pause before a process that did not answer is tried again.
+const RETRY: (u64, u64) = (5 * SECOND, 300 * SECOND);
 const LONGEST_RUNDOWN: u64 = 60 * SECOND;
 /// A live trace is read no faster than this, in bytes a second, and the runtime drops the rest.
 const LIVE_RATE: u64 = 16 << 20;
 const MAX_RUNDOWN_BYTES: u64 = 1 << 30;
-
-#[derive(PartialEq, Eq)]
-pub enum Phase {
-    Starting,
-    Attached,
-    /// With the reason.
-    Unreachable(String),
-    Ended,
-}
-
-/// What the pipeline and the thread tell each other. Times are on the clock of samples.
-pub struct Shared {
-    pub phase: Phase,
-    pub counts: Counts,
-    /// The stretch of time for which every compiled method is known.
-    pub knows_all_code: Option<(u64, u64)>,
-    /// The process frees code, so before this time it may have had methods that we never heard of.
-    pub doubtful_until: u64,
-    /// Where later samples have found stubs, and so no such method can have been.
-    pub stub_heaps: Heaps,
-    /// When the last finished rundown began.
-    pub last_rundown: u64,
-    /// Addresses that even a rundown did not name.
-    pub nameless: Addresses,
-    missed: Addresses,
-    /// How many samples have lacked a name since the last rundown, and the time of the latest.
-    missing_samples: (usize, u64),
-    earliest_rundown: u64,
-    backoff: u64,
-}
-
-impl Shared {
-    pub fn new(earliest_rundown: u64) -> Self {
-        let (counts, stub_heaps, nameless, missed) = Default::default();
-        Self {
-            phase: Phase::Starting,
-            counts,
-            knows_all_code: None,
-            doubtful_until: 0,
-            stub_heaps,
-            last_rundown: 0,
-            nameless,
-            missed,
-            earliest_rundown,
-            missing_samples: (0, 0),
-            backoff: 0,
-        }
-    }
-
-    pub fn next_rundown(&self) -> u64 {
-        self.earliest_rundown + if self.missing_samples.0 < MANY_MISSES { self.backoff } else { 0 }
-    }
-
-    /// Sampling has stopped, so the rundown that is needed is the last, and need not wait its turn.
-    /// Says whether it would have.
-    pub fn hurry(&mut self) -> bool {
-        self.backoff = 0;
-        std::mem::take(&mut self.earliest_rundown) > 0
-    }
-
-    pub fn is_doubtful(&self, miss: Miss) -> bool {
-        miss.time < self.doubtful_until && !self.stub_heaps.contains(miss.address)
-    }
-
-    /// Says whether this brings the next rundown nearer.
-    pub fn note_miss(&mut self, miss: Miss) -> bool {
-        if self.missed.len() < MAX_ADDRESSES {
-            self.missed.insert(miss.address);
-        }
-        // A waiting sample asks again and again, in order.
-        let (count, latest) = self.missing_samples;
-        if miss.time > latest {
-            self.missing_samples = (count + 1, miss.time);
-        }
-        miss.time > latest && [1, MANY_MISSES].contains(&(count + 1))
-    }
-}
 
 /// The bell makes the thread look at `shared` again.
 pub fn spawn(target: Target, shared: Arc<Mutex<Shared>>, contacts: Contacts) -> io::Result<Bell> {
     let bell = Bell::new()?;
     let own_bell = bell.clone();
     std::thread::Builder::new().name("dotnet".into()).spawn(move || {
-        let mut pause = FIRST_RETRY;
+        let mut pause = RETRY.0;
         while attach_once(&target, &shared, &own_bell) {
             wait(&own_bell, &[], pause).ok();
-            pause = (2 * pause).min(LONGEST_INTERVAL);
+            pause = (2 * pause).min(RETRY.1);
             let mut shared = lock(&shared);
             if shared.phase == Phase::Ended {
                 break;
@@ -275,7 +192,7 @@ impl Session<'_> {
             let (now, shared) = (self.target.clock.now(), lock(self.shared));
             let is_needed = shared.knows_all_code.is_none()
                 && shared.last_rundown < self.dropped_at
-                || !shared.missed.is_empty();
+                || shared.has_misses();
             let (has_ended, due) = (
                 shared.phase == Phase::Ended,
                 if is_needed { shared.next_rundown() } else { u64::MAX },
@@ -334,8 +251,7 @@ impl Session<'_> {
     }
 
     fn start_rundown(&mut self) -> io::Result<()> {
-        let (sought, began) =
-            (std::mem::take(&mut lock(self.shared).missed), self.target.clock.now());
+        let (sought, began) = (lock(self.shared).take_misses(), self.target.clock.now());
         let trace = self.endpoint.start_rundown()?;
         let _stop = self.endpoint.stop(trace.id)?;
         self.rundown = Some(Rundown {
@@ -381,20 +297,7 @@ impl Session<'_> {
         if is_first && !self.methods.churned.is_empty() {
             shared.doubtful_until = self.attached;
         }
-        shared.backoff = if is_first || sought.len() < before {
-            0
-        } else {
-            (2 * shared.backoff).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
-        };
-        (shared.last_rundown, shared.earliest_rundown) =
-            (began, now + SHORTEST_INTERVAL.max(20 * (now - began)));
-        if shared.nameless.len() > MAX_ADDRESSES {
-            shared.nameless.clear();
-        }
-        shared.nameless.extend(sought);
-        // Samples that still lack a name ask again.
-        shared.missed.clear();
-        shared.missing_samples = (0, 0);
+        shared.schedule_after((began, now), is_first || sought.len() < before, sought);
         drop(shared);
         crate::system::release_free_memory();
     }

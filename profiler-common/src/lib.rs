@@ -3,6 +3,7 @@
 #![no_std]
 #![doc(hidden)]
 
+pub mod wait;
 pub mod x86_64;
 
 pub use x86_64 as arch;
@@ -32,6 +33,7 @@ pub struct SampleHeader {
     pub user_chain_len: u32,
     pub bound: u32,
     pub _padding: u32,
+    pub wait: wait::Start,
     /// The user registers, also when the sample landed in the kernel.
     pub registers: arch::Registers,
 }
@@ -114,7 +116,12 @@ pub mod counter {
     pub const RING_FULL: u32 = 0;
     pub const OUTSIDE_NAMESPACE: u32 = 1;
     pub const UNREADABLE_TASK: u32 = 2;
-    pub const COUNT: u32 = 3;
+    pub const TOO_MANY_THREADS: u32 = 3;
+    /// Threads whose exit found no room in the ring.
+    pub const EXITS_UNTOLD: u32 = 4;
+    /// Changes whenever a sweep would find something.
+    pub const SWEEP_WANTED: u32 = 5;
+    pub const COUNT: u32 = 6;
 }
 
 impl Task {
@@ -133,6 +140,7 @@ pub struct Settings {
     pub proc_namespace: u32,
     pub local_namespace: u32,
     pub stack_copy: u32,
+    pub period_ns: u32,
     /// The daemon is woken when the ring holds more than this.
     pub wake_bytes: u32,
 }
@@ -141,6 +149,9 @@ pub struct Settings {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Offsets {
+    pub task_state: u32,
+    pub task_pid: u32,
+    pub task_tgid: u32,
     pub task_group_leader: u32,
     pub task_start_boottime: u32,
     pub task_self_exec_id: u32,
@@ -151,6 +162,9 @@ pub struct Offsets {
     pub task_cgroups: u32,
     pub task_thread_pointer: u32,
     pub mm_start_stack: u32,
+    pub css_set_dfl_cgrp: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
     pub nsproxy_mnt_ns: u32,
     pub mnt_namespace_inum: u32,
     pub pid_level: u32,

@@ -1,22 +1,26 @@
 //! The sampler: on each tick of `cpu-clock` it sends the running task's ids, registers, kernel
-//! call chain and live user stack to the daemon. It uses nothing newer than Linux 5.15.
+//! call chain and live user stack to the daemon. `switch` and `sweep` do as much for threads that
+//! wait. Nothing here needs more than Linux 5.15.
 #![no_std]
 #![no_main]
 
 mod memory;
 mod record;
 mod stack;
+mod sweep;
+mod switch;
 mod task;
+mod threads;
 
 use aya_ebpf::{
-    Global,
+    EbpfContext, Global,
     helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_task_btf},
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
 };
 use aya_log_ebpf::warn;
-use profiler_common::{Settings, Task, counter, policy};
+use profiler_common::{Settings, Task, arch, counter, policy, wait};
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` holds only integers.
@@ -43,11 +47,16 @@ fn sample(context: PerfEventContext) -> u32 {
         return 0;
     }
     // SAFETY: the helper takes no arguments and cannot fail.
-    let current = unsafe { bpf_get_current_task_btf() };
+    let current = unsafe { bpf_get_current_task_btf() } as u64;
+    // SAFETY: the context starts with the interrupted registers, and the verifier checks the read.
+    let ip = unsafe { context.as_ptr().byte_add(arch::IP_OFFSET as usize).cast::<u64>().read() };
+    let in_kernel = arch::is_kernel_address(ip);
     let mut task = Task::default();
-    let outcome = match task::describe(current as u64, &mut task) {
+    let outcome = match task::describe(current, &mut task) {
         Ok(()) if task.slot.policy == policy::IGNORE => Ok(()),
-        Ok(()) => record::send(&context, current, &task),
+        Ok(()) => {
+            record::send(context.as_ptr(), current, &task, in_kernel, &wait::Start::default())
+        }
         Err(reason) => Err(reason),
     };
     if let Err(reason) = outcome
@@ -60,8 +69,9 @@ fn sample(context: PerfEventContext) -> u32 {
     0
 }
 
+#[inline(always)]
 fn count(index: u32) -> u64 {
-    // SAFETY: the value belongs to this CPU, and the kernel does not nest perf_event programs.
+    // SAFETY: the value belongs to this CPU, and a program that interrupts another at worst loses a count.
     COUNTERS.get_ptr_mut(index).map_or(0, |value| unsafe {
         *value += 1;
         *value

@@ -1,22 +1,20 @@
-//! Writes one sample straight into the ring.
+//! Writes records straight into the ring.
+
+use core::ffi::c_void;
 
 use aya_ebpf::{
-    EbpfContext,
-    bindings::{
-        BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, task_struct,
-    },
+    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated::{
         bpf_get_stack, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_probe_read_user,
         bpf_task_pt_regs,
     },
     macros::map,
     maps::RingBuf,
-    programs::PerfEventContext,
 };
 use profiler_common::{
     CHAIN_BYTES, MAX_STACK_COPY, SampleHeader, Task,
     arch::{self, PAGE_SIZE},
-    counter,
+    counter, wait,
 };
 
 use crate::{
@@ -38,20 +36,54 @@ enum Failure {
     UnreadablePage,
 }
 
+/// Where the task's user registers are.
 #[inline(always)]
-pub fn send(context: &PerfEventContext, current: *mut task_struct, task: &Task) -> Result<(), u32> {
-    // SAFETY: the current task is valid, and the result is only read in ways that the verifier checks.
-    let registers = unsafe { bpf_task_pt_regs(current) } as u64;
-    // SAFETY: the context starts with the interrupted registers, and the verifier checks the read.
-    let ip = unsafe { context.as_ptr().byte_add(arch::IP_OFFSET as usize).cast::<u64>().read() };
-    let in_kernel = arch::is_kernel_address(ip);
-    let mut extent = stack::extent(task, member(registers, arch::SP_OFFSET as u32));
-    let outcome = match write::<false>(context, task, registers, in_kernel, &extent) {
+pub fn registers(task: u64) -> u64 {
+    // SAFETY: the verifier checks that this is a task, and how the result is read.
+    unsafe { bpf_task_pt_regs(task as _) as u64 }
+}
+
+#[inline(always)]
+pub fn copy_registers(registers: u64, header: &mut SampleHeader) {
+    let size = size_of::<arch::Registers>() as u32;
+    // SAFETY: the helper checks the source, and the target has that size.
+    unsafe { bpf_probe_read_kernel((&raw mut header.registers).cast(), size, registers as _) };
+}
+
+/// A wait can do without its stack, so it leaves the last of the ring to samples of CPU time.
+#[inline(always)]
+pub fn has_room_for_wait() -> bool {
+    SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < u64::from(setting!(wake_bytes)) * 3 / 2
+}
+
+/// The daemon tells these from each other, and from samples, by their size.
+#[inline(always)]
+pub fn send_plain<T>(record: &T) -> bool {
+    SAMPLES.output::<T>(record, wake_flag(false)).is_ok()
+}
+
+#[inline(always)]
+fn wake_flag(is_urgent: bool) -> u64 {
+    let filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > setting!(wake_bytes).into();
+    if filling || is_urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+}
+
+#[inline(always)]
+pub fn send(
+    context: *mut c_void,
+    current: u64,
+    task: &Task,
+    in_kernel: bool,
+    wait: &wait::Start,
+) -> Result<(), u32> {
+    let registers = registers(current);
+    let mut extent = stack::extent::<true>(task, member(registers, arch::SP_OFFSET as u32));
+    let outcome = match write::<false>(context, task, registers, in_kernel, &extent, wait) {
         Err(Failure::UnreadablePage) => {
             let slack = extent.start % PAGE_SIZE;
             extent.start -= slack;
             extent.len = (extent.len + slack).min(MAX_STACK_COPY);
-            write::<true>(context, task, registers, in_kernel, &extent)
+            write::<true>(context, task, registers, in_kernel, &extent, wait)
         }
         outcome => outcome,
     };
@@ -61,11 +93,12 @@ pub fn send(context: &PerfEventContext, current: *mut task_struct, task: &Task) 
 /// Copies the stack in one read or, `BY_PAGE`, page by page with zeros for unreadable pages.
 #[inline(always)]
 fn write<const BY_PAGE: bool>(
-    context: &PerfEventContext,
+    context: *mut c_void,
     task: &Task,
     registers: u64,
     in_kernel: bool,
     extent: &Extent,
+    wait: &wait::Start,
 ) -> Result<(), Failure> {
     // The verifier wants a constant size. On each of its paths through this code, these are.
     let chains = match (in_kernel, extent.wants_user_chain) {
@@ -106,12 +139,12 @@ fn write<const BY_PAGE: bool>(
         header.stack_offset = stack_offset as u32;
         header.stack_len = len as u32;
         header.bound = extent.bound;
-        let size = size_of::<arch::Registers>() as u32;
-        bpf_probe_read_kernel((&raw mut header.registers).cast(), size, registers as _);
+        header.wait = *wait;
+        copy_registers(registers, header);
 
         let chain = |index: usize, flags: u32| {
             let buffer = base.add(HEADER_BYTES + index * CHAIN_BYTES).cast();
-            let written = bpf_get_stack(context.as_ptr(), buffer, CHAIN_BYTES as u32, flags.into());
+            let written = bpf_get_stack(context, buffer, CHAIN_BYTES as u32, flags.into());
             written.max(0) as u32 / 8
         };
         let chains = opaque(chains);
@@ -119,9 +152,6 @@ fn write<const BY_PAGE: bool>(
         header.user_chain_len = if chains >= 2 { chain(1, BPF_F_USER_STACK) } else { 0 };
     }
 
-    let filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > setting!(wake_bytes).into();
-    let wake =
-        if filling || task::is_urgent(task) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    entry.submit(wake.into());
+    entry.submit(wake_flag(task::is_urgent(task)));
     Ok(())
 }

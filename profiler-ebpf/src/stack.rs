@@ -21,8 +21,9 @@ pub struct Extent {
     pub wants_user_chain: bool,
 }
 
+/// Only the memory of the current task can be read, so a sweep cannot ask the Go runtime.
 #[inline(always)]
-pub fn extent(task: &Task, sp: u64) -> Extent {
+pub fn extent<const IS_CURRENT: bool>(task: &Task, sp: u64) -> Extent {
     let mut extent = Extent { start: sp, len: 0, bound: bound::STACK_END, wants_user_chain: false };
     if sp == 0 || task.start_stack == 0 {
         return extent;
@@ -30,7 +31,7 @@ pub fn extent(task: &Task, sp: u64) -> Extent {
     // An end below the stack pointer wraps to a huge length, and so loses.
     let mut len = task.start_stack.wrapping_add(8).wrapping_sub(sp);
     len = len.min(task.thread_pointer.wrapping_sub(sp));
-    if task.slot.policy == policy::GO {
+    if IS_CURRENT && task.slot.policy == policy::GO {
         let g: u64 = user(task.thread_pointer.wrapping_sub(arch::GOROUTINE_BELOW_THREAD_POINTER));
         let g0: u64 = user(user(g.wrapping_add(G_M_OFFSET)));
         let on_goroutine = if g == g0 { None } else { go_stack_len(g, sp) };

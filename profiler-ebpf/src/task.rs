@@ -1,10 +1,6 @@
 //! Who is running: ids at every level that matters, and what tells one program from the next.
 
-use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_cgroup_id},
-    macros::map,
-    maps::Array,
-};
+use aya_ebpf::{macros::map, maps::Array};
 use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, policy};
 
 use crate::{
@@ -32,7 +28,8 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
     let name = name_of(leader);
     // The verifier allows no arithmetic on a pointer that it has seen loaded.
     let cgroups = kernel(leader, setting!(offsets.task_cgroups));
-    let identity = mix(mix(task.start_time, task.exec_id), bpf_get_current_pid_tgid() >> 32);
+    let pid: u32 = member(current, setting!(offsets.task_tgid));
+    let identity = mix(mix(task.start_time, task.exec_id), pid.into());
     let token = mix(mix(mix(identity, cgroups), name[0]), name[1]);
     let stored = SLOTS.get_ptr_mut(Slot::index(token)).ok_or(counter::UNREADABLE_TASK)?;
     // SAFETY: the pointer is to a map value, which holds only integers.
@@ -66,8 +63,9 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
 /// Each of these reads is a cache miss, so a settled process does without them.
 #[inline(always)]
 fn refresh(current: u64, leader: u64, memory: u64, cgroups: u64, slot: &mut Slot) {
-    // SAFETY: the helper takes no arguments and cannot fail.
-    slot.cgroups = mix(cgroups, unsafe { bpf_get_current_cgroup_id() });
+    let unified = kernel(cgroups, setting!(offsets.css_set_dfl_cgrp));
+    let folder = kernel(unified, setting!(offsets.cgroup_kn));
+    slot.cgroups = mix(cgroups, kernel(folder, setting!(offsets.kernfs_node_id)));
     let namespaces: u64 = member(current, setting!(offsets.task_nsproxy));
     let process: u64 = member(leader, setting!(offsets.task_thread_pid));
     slot.mount_namespace = 0;
@@ -102,8 +100,8 @@ fn name_of(task: u64) -> [u64; 2] {
 fn read_ids(current: u64, leader: u64, is_nested: bool, ids: &mut Ids) {
     let (proc_namespace, local_namespace) = (setting!(proc_namespace), setting!(local_namespace));
     if proc_namespace == INITIAL_PID_NAMESPACE {
-        let both = bpf_get_current_pid_tgid();
-        (ids.pid, ids.tid) = ((both >> 32) as u32, both as u32);
+        ids.pid = member(current, setting!(offsets.task_tgid));
+        ids.tid = member(current, setting!(offsets.task_pid));
         (ids.ns_pid, ids.ns_tid) = (ids.pid, ids.tid);
         if local_namespace == INITIAL_PID_NAMESPACE {
             ids.local_pid = ids.pid;
@@ -151,7 +149,7 @@ pub fn is_urgent(task: &Task) -> bool {
 }
 
 #[inline(always)]
-fn mix(state: u64, word: u64) -> u64 {
+pub fn mix(state: u64, word: u64) -> u64 {
     (state.rotate_left(29) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 

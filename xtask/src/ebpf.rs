@@ -10,6 +10,8 @@ use crate::tools;
 const OBJECT: &str = "profiler-ebpf/sampler.bpf.o";
 /// Holds the digest of the sources that the object was built from, and of the object.
 const STAMP: &str = "profiler-ebpf/sampler.bpf.o.stamp";
+const PROGRAMS: [&str; 4] =
+    ["perf_event", "tp_btf/sched_switch", "tp_btf/sched_wakeup", "iter/task"];
 const LINKER_VERSION: &str = "0.13.0";
 
 pub fn build(shell: &Shell, check: bool) -> Result<()> {
@@ -24,11 +26,14 @@ pub fn build(shell: &Shell, check: bool) -> Result<()> {
         return Ok(shell.write_file(STAMP, stamp(shell)?)?);
     }
     // Symbol names hold a hash of the checkout's path, so only the instructions can be compared.
-    let instructions = |object: &str| -> Result<Vec<u8>> {
-        let code = "target/ebpf/instructions";
-        let dump = format!("--dump-section=perf_event={code}");
-        cmd!(shell, "{objcopy} {dump} {object} /dev/null").run()?;
-        Ok(shell.read_binary_file(code)?)
+    let instructions = |object: &str| -> Result<Vec<Vec<u8>>> {
+        let of_section = |section: &str| {
+            let code = "target/ebpf/instructions";
+            let dump = format!("--dump-section={section}={code}");
+            cmd!(shell, "{objcopy} {dump} {object} /dev/null").run()?;
+            Ok(shell.read_binary_file(code)?)
+        };
+        PROGRAMS.into_iter().map(of_section).collect()
     };
     ensure!(
         instructions(stripped)? == instructions(OBJECT)?,

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::proto::{self, counter, frame};
 use crate::{
     profile::{self, Effect, Filter, Frame, FrameKind, Reason, Window},
-    query::{Label, ProcessTotals, Profile, Refusal, Selection},
+    query::{Label, ProcessTotals, Profile, Refusal, Selection, States},
 };
 
 const DEFAULT_WINDOW_MILLIS: i64 = 5 * 60_000;
@@ -14,7 +14,7 @@ const LATEST_MILLIS: i64 = 221_845_392_000_000;
 const MAX_FILTER_VALUES: usize = 1000;
 
 pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
-    let proto::Selection { window, filter: wanted } = selection.unwrap_or_default();
+    let proto::Selection { window, filter: wanted, thread_time } = selection.unwrap_or_default();
     let proto::Window { from_unix_ms: from, to_unix_ms: to } = window.unwrap_or_default();
     let invalid = |text: &str| Refusal::Invalid(text.into());
     ensure!(
@@ -25,7 +25,11 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
     let now = profile::now();
     let to = if to == 0 { now } else { to };
     let from = if from == 0 { (to - DEFAULT_WINDOW_MILLIS).max(0) } else { from };
-    Ok(Selection { window: Window { from, to: to.min(now).max(from) }, filter: filter(wanted)? })
+    Ok(Selection {
+        window: Window { from, to: to.min(now).max(from) },
+        filter: filter(wanted)?,
+        thread_time,
+    })
 }
 
 pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
@@ -82,7 +86,15 @@ pub fn summary(profile: &Profile) -> proto::Summary {
         time_ns: profile.weight.nanos,
         counters: profile.counts.iter().map(counter).collect(),
         warnings: profile.warnings.clone(),
+        thread_time: profile.selection.thread_time,
+        states: states(profile, profile.states),
     }
+}
+
+pub fn states(profile: &Profile, nanos: States) -> Option<proto::States> {
+    let [running_ns, sleeping_ns, uninterruptible_ns, runnable_ns] = nanos;
+    let states = proto::States { running_ns, sleeping_ns, uninterruptible_ns, runnable_ns };
+    profile.selection.thread_time.then_some(states)
 }
 
 pub fn frame(frame: &Frame) -> proto::Frame {
@@ -112,7 +124,8 @@ pub fn label(label: &Label<'_>) -> proto::Frame {
     }
 }
 
-pub fn process(ProcessTotals { process, weight, flaws }: &ProcessTotals) -> proto::Process {
+pub fn process(profile: &Profile, totals: &ProcessTotals) -> proto::Process {
+    let ProcessTotals { process, weight, flaws, .. } = totals;
     proto::Process {
         pid: process.pid,
         ns_pid: process.ns_pid,
@@ -123,6 +136,7 @@ pub fn process(ProcessTotals { process, weight, flaws }: &ProcessTotals) -> prot
         truncated_samples: flaws.total(Effect::Truncated),
         unnamed_samples: flaws.total(Effect::Unnamed),
         advice: process.advice.clone(),
+        states: states(profile, totals.states),
     }
 }
 

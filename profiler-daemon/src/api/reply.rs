@@ -81,7 +81,10 @@ pub fn profile_parts(
         proto::Profile { summary: Some(convert::summary(profile)), ..Default::default() },
         send,
     );
-    parts.extend(|it| &mut it.processes, profile.processes.iter().map(convert::process))?;
+    parts.extend(
+        |it| &mut it.processes,
+        profile.processes.iter().map(|it| convert::process(profile, it)),
+    )?;
     parts.extend(|it| &mut it.frames, profile.frames.iter().map(convert::frame))?;
     let stacks = profile.entries.iter().map(|entry| {
         let mut frames: Vec<_> = Node::path(&profile.nodes, entry.node).collect();

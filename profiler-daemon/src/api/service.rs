@@ -98,7 +98,7 @@ impl Service {
         reply: &Reply<T>,
     ) -> Result<Profile> {
         let profile = query::profile(&self.reader, selection, progress, &|| reply.is_abandoned())?;
-        if profile.entries.is_empty() {
+        if profile.entries.is_empty() || selection.thread_time && !profile.has_waits {
             let sampling = self.live.as_ref().map(|live| Sampling {
                 only_commands: live.options.only_commands,
                 filter: live.options.filter.clone(),
@@ -184,6 +184,7 @@ impl Profiler for Service {
                 self_samples: function.own.samples,
                 total_samples: function.total.samples,
                 self_time_ns: function.own.nanos,
+                self_states: convert::states(profile, function.own_states),
                 total_time_ns: function.total.nanos,
             });
             let first = proto::ListFunctionsResponse {
@@ -209,7 +210,10 @@ impl Profiler for Service {
                 processes: vec![],
             };
             let mut parts = Parts::new(first, |part| reply.send(part));
-            parts.extend(|it| &mut it.processes, busiest.into_iter().map(convert::process))?;
+            parts.extend(
+                |it| &mut it.processes,
+                busiest.into_iter().map(|it| convert::process(profile, it)),
+            )?;
             reply.send(parts.finish())
         })
         .await
@@ -273,6 +277,7 @@ impl Profiler for Service {
         Ok(Response::new(proto::GetStatusResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             sampling: self.live.is_some(),
+            thread_time: self.live.as_ref().is_some_and(|live| live.options.capture.thread_time),
             started_unix_ms: self.live.as_ref().map_or(0, |live| live.started),
             frequency_hz: self.live.as_ref().map_or(0, |live| live.options.capture.frequency),
             samples,

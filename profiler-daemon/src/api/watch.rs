@@ -12,7 +12,7 @@ use super::{
     reply::{Reply, Stream, profile_parts},
 };
 use crate::{
-    profile::{self, Filter, Window},
+    profile::{self, Window},
     query::{self, Refusal, Selection},
 };
 
@@ -24,10 +24,15 @@ pub fn start(
     request: WatchRequest,
     permit: OwnedSemaphorePermit,
 ) -> Result<Stream<WatchResponse>, Status> {
-    if service.live.is_none() {
-        return Err(Status::failed_precondition(
-            "watching needs a running daemon: start `profiler run`",
-        ));
+    let refusal = match &service.live {
+        None => "watching needs a running daemon: start `profiler run`",
+        Some(live) if request.thread_time && !live.options.capture.thread_time => {
+            "blocked time is not being recorded: start `profiler run` with --thread-time"
+        }
+        Some(_) => "",
+    };
+    if !refusal.is_empty() {
+        return Err(Status::failed_precondition(refusal));
     }
     let interval = match request.interval_ms {
         0 => 1000,
@@ -39,12 +44,13 @@ pub fn start(
         }
     };
     let filter = convert::filter(request.filter).map_err(|error| convert::status(&error))?;
+    let selection = Selection { filter, thread_time: request.thread_time, ..Selection::default() };
     let (reply, stream) = Reply::channel();
     tokio::spawn(async move {
         let _permit = permit;
         tokio::select! {
             () = reply.0.closed() => {}
-            Err(error) = run(&service, filter, interval, &reply) => drop(reply.0.send(Err(convert::status(&error))).await),
+            Err(error) = run(&service, &selection, interval, &reply) => drop(reply.0.send(Err(convert::status(&error))).await),
         }
     });
     Ok(stream)
@@ -52,7 +58,7 @@ pub fn start(
 
 async fn run(
     service: &Service,
-    filter: Filter,
+    selection: &Selection,
     interval: i64,
     reply: &Reply<WatchResponse>,
 ) -> Result<()> {
@@ -78,7 +84,7 @@ async fn run(
         };
 
         let (reader, selection) =
-            (service.reader.clone(), Selection { window, filter: filter.clone() });
+            (service.reader.clone(), Selection { window, ..selection.clone() });
         let parts = tokio::task::spawn_blocking(move || {
             let mut parts = vec![];
             let last = profile_parts(

@@ -18,6 +18,9 @@ pub fn kernel_offsets() -> Result<Offsets> {
         btf.offset(name, path).with_context(|| format!("this kernel has no {name}.{path}"))
     };
     Ok(Offsets {
+        task_state: offset("task_struct", "__state")?,
+        task_pid: offset("task_struct", "pid")?,
+        task_tgid: offset("task_struct", "tgid")?,
         task_group_leader: offset("task_struct", "group_leader")?,
         task_start_boottime: offset("task_struct", "start_boottime")?,
         task_self_exec_id: offset("task_struct", "self_exec_id")?,
@@ -28,6 +31,9 @@ pub fn kernel_offsets() -> Result<Offsets> {
         task_cgroups: offset("task_struct", "cgroups")?,
         task_thread_pointer: offset("task_struct", arch::THREAD_POINTER_MEMBER)?,
         mm_start_stack: offset("mm_struct", "start_stack")?,
+        css_set_dfl_cgrp: offset("css_set", "dfl_cgrp")?,
+        cgroup_kn: offset("cgroup", "kn")?,
+        kernfs_node_id: offset("kernfs_node", "id")?,
         nsproxy_mnt_ns: offset("nsproxy", "mnt_ns")?,
         mnt_namespace_inum: offset("mnt_namespace", "ns.inum")?,
         pid_level: offset("pid", "level")?,

@@ -27,6 +27,11 @@ impl Clock {
         (nanos(ClockId::Boottime) - self.namespace_offset) as u64
     }
 
+    /// The CPU time that the calling thread has used.
+    pub fn thread_time() -> u64 {
+        nanos(ClockId::ThreadCPUTime) as u64
+    }
+
     /// Add this to a time since boot to get Unix nanoseconds. It moves when the clock is set.
     pub fn unix_offset(self) -> i64 {
         nanos(ClockId::Realtime) - self.now() as i64

@@ -2,27 +2,34 @@
 
 pub mod btf;
 mod clock;
+mod pace;
 mod pid_view;
 mod sample;
 mod sampler;
 pub mod sideband;
+mod switches;
 
 use std::{collections::VecDeque, os::fd::BorrowedFd};
 
 use anyhow::Result;
 pub use clock::{Clock, MILLISECOND, SECOND};
+use pace::Pace;
+pub use pace::Reach;
 pub use pid_view::PidView;
+use profiler_common::{counter, wait};
 pub use sample::{OwnedSample, Sample, name_of};
-pub use sampler::Control;
-use sampler::Sampler;
+pub use sampler::{Control, highest_frequency};
+use sampler::{Sampler, read_plain};
 use sideband::{Record, Sideband};
+use switches::Sweep;
 
-use crate::profile::Counts;
+use crate::profile::{Counts, Reason};
 
 #[derive(Clone, Copy)]
 pub struct Options {
     pub frequency: u32,
     pub stack_copy: u32,
+    pub thread_time: bool,
 }
 
 impl Options {
@@ -34,6 +41,25 @@ impl Options {
 pub enum Event<'a> {
     Sample(Sample<'a>),
     Sideband(Record),
+    /// A thread that a sweep found waiting. Its stack is still to be read.
+    Sleeper(OwnedSample),
+    WaitEnd(wait::End, Reach),
+    /// With the time at which it was read.
+    Ledger(wait::Ledger, u64),
+    ThreadExit(wait::Ledger),
+    /// Every thread that was there at this time has just had its ledger delivered.
+    Census(u64),
+}
+
+/// When a drain starts with a sweep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Never,
+    Due,
+    /// If there is anything to find.
+    Now,
+    /// In any case, since this is the start or the end of the recording.
+    Edge,
 }
 
 pub struct Capture {
@@ -42,6 +68,11 @@ pub struct Capture {
     /// Read but not yet delivered, in time order.
     records: VecDeque<Record>,
     clock: Clock,
+    /// `None` without thread time.
+    pace: Option<Pace>,
+    /// Whether the sampler had news for a sweep when we last looked.
+    is_lively: bool,
+    failed_sweeps: u64,
 }
 
 impl Capture {
@@ -51,7 +82,12 @@ impl Capture {
         // Side-band first, so that no sample comes before the records that explain it.
         let sideband = Sideband::open(&cpus)?;
         let (sampler, control) = Sampler::start(options, pids, &cpus)?;
-        Ok((Self { sampler, sideband, records: VecDeque::new(), clock }, control))
+        let pace = options.thread_time.then(|| Pace::new(options.period_ns(), cpus.len()));
+        let records = VecDeque::new();
+        Ok((
+            Self { sampler, sideband, records, clock, pace, is_lively: true, failed_sweeps: 0 },
+            control,
+        ))
     }
 
     /// These become ready when a buffer is filling or a sample is urgent. Poll them edge-triggered:
@@ -62,38 +98,106 @@ impl Capture {
 
     /// Delivers all that happened before the call. The time that it takes is bounded even if
     /// samples come faster than they are handled.
-    pub fn drain(&mut self, mut deliver: impl FnMut(Event<'_>)) {
+    pub fn drain(&mut self, sweep: When, mut deliver: impl FnMut(Event<'_>)) {
+        let swept_at = self.clock.now();
+        let (Sweep { ledgers, sleepers }, is_census) =
+            self.sweep(sweep, swept_at).unwrap_or_default();
+        let mut sleepers = VecDeque::from(sleepers);
         let began = self.clock.now();
         let mut known_until = began;
         self.sideband.read_into(&mut self.records, began);
         while let Some(entry) = self.sampler.ring.next() {
-            let Some(sample) = Sample::parse(&entry) else { continue };
-            let time = sample.header.time;
+            let Some((time, event)) = parse(&entry, self.pace.as_ref()) else { continue };
             if time > known_until {
                 known_until = self.clock.now();
                 self.sideband.read_into(&mut self.records, known_until);
             }
-            while let Some(record) = self.records.pop_front_if(|record| record.time <= time) {
-                deliver(Event::Sideband(record));
-            }
-            deliver(Event::Sample(sample));
+            catch_up(time, &mut self.records, &mut sleepers, &mut deliver);
+            deliver(event);
             if time > began + 100_000_000 {
                 break;
             }
         }
-        while let Some(record) = self.records.pop_front_if(|record| record.time <= began) {
-            deliver(Event::Sideband(record));
+        catch_up(began, &mut self.records, &mut sleepers, &mut deliver);
+        ledgers.into_iter().for_each(|ledger| deliver(Event::Ledger(ledger, swept_at)));
+        if is_census {
+            deliver(Event::Census(swept_at));
         }
         self.sampler.flush_log();
     }
 
+    /// Also says whether it was a census.
+    fn sweep(&mut self, when: When, now: u64) -> Option<(Sweep, bool)> {
+        let is_time = |pace: &&mut Pace| match when {
+            When::Never => false,
+            When::Due => now >= pace.next_at,
+            When::Now | When::Edge => true,
+        };
+        let pace = self.pace.as_mut().filter(is_time)?;
+        let is_census = self.sampler.take_count(counter::EXITS_UNTOLD) > 0;
+        self.is_lively = self.sampler.take_count(counter::SWEEP_WANTED) > 0 || is_census;
+        if !self.is_lively && when != When::Edge {
+            return None;
+        }
+        if when == When::Edge {
+            pace.reach_all();
+        }
+        let order = wait::Order { min_age: pace.reach.min_age, is_census: is_census.into() };
+        let before = Clock::thread_time();
+        let sweep = self.sampler.sweep(order);
+        let sleepers = sweep.as_ref().map_or(0, |sweep| sweep.sleepers.len() as u64);
+        pace.note_sweep(now, Clock::thread_time() - before, sleepers);
+        self.failed_sweeps += u64::from(sweep.is_err());
+        Some((sweep.ok()?, is_census))
+    }
+
+    /// When a drain would sweep, unless no thread has given cause lately.
+    pub fn next_sweep(&self) -> Option<u64> {
+        self.pace.as_ref().filter(|_| self.is_lively).map(|pace| pace.next_at)
+    }
+
     /// What the sampler has dropped since the last call.
     pub fn take_losses(&mut self) -> Counts {
-        self.sampler.take_losses()
+        let mut losses = self.sampler.take_losses();
+        losses.add(Reason::SweepFailed, std::mem::take(&mut self.failed_sweeps));
+        losses
     }
 
     pub fn stop_sampling(&mut self) {
         self.sampler.detach();
+    }
+}
+
+/// An entry of the ring, with its time.
+fn parse<'a>(entry: &'a [u8], pace: Option<&Pace>) -> Option<(u64, Event<'a>)> {
+    match entry.len() {
+        len if len == size_of::<wait::End>() => {
+            let end: wait::End = read_plain(entry)?;
+            Some((end.until, Event::WaitEnd(end, pace?.reach)))
+        }
+        len if len == size_of::<wait::Ledger>() => {
+            let ledger: wait::Ledger = read_plain(entry)?;
+            Some((ledger.until, Event::ThreadExit(ledger)))
+        }
+        _ => Sample::parse(entry).map(|sample| (sample.header.time, Event::Sample(sample))),
+    }
+}
+
+/// Delivers what came by other ways than the ring, up to `time`.
+fn catch_up(
+    time: u64,
+    records: &mut VecDeque<Record>,
+    sleepers: &mut VecDeque<OwnedSample>,
+    deliver: &mut impl FnMut(Event<'_>),
+) {
+    loop {
+        let sleeper = sleepers.pop_front_if(|it| it.get().header.time <= time);
+        let until = sleeper.as_ref().map_or(time, |it| it.get().header.time);
+        while let Some(record) = records.pop_front_if(|record| record.time <= until) {
+            deliver(Event::Sideband(record));
+        }
+        let Some(sleeper) = sleeper else { return };
+        deliver(Event::Sleeper(sleeper));
     }
 }
 

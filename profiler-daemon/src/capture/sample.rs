@@ -49,6 +49,15 @@ impl OwnedSample {
         }
     }
 
+    /// `header.stack_len` says how much is to be read.
+    pub fn without_stack(header: SampleHeader, kernel_chain: &[[u8; 8]]) -> Self {
+        Self::new(Sample { header: &header, kernel_chain, user_chain: &[], stack: &[] })
+    }
+
+    pub fn set_stack(&mut self, stack: Box<[u8]>) {
+        (self.header.stack_len, self.stack) = (stack.len() as u32, stack);
+    }
+
     pub fn get(&self) -> Sample<'_> {
         let Self { header, kernel_chain, user_chain, stack } = self;
         Sample { header, kernel_chain, user_chain, stack }

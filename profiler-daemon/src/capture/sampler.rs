@@ -12,9 +12,12 @@ use aya::{
     },
 };
 use aya_log::EbpfLogger;
-use profiler_common::{Settings, Slot, Task, counter};
+use profiler_common::{SampleHeader, Settings, Slot, Task, counter, wait};
 
-use super::{Options, PidView, btf};
+use super::{
+    Options, PidView, btf,
+    switches::{self, Sweep, Switches},
+};
 use crate::profile::{Counts, Reason};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/sampler.bpf.o");
@@ -25,11 +28,25 @@ const RING_LIMITS: (u64, u64) = (2 << 20, 64 << 20);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
-// SAFETY: `Settings` is `repr(C)` and holds only integers, with no padding.
-unsafe impl aya::Pod for Plain<Settings> {}
-// SAFETY: likewise.
-unsafe impl aya::Pod for Plain<Slot> {}
+pub struct Plain<T>(pub T);
+// SAFETY: see `Integers`.
+unsafe impl<T: Integers> aya::Pod for Plain<T> {}
+
+/// # Safety
+/// The type is `repr(C)` and holds only integers, so any bytes are one. Those that are written to
+/// the kernel have no padding.
+pub unsafe trait Integers: Copy + 'static {}
+macro_rules! integers {
+    // SAFETY: each is such a record of `profiler_common`.
+    ($($record:ty),*) => { $(unsafe impl Integers for $record {})* };
+}
+integers!(SampleHeader, Settings, Slot, wait::End, wait::Ledger, wait::Order);
+
+/// From the start of `bytes`.
+pub fn read_plain<T: Integers>(bytes: &[u8]) -> Option<T> {
+    // SAFETY: there are enough bytes, and any are a `T`.
+    (bytes.len() >= size_of::<T>()).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+}
 
 pub struct Sampler {
     pub ring: RingBuf<MapData>,
@@ -37,29 +54,41 @@ pub struct Sampler {
     counters: PerCpuArray<MapData, u64>,
     reported: [u64; counter::COUNT as usize],
     log: EbpfLogger<&'static dyn log::Log>,
-    _program: Ebpf,
+    switches: Option<Switches>,
+    bpf: Ebpf,
 }
 
 impl Sampler {
     pub fn start(options: Options, pids: &PidView, cpus: &[u32]) -> Result<(Self, Control)> {
         refuse_throttled_rate(options.frequency)?;
-        let per_second = cpus.len() as u64 * u64::from(options.frequency) * TYPICAL_ENTRY_BYTES;
+        // As many stacks again are those of waits.
+        let per_second = (1 + u64::from(options.thread_time))
+            * cpus.len() as u64
+            * u64::from(options.frequency)
+            * TYPICAL_ENTRY_BYTES;
         let ring_bytes = per_second.next_power_of_two().clamp(RING_LIMITS.0, RING_LIMITS.1) as u32;
         let settings = Plain(Settings {
             offsets: btf::kernel_offsets()?,
             proc_namespace: pids.proc_namespace,
             local_namespace: pids.local_namespace,
             stack_copy: options.stack_copy,
+            period_ns: options.period_ns() as u32,
             wake_bytes: ring_bytes / 2,
         });
         let mut bpf = EbpfLoader::new()
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("SAMPLES", ring_bytes)
+            .map_max_entries(
+                "THREADS",
+                if options.thread_time { switches::table_size() } else { 1 },
+            )
             .map_max_entries("AYA_LOGS", 16 << 10)
             .load(OBJECT)
             .context("cannot create the BPF maps")?;
         let log = EbpfLogger::init(&mut bpf)?;
+        let switches = options.thread_time.then(|| Switches::attach(&mut bpf)).transpose();
+        let switches = switches.context("the kernel refused the programs for --thread-time")?;
 
         let program: &mut PerfEvent =
             bpf.program_mut("sample").context("no sampler")?.try_into()?;
@@ -79,7 +108,7 @@ impl Sampler {
             Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
         let (ring, counters) = (map("SAMPLES")?.try_into()?, map("COUNTERS")?.try_into()?);
         Ok((
-            Self { ring, links, counters, reported: Default::default(), log, _program: bpf },
+            Self { ring, links, counters, reported: Default::default(), log, switches, bpf },
             control,
         ))
     }
@@ -94,6 +123,18 @@ impl Sampler {
 
     pub fn detach(&mut self) {
         self.links.clear();
+        self.switches = None;
+    }
+
+    pub fn sweep(&mut self, order: wait::Order) -> Result<Sweep> {
+        self.switches.as_mut().map_or(Ok(Sweep::default()), |it| it.sweep(&mut self.bpf, order))
+    }
+
+    /// How much one of the sampler's counters has grown since the last call.
+    pub fn take_count(&mut self, index: u32) -> u64 {
+        let Ok(per_cpu) = self.counters.get(&index, 0) else { return 0 };
+        let total: u64 = per_cpu.iter().sum();
+        total.saturating_sub(std::mem::replace(&mut self.reported[index as usize], total))
     }
 
     pub fn take_losses(&mut self) -> Counts {
@@ -102,23 +143,22 @@ impl Sampler {
             (counter::RING_FULL, Reason::RingFull),
             (counter::OUTSIDE_NAMESPACE, Reason::OutsideNamespace),
             (counter::UNREADABLE_TASK, Reason::UnreadableTask),
+            (counter::TOO_MANY_THREADS, Reason::TooManyThreads),
         ] {
-            if let Ok(per_cpu) = self.counters.get(&index, 0) {
-                let total = per_cpu.iter().sum();
-                losses.add(
-                    reason,
-                    total - std::mem::replace(&mut self.reported[index as usize], total),
-                );
-            }
+            losses.add(reason, self.take_count(index));
         }
         losses
     }
 }
 
 /// Above this rate the kernel skips ticks, and every CPU time would come out too low.
-fn refuse_throttled_rate(frequency: u32) -> Result<()> {
+pub fn highest_frequency() -> u32 {
     let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    let limit = limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u32::MAX);
+    limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u32::MAX)
+}
+
+fn refuse_throttled_rate(frequency: u32) -> Result<()> {
+    let limit = highest_frequency();
     ensure!(
         frequency <= limit,
         "the kernel allows {limit} samples a second: \

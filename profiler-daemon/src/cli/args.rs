@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::{Args, Parser};
 use profiler_common::MAX_STACK_COPY;
 
-use super::{Usage, daemon, doctor, export, lists, record, status, time, watch};
+use super::{Usage, daemon, doctor, export, lists, perfcollect, record, status, time, watch};
 use crate::{
     api::{self, Client, Service, proto},
     profile::{self, Filter, Window},
@@ -25,6 +25,8 @@ pub enum Command {
     Run(daemon::Arguments),
     /// Profile a command or the whole host once, with no daemon
     Record(record::Arguments),
+    /// Record a PerfView trace, with perfcollect's options
+    Collect(perfcollect::Arguments),
     /// Write a time window as a flame graph, folded stacks or a PerfView trace
     Export(export::Arguments),
     /// List the functions that used the most CPU
@@ -63,6 +65,9 @@ impl Source {
 
 #[derive(Args)]
 pub struct Query {
+    /// Count the time that threads waited too, if `run --thread-time` recorded it
+    #[arg(long)]
+    thread_time: bool,
     #[command(flatten)]
     pub source: Source,
     #[command(flatten)]
@@ -86,7 +91,11 @@ impl Query {
         ensure!(window.from < window.to, Usage(format!("{problem}, but they read as {window}")));
         // Zero would stand for "not set".
         let window = Window { from: window.from.max(1), to: window.to.max(2) };
-        Ok(proto::Selection { window: Some(window.into()), filter: Some(self.filter.get().into()) })
+        Ok(proto::Selection {
+            window: Some(window.into()),
+            filter: Some(self.filter.get().into()),
+            thread_time: self.thread_time,
+        })
     }
 }
 

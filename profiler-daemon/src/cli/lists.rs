@@ -94,28 +94,38 @@ pub fn function_json(function: &proto::Function) -> Value {
         "name": frame.name, "module": frame.module, "kind": kind,
         "self_samples": function.self_samples, "total_samples": function.total_samples,
         "self_time_ns": function.self_time_ns, "total_time_ns": function.total_time_ns,
+        "self_states": report::states_json(function.self_states),
     })
 }
 
 pub fn print_functions(functions: &[proto::Function], summary: &proto::Summary) -> Result<()> {
-    let mut rows =
-        vec![["SELF", "TOTAL", "SAMPLES", "MODULE", "FUNCTION"].map(Into::into).to_vec()];
+    let headings = [&["SELF", "TOTAL", "SAMPLES"][..], &STATE_HEADINGS, &["MODULE", "FUNCTION"]];
+    let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
     rows.extend(functions.iter().map(|function| {
         let frame = function.frame.clone().unwrap_or_default();
         let (own, total) = (
             percent(function.self_time_ns, summary.time_ns),
             percent(function.total_time_ns, summary.time_ns),
         );
-        vec![own, total, function.self_samples.to_string(), frame.module, frame.name]
+        let numbers = [own, total, function.self_samples.to_string()];
+        [&numbers[..], &state_cells(function.self_states), &[frame.module, frame.name]].concat()
     }));
-    report::print_table(&rows, 3)
+    report::print_table(&rows, 7)
+}
+
+const STATE_HEADINGS: [&str; 4] = ["ON_CPU", "SLEEPING", "UNINTERRUPTIBLE", "WAITING_FOR_CPU"];
+
+/// Without thread time they are empty, which hides their columns.
+fn state_cells(states: Option<proto::States>) -> [String; 4] {
+    let cell = |nanos| if nanos > 0 { report::seconds(nanos) } else { String::new() };
+    report::by_state(states.unwrap_or_default()).map(cell)
 }
 
 pub fn process_json(process: &proto::Process) -> Value {
     json!({
         "pid": process.pid, "ns_pid": process.ns_pid, "name": process.name,
         "container_id": process.labels.get(label::CONTAINER_ID), "labels": process.labels,
-        "samples": process.samples, "time_ns": process.time_ns,
+        "samples": process.samples, "time_ns": process.time_ns, "states": report::states_json(process.states),
         "truncated_samples": process.truncated_samples, "unnamed_samples": process.unnamed_samples,
         "advice": Some(&process.advice).filter(|advice| !advice.is_empty()),
     })
@@ -123,29 +133,26 @@ pub fn process_json(process: &proto::Process) -> Value {
 
 fn print_processes(processes: &[proto::Process]) -> Result<()> {
     let headings = [
-        "PID",
-        "NS_PID",
-        "SAMPLES",
-        "TIME",
-        "TRUNCATED",
-        "UNNAMED",
-        "NAME",
-        "APP",
-        "CONTAINER",
-        "POD",
-        "UNIT",
+        &["PID", "NS_PID", "SAMPLES", "TIME"][..],
+        &STATE_HEADINGS,
+        &["TRUNCATED", "UNNAMED", "NAME", "APP", "CONTAINER", "POD", "UNIT"],
     ];
-    let mut rows = vec![headings.map(Into::into).to_vec()];
+    let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
     rows.extend(processes.iter().map(|process| {
         let get = |key| process.labels.get(key).cloned();
         let short_id = |key| get(key).map(|id: String| id.chars().take(12).collect());
         let share = |count| if count > 0 { percent(count, process.samples) } else { String::new() };
         let container = get(label::CONTAINER_NAME).or_else(|| short_id(label::CONTAINER_ID));
+        let [running, sleeping, uninterruptible, runnable] = state_cells(process.states);
         vec![
             process.pid.to_string(),
             if process.ns_pid == process.pid { String::new() } else { process.ns_pid.to_string() },
             process.samples.to_string(),
             report::seconds(process.time_ns),
+            running,
+            sleeping,
+            uninterruptible,
+            runnable,
             share(process.truncated_samples),
             share(process.unnamed_samples),
             process.name.clone(),
@@ -156,5 +163,5 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
             get(label::UNIT).filter(|_| container.is_none()).unwrap_or_default(),
         ]
     }));
-    report::print_table(&rows, 6)
+    report::print_table(&rows, 10)
 }

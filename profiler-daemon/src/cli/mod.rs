@@ -5,11 +5,13 @@ mod daemon;
 mod doctor;
 mod export;
 mod lists;
+mod perfcollect;
 mod record;
 mod report;
 mod sampling;
 mod status;
 mod time;
+mod view;
 mod watch;
 
 use std::{io, process::ExitCode};
@@ -31,14 +33,16 @@ impl std::fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 pub fn main() -> ExitCode {
-    let command = Command::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let outcome = runtime.block_on(run(command));
+            let outcome = match perfcollect::own_arguments() {
+                Some(words) => runtime.block_on(perfcollect::run(words)),
+                None => runtime.block_on(run(Command::parse())),
+            };
             runtime.shutdown_background();
             outcome
         });
@@ -64,6 +68,8 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => daemon::run(args).await,
         Command::Record(args) => record::run(args).await,
+        Command::Collect(args) => perfcollect::collect(args).await,
+
         Command::Export(args) => export::run(args).await,
         Command::Top(args) => lists::top(args).await,
         Command::Ps(args) => lists::ps(args).await,

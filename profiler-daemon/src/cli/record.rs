@@ -44,7 +44,12 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { duration, outputs, command, sampling } = arguments;
+    let duration = arguments.duration.or(arguments.command.is_empty().then_some(DEFAULT_DURATION));
+    run_for(arguments, duration).await
+}
+
+pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result<()> {
+    let Arguments { outputs, command, sampling, .. } = arguments;
     let mut interrupts = Interrupts::catch()?;
     let outputs = outputs.prepare()?;
     let folder = scratch_folder(&outputs)?;
@@ -59,10 +64,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Err(error) => return pipeline.stop().and(Err(error)),
     };
 
-    let duration = duration.or(child.is_none().then_some(DEFAULT_DURATION));
     let shows_progress = child.is_none();
     report::say(&match duration {
         Some(duration) => format!("Recording for {duration:?}; Ctrl-C ends it early."),
+        None if child.is_none() => "Recording until Ctrl-C.".into(),
         None => "Recording until the command exits; Ctrl-C ends it early.".into(),
     });
     let ended = tokio::select! {
@@ -81,6 +86,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let selection = proto::Selection {
         window: Some(window.into()),
         filter: Some(live.options.filter.clone().into()),
+        thread_time: live.options.capture.thread_time,
     };
     let client =
         api::connect_in_process(Service::new(Reader::open(folder.path(), None)?, Some(live)))

@@ -43,12 +43,29 @@ pub fn window(summary: &proto::Summary) -> Window {
 }
 
 pub fn headline(summary: &proto::Summary) -> String {
+    format!("{}: {}", window(summary), amount(summary))
+}
+
+pub fn amount(summary: &proto::Summary) -> String {
+    let time = seconds(summary.time_ns);
+    let Some(states) = summary.states else {
+        return format!("{} samples, {time} of CPU time", summary.samples);
+    };
+    let [running, sleeping, uninterruptible, runnable] = by_state(states).map(seconds);
     format!(
-        "{}: {} samples, {} of CPU time",
-        window(summary),
-        summary.samples,
-        seconds(summary.time_ns)
+        "{time} of thread time ({running} on a CPU, {sleeping} sleeping, {uninterruptible} uninterruptible, {runnable} waiting for a CPU)"
     )
+}
+
+pub fn by_state(states: proto::States) -> [u64; 4] {
+    [states.running_ns, states.sleeping_ns, states.uninterruptible_ns, states.runnable_ns]
+}
+
+pub fn states_json(states: Option<proto::States>) -> Value {
+    json!(states.map(|it| json!({
+        "running_ns": it.running_ns, "sleeping_ns": it.sleeping_ns,
+        "uninterruptible_ns": it.uninterruptible_ns, "runnable_ns": it.runnable_ns,
+    })))
 }
 
 /// What is missing from a result, and why.

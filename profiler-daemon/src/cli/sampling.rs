@@ -28,6 +28,9 @@ pub struct SamplingArguments {
     /// Samples a second on each CPU
     #[arg(long, value_name = "HZ", default_value = "97", value_parser = args::frequency)]
     frequency: u32,
+    /// Also record where threads sleep, block and wait for a CPU
+    #[arg(long)]
+    thread_time: bool,
     /// The most that is copied of one stack; deeper stacks are marked as truncated
     #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = args::stack_size)]
     stack_copy: u32,
@@ -48,7 +51,11 @@ pub struct Session {
 impl SamplingArguments {
     pub fn start(&self, folder: &Path, limits: Limits, only_commands: bool) -> Result<Session> {
         let file_limit = system::prepare_for_sampling();
-        let capture = capture::Options { frequency: self.frequency, stack_copy: self.stack_copy };
+        let capture = capture::Options {
+            frequency: self.frequency,
+            stack_copy: self.stack_copy,
+            thread_time: self.thread_time,
+        };
         let mut options = pipeline::Options {
             capture,
             filter: self.filter.get(),

@@ -36,7 +36,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let stored = status.stored_window.map(Window::from);
     if arguments.json {
         return report::print_json(&json!({
-            "version": status.version, "sampling": status.sampling,
+            "version": status.version, "sampling": status.sampling, "thread_time": status.thread_time,
             "started": status.sampling.then(|| report::time_json(status.started_unix_ms)),
             "frequency_hz": status.sampling.then_some(status.frequency_hz),
             "samples": status.samples, "lost_samples": status.lost_samples,
@@ -50,8 +50,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let running = Window { from: status.started_unix_ms, to: profile::now() };
     report::print(&match status.sampling {
         true => format!(
-            "Daemon   version {}, sampling at {} Hz from {running}",
-            status.version, status.frequency_hz
+            "Daemon   version {}, sampling at {} Hz{} from {running}",
+            status.version,
+            status.frequency_hz,
+            if status.thread_time { " with thread time" } else { "" }
         ),
         false => "Daemon   none: these figures are those of the stored history".into(),
     })?;

@@ -46,6 +46,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let request = proto::WatchRequest {
         filter: Some(arguments.filter.get().into()),
         interval_ms: interval_ms as u32,
+        thread_time: false,
     };
     let watching = async {
         let mut stream = arguments.source.connect().await?.watch(request).await?.into_inner();

@@ -133,7 +133,8 @@ fn kernel_symbols() -> Check {
 
 /// Loads the real sampler, and waits for it to catch this very thread.
 fn trial() -> Vec<Check> {
-    let (clock, options) = (Clock::new(), capture::Options { frequency: 97, stack_copy: 4096 });
+    let (clock, options) =
+        (Clock::new(), capture::Options { frequency: 97, stack_copy: 4096, thread_time: false });
     let mut capture = match PidView::detect().and_then(|pids| Capture::start(options, &pids, clock))
     {
         Ok((capture, _)) => capture,
@@ -141,7 +142,7 @@ fn trial() -> Vec<Check> {
     };
     let (deadline, mut was_sampled) = (clock.now() + 5_000_000_000, false);
     while !was_sampled && clock.now() < deadline {
-        capture.drain(|event| {
+        capture.drain(capture::When::Never, |event| {
             was_sampled |= matches!(event, Event::Sample(it) if it.header.task.ids.local_pid == std::process::id());
         });
     }

@@ -2,6 +2,7 @@
 //!
 //! PerfView ignores a sample's period, and charges it the time until the next record on its CPU.
 //! So each sample gets a CPU number of its own, and a frameless record that closes it.
+//! A wait is a switch away from its thread and, at once, a switch back.
 
 use std::io::{self, BufWriter, Write};
 
@@ -11,7 +12,7 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::{Export, perfview_names as names};
 use crate::{
-    profile::{Process, label},
+    profile::{Process, State, label},
     query::Profile,
     store::{Detail, Row, Snapshot},
 };
@@ -24,10 +25,14 @@ const BUCKETS_MILLIS: [i64; 9] = [10, 20, 50, 100, 250, 1_000, 5_000, 15_000, 60
 /// Above the largest real PID.
 const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
 
-fn bucket_millis(profile: &Profile) -> Option<i64> {
+/// Waits are always merged within buckets of this length.
+fn step_millis(profile: &Profile) -> i64 {
     let fits = |bucket: &i64| bucket * TIMELINE_STEPS >= profile.watched.millis();
-    (profile.weight.samples > COMFORTABLE_SAMPLES)
-        .then(|| BUCKETS_MILLIS.into_iter().find(fits).unwrap_or(60_000))
+    BUCKETS_MILLIS.into_iter().find(fits).unwrap_or(60_000)
+}
+
+fn bucket_millis(profile: &Profile) -> Option<i64> {
+    (profile.cpu_samples > COMFORTABLE_SAMPLES).then(|| step_millis(profile))
 }
 
 pub fn note(profile: &Profile) -> Option<String> {
@@ -55,7 +60,8 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
     };
     // Where processes share a PID, the busiest keeps it.
     let mut busiest: Vec<_> = profile.processes.iter().collect();
-    busiest.sort_by_key(|it| (std::cmp::Reverse(it.weight.nanos), it.process.id));
+    busiest
+        .sort_by_key(|it| (std::cmp::Reverse(it.states[State::Running as usize]), it.process.id));
     let identities: Vec<_> = busiest.iter().map(|it| trace.identity(&it.process)).collect();
     if let Some(Identity { name, pid }) = identities.first() {
         // The first record is time zero.
@@ -78,7 +84,7 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
         }
     })?;
     ensure!(
-        trace.samples >= profile.weight.samples,
+        trace.samples >= profile.cpu_samples,
         "part of the window was deleted meanwhile, or is damaged: try a later start. {}",
         damage.join("; ")
     );
@@ -128,41 +134,43 @@ impl<W: Write> Trace<W> {
         }
         let tree = snapshot.tree()?;
         let frame_lines: Vec<_> = tree.frames.iter().map(names::frame_line).collect();
-        // What starts each record of a thread, and the outermost frame that carries its name.
-        let mut threads = HashMap::<u32, (String, String)>::default();
+        // What starts each record of a thread, its id, and the outermost frame that carries its name.
+        let mut threads = HashMap::<u32, (String, u32, String)>::default();
         snapshot.each_block(|rows| {
-            let mut rows: Vec<_> = rows
-                .iter()
-                .filter(|row| export.profile.selection.takes(row, &selected))
-                .copied()
-                .collect();
+            let rows = rows.iter().filter(|row| export.profile.selection.takes(row, &selected));
+            let (mut rows, mut waits): (Vec<Row>, Vec<Row>) = rows.partition(|row| row.kind == 0);
             self.samples += rows.len() as u64;
             if let Some(bucket) = self.bucket {
                 merge(&mut rows, bucket);
             }
-            for row in rows {
-                let (who, name_line) = &*threads.entry(row.thread).or_insert_with(|| {
+            merge(&mut waits, step_millis(export.profile));
+            for row in rows.into_iter().chain(waits).filter(|row| row.weight_ns >= 500) {
+                let (who, tid, name_line) = &*threads.entry(row.thread).or_insert_with(|| {
                     let (process, thread) = &snapshot.threads[row.thread as usize];
                     let process = &snapshot.processes[*process as usize];
                     let Identity { name, pid } = self.identity(process);
                     let tid = if self.uses_inner_ids { thread.ns_tid } else { thread.tid };
                     let name_line =
                         (thread.name != process.name).then(|| names::line(&thread.name, "thread"));
-                    (format!("{name} {pid}/{tid}"), name_line.unwrap_or_default())
+                    (format!("{name} {pid}/{tid}"), tid, name_line.unwrap_or_default())
                 });
-                self.cpu += 1;
-                let (cpu, start) = (self.cpu, row.time.max(self.start) * 1000);
-                writeln!(
-                    self.out,
-                    "{who} [{cpu}] {}: {} cpu-clock:",
-                    Seconds(start),
-                    row.weight_ns
-                )?;
+                let switch = |state, next| {
+                    format!("1 sched:sched_switch: prev_comm=t prev_pid={tid} prev_prio=120 prev_state={state} ==> next_comm=t next_pid={next} next_prio=120")
+                };
+                self.cpu += u32::from(row.kind == 0);
+                let (cpu, opening, closing) = match State::try_from(row.kind as i32)? {
+                    State::Running => (self.cpu, format!("{} cpu-clock:", row.weight_ns), "1 sample-end:".into()),
+                    State::Sleeping => (0, switch('S', 0), switch('R', *tid)),
+                    State::Uninterruptible => (0, switch('D', 0), switch('R', *tid)),
+                    State::Runnable => (0, switch('R', 0), switch('R', *tid)),
+                };
+                let start = row.time.max(self.start) * 1000;
+                writeln!(self.out, "{who} [{cpu}] {}: {opening}", Seconds(start))?;
                 for frame in tree.stack(row.stack) {
                     self.out.write_all(frame_lines[frame as usize].as_bytes())?;
                 }
                 let end = start + ((row.weight_ns + 500) / 1000) as i64;
-                writeln!(self.out, "{name_line}{who} [{cpu}] {}: 1 sample-end:", Seconds(end))?;
+                writeln!(self.out, "{name_line}{who} [{cpu}] {}: {closing}", Seconds(end))?;
             }
             Ok(())
         })

@@ -29,9 +29,11 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         lines.into_iter().map(|(stack, samples)| format!("{stack} {samples}")).collect();
 
     let mut options = Options::default();
-    options.title = format!("CPU flame graph {}", profile.selection.filter).trim_end().into();
+    let (title, what) =
+        if profile.selection.thread_time { ("Thread time", "thread") } else { ("CPU", "CPU") };
+    options.title = format!("{title} flame graph {}", profile.selection.filter).trim_end().into();
     let seconds = profile.weight.nanos as f64 / 1e9;
-    options.subtitle = Some(format!("{}, {seconds:.2} s of CPU time", profile.watched));
+    options.subtitle = Some(format!("{}, {seconds:.2} s of {what} time", profile.watched));
     options.colors = Palette::Multi(MultiPalette::Java);
     options.deterministic = true;
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)

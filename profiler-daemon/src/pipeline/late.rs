@@ -3,7 +3,10 @@
 
 use std::rc::Rc;
 
-use super::walk::Nameless;
+use super::{
+    wait_stack::{Frames, WaitStack},
+    walk::Nameless,
+};
 use crate::{
     process::{Sampled, Services, Shared},
     profile::Frame,
@@ -15,11 +18,26 @@ const MAX_WAIT_NS: u64 = 15_000_000_000;
 /// About 16 MiB. Further samples are stored with the names that they have.
 const MAX_FRAMES: usize = 2_000_000;
 
+/// What a stack is for.
+pub enum Purpose {
+    Cpu(SampleHead),
+    Wait(Rc<WaitStack>),
+}
+
+impl Purpose {
+    pub fn fulfil(&self, process: &Sampled, frames: &[Rc<Frame>], recorder: &mut Recorder) {
+        match self {
+            Self::Cpu(head) => recorder.add(&process.about, head, frames),
+            Self::Wait(stack) => drop(stack.frames.replace(Frames::Final(frames.into()))),
+        }
+    }
+}
+
 pub struct LateSample {
     pub process: Shared,
     /// On the clock of samples.
     pub time: u64,
-    pub head: SampleHead,
+    pub purpose: Purpose,
     pub frames: Vec<Rc<Frame>>,
     pub nameless: Vec<Nameless>,
 }
@@ -96,7 +114,7 @@ impl Late {
             if process.advised_at != now {
                 process.update_advice(now);
             }
-            recorder.add(&process.about, &sample.head, &sample.labelled_frames(process));
+            sample.purpose.fulfil(process, &sample.labelled_frames(process), recorder);
             self.frames -= sample.frames.len();
             false
         });
@@ -106,11 +124,13 @@ impl Late {
     pub fn record_provisionally(&self, recorder: &mut Recorder) {
         for sample in &self.samples {
             if let Some(process) = &sample.process.borrow().sampled {
-                recorder.add_provisional(
-                    &process.about,
-                    &sample.head,
-                    &sample.labelled_frames(process),
-                );
+                let frames = sample.labelled_frames(process);
+                match &sample.purpose {
+                    Purpose::Cpu(head) => recorder.add_provisional(&process.about, head, &frames),
+                    Purpose::Wait(stack) => {
+                        drop(stack.frames.replace(Frames::Provisional(frames.into())))
+                    }
+                }
             }
         }
     }

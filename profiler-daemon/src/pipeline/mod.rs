@@ -1,8 +1,14 @@
 //! Runs capture and the stages after it on one thread, for the daemon and for `record` alike.
 
 mod late;
+mod ledgers;
+#[cfg(test)]
+mod ledgers_tests;
+mod sleepers;
 mod stages;
 mod thread;
+mod wait_stack;
+mod waits;
 mod walk;
 
 use std::{sync::mpsc, thread::JoinHandle};

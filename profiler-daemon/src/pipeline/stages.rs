@@ -1,16 +1,21 @@
 //! Takes each sample through the stages, and sets it aside where one has to wait for a worker.
 
+use std::rc::Rc;
+
 use profiler_common::{HINT_THRESHOLD, bound, policy};
 
 use super::{
     Options,
-    late::{Late, LateSample},
+    late::{Late, LateSample, Purpose},
+    sleepers::{Sleeper, Sleepers},
+    wait_stack::{Copied, Frames, WaitStack},
+    waits::{Waits, unix_millis},
     walk::{Subject, Walk},
 };
 use crate::{
     capture::{Control, Event, OwnedSample, Sample, sideband::Change},
     process::{Process, Sampled, Services, Shared, Table},
-    profile::{Counts, Reason},
+    profile::{Counts, Reason, State},
     store::{Recorder, SampleHead},
     symbolize::Kernel,
     workers::Ticket,
@@ -20,11 +25,14 @@ use crate::{
 const MAX_PARKED_BYTES: usize = 64 << 20;
 /// A process's labels have settled by this age, and the sampler is told if they do not match.
 const IGNORE_AFTER_NS: u64 = 5_000_000_000;
+const SLEEPER_PATIENCE_NS: u64 = 1_000_000_000;
 const ADVICE_INTERVAL_NS: u64 = 1_000_000_000;
 
 struct Parked {
     process: Shared,
     sample: OwnedSample,
+    /// If it is not a sample of CPU time.
+    wait: Option<Rc<WaitStack>>,
     ticket: Ticket,
 }
 
@@ -40,6 +48,10 @@ pub struct Stages {
     /// Whether samples may wait for anything.
     pub is_patient: bool,
     late: Late,
+    sleepers: Sleepers,
+    /// Their bytes count once a drain has shown that they did not run meanwhile.
+    read_sleepers: Vec<Sleeper>,
+    waits: Waits,
     pub recorder: Recorder,
     unix_offset: i64,
 }
@@ -47,6 +59,9 @@ pub struct Stages {
 impl Stages {
     pub fn new(options: Options, control: Control, services: Services, recorder: Recorder) -> Self {
         Self {
+            waits: Waits::new(options.capture.period_ns()),
+            sleepers: Sleepers::default(),
+            read_sleepers: vec![],
             options,
             control,
             table: Table::new(),
@@ -64,14 +79,16 @@ impl Stages {
 
     pub fn handle(&mut self, event: Event<'_>) {
         match event {
-            Event::Sample(sample) => {
-                let process = self.table.sampled(sample.header);
-                if let Err(ticket) = self.attempt(&process, sample) {
-                    let sample = OwnedSample::new(sample);
-                    self.parked_bytes += sample.bytes();
-                    self.parked.push(Parked { process, sample, ticket });
-                }
+            Event::Sample(sample) => self.take(sample, Copied::By(0)),
+            Event::Sleeper(sample) => self.take(sample.get(), Copied::NotYet),
+            Event::WaitEnd(end, reach) => {
+                self.waits.ledgers.end(end, reach, |stack| stack.outlasted_copy(end.until))
             }
+            Event::Ledger(ledger, time) => self.waits.ledgers.read(&ledger, time),
+            Event::ThreadExit(ledger) => {
+                self.waits.ledgers.exit(&ledger, self.services.clock.now())
+            }
+            Event::Census(time) => self.waits.ledgers.take_census(time),
             Event::Sideband(record) => match record.change {
                 Change::KernelCode { start, len, name } => {
                     self.kernel.set_program(start, len, name.as_deref())
@@ -86,6 +103,47 @@ impl Stages {
         }
     }
 
+    fn take(&mut self, sample: Sample<'_>, copied: Copied) {
+        let (header, process) = (sample.header, self.table.sampled(sample.header));
+        let wait = (header.wait.thread != 0).then(|| {
+            // A kernel thread has no bytes to read.
+            let copied = if header.stack_len == 0 { Copied::By(0) } else { copied };
+            let stack = WaitStack::new(process.clone(), &header.task, copied);
+            self.waits.ledgers.begin(header.wait, stack.clone());
+            stack
+        });
+        self.attempt_or_park(process, sample, wait);
+    }
+
+    fn attempt_or_park(
+        &mut self,
+        process: Shared,
+        sample: Sample<'_>,
+        wait: Option<Rc<WaitStack>>,
+    ) {
+        if let Err(ticket) = self.attempt(&process, sample, wait.as_ref()) {
+            let sample = OwnedSample::new(sample);
+            self.parked_bytes += sample.bytes();
+            self.parked.push(Parked { process, sample, wait, ticket });
+        }
+    }
+
+    /// Goes on with what had to wait for the end of a drain.
+    pub fn drained(&mut self) {
+        for (sample, stack) in std::mem::take(&mut self.read_sleepers) {
+            self.attempt_or_park(stack.process.clone(), sample.get(), Some(stack));
+        }
+        // Otherwise the bytes would only pile up behind the same file.
+        if self.parked_bytes < MAX_PARKED_BYTES / 16
+            || self
+                .sleepers
+                .oldest()
+                .is_some_and(|it| it + SLEEPER_PATIENCE_NS < self.services.clock.now())
+        {
+            self.sleepers.start_reading(&self.services);
+        }
+    }
+
     /// Goes on with the samples whose wait is over.
     pub fn resume(&mut self) {
         self.unix_offset = self.services.clock.unix_offset();
@@ -95,21 +153,33 @@ impl Stages {
                 return true;
             }
             self.parked_bytes -= it.sample.bytes();
-            let Err(ticket) = self.attempt(&it.process, it.sample.get()) else { return false };
+            let Err(ticket) = self.attempt(&it.process, it.sample.get(), it.wait.as_ref()) else {
+                return false;
+            };
             self.parked_bytes += it.sample.bytes();
             it.ticket = ticket;
             true
         });
         parked.shrink_to(2 * parked.len());
         self.parked = parked;
+        self.read_sleepers = self.sleepers.take_read(self.is_patient);
     }
 
     /// The time of the oldest sample that has not reached the recorder.
     pub fn oldest_parked(&self) -> Option<u64> {
-        self.parked.iter().map(|parked| parked.sample.get().header.time).min()
+        self.parked
+            .iter()
+            .map(|parked| parked.sample.get().header.time)
+            .chain(self.sleepers.oldest())
+            .min()
     }
 
-    fn attempt(&mut self, shared: &Shared, sample: Sample<'_>) -> Result<(), Ticket> {
+    fn attempt(
+        &mut self,
+        shared: &Shared,
+        sample: Sample<'_>,
+        stack: Option<&Rc<WaitStack>>,
+    ) -> Result<(), Ticket> {
         let may_wait = self.is_patient && self.parked_bytes < MAX_PARKED_BYTES;
         let wait = |outcome: Result<(), Ticket>| match outcome {
             Err(ticket) if may_wait && ticket.is_worth_waiting() => Err(ticket),
@@ -127,7 +197,20 @@ impl Stages {
             if !is_wanted && header.time > sampled.first_seen + IGNORE_AFTER_NS {
                 self.control.set_policy(task, policy::IGNORE);
             }
+            stack.inspect(|stack| drop(stack.frames.replace(Frames::Unwanted)));
             return Ok(());
+        }
+        match stack.map(|stack| (stack, stack.copied.get())) {
+            Some((stack, Copied::NotYet)) => {
+                self.sleepers.add((OwnedSample::new(sample), stack.clone()));
+                return Ok(());
+            }
+            // It is still good for telling whose a ledger is.
+            Some((stack, Copied::TooLate)) => {
+                stack.frames.replace(Frames::Final([].into()));
+                return Ok(());
+            }
+            _ => {}
         }
 
         self.walk.clear();
@@ -135,6 +218,9 @@ impl Stages {
         if !sample.kernel_chain.is_empty() {
             kernel = wait(self.kernel.prepare(&self.services.workers));
             self.kernel.name(sample.kernel_chain, &mut self.walk.frames);
+            if stack.is_some() {
+                self.walk.drop_own_frames();
+            }
         }
         let mut subject =
             Subject { mappings, process: sampled, services: &mut self.services, may_wait };
@@ -150,7 +236,7 @@ impl Stages {
         }
         if let Some(sampled) = &mut process.sampled {
             self.advise_sampler(sample, end, sampled);
-            self.record(sample, shared, sampled);
+            self.record(sample, stack, shared, sampled);
         }
         Ok(())
     }
@@ -184,25 +270,36 @@ impl Stages {
         }
     }
 
-    fn record(&mut self, sample: Sample<'_>, shared: &Shared, process: &mut Sampled) {
+    fn record(
+        &mut self,
+        sample: Sample<'_>,
+        stack: Option<&Rc<WaitStack>>,
+        shared: &Shared,
+        process: &mut Sampled,
+    ) {
         let (time, task) = (sample.header.time, &sample.header.task);
-        let head = SampleHead {
-            time: (time as i64 + self.unix_offset) / 1_000_000,
-            tid: task.ids.tid,
-            ns_tid: task.ids.ns_tid,
-            thread_name: task.thread_name,
-            weight_ns: self.options.capture.period_ns(),
-        };
+        let purpose = stack.cloned().map_or(
+            Purpose::Cpu(SampleHead {
+                time: unix_millis(time, self.unix_offset),
+                tid: task.ids.tid,
+                ns_tid: task.ids.ns_tid,
+                thread_name: task.thread_name,
+                state: State::Running,
+                weight_ns: self.options.capture.period_ns(),
+                duration_ns: 0,
+            }),
+            Purpose::Wait,
+        );
         let Walk { frames, nameless, .. } = &self.walk;
         // Advice changes seldom, and takes a while to spell.
         if time > process.advised_at + ADVICE_INTERVAL_NS {
             process.update_advice(time);
         }
         if nameless.is_empty() || !self.late.has_room() {
-            return self.recorder.add(&process.about, &head, frames);
+            return purpose.fulfil(process, frames, &mut self.recorder);
         }
         let (process, frames, nameless) = (shared.clone(), frames.clone(), nameless.clone());
-        self.late.add(LateSample { process, time, head, frames, nameless });
+        self.late.add(LateSample { process, time, purpose, frames, nameless });
     }
 
     /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.
@@ -211,11 +308,29 @@ impl Stages {
         !self.late.is_empty()
     }
 
+    /// Shares out the time of waits that had no stack. Unless `is_pressing`, some may be kept back.
+    pub fn settle_waits(&mut self, is_pressing: bool) {
+        self.waits.ledgers.settle((!is_pressing).then(|| self.services.clock.now()));
+    }
+
+    pub fn end_waits(&mut self, time: u64) {
+        self.waits.ledgers.close(time);
+    }
+
+    /// Whether a thread that a sweep found has yet to be read.
+    pub fn has_unread_sleepers(&self) -> bool {
+        let is_unread = |stack: &Rc<WaitStack>| stack.copied.get() == Copied::NotYet;
+        self.sleepers.oldest().is_some()
+            || self.parked.iter().filter_map(|it| it.wait.as_ref()).any(is_unread)
+    }
+
     /// Records all that is known, ready for a commit.
-    pub fn gather(&mut self, mut losses: Counts) {
+    pub fn gather(&mut self, mut losses: Counts, drained_at: u64) {
         losses.add_all(&std::mem::take(&mut self.services.counts));
         self.recorder.count(&losses);
+        self.waits.record(&mut self.recorder, self.unix_offset);
         self.late.record_provisionally(&mut self.recorder);
+        self.waits.record_unfinished(&mut self.recorder, drained_at, self.unix_offset);
     }
 
     /// Lets go of every process.

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::{Options, Request, stages::Stages};
 use crate::{
     binary::Binaries,
-    capture::{Capture, Clock, MILLISECOND, PidView},
+    capture::{Capture, Clock, MILLISECOND, PidView, When},
     process::{Inspector, Services},
     profile::Counts,
     runtime::Contacts,
@@ -72,8 +72,9 @@ impl Thread {
             contacts: contacts.clone(),
             counts: Counts::default(),
         };
-        let stages = Stages::new(options, control, services, Recorder::start(writer)?);
-        Ok(Self {
+        let wait_period = options.capture.thread_time.then(|| options.capture.period_ns());
+        let stages = Stages::new(options, control, services, Recorder::start(writer, wait_period)?);
+        let mut thread = Self {
             capture,
             stages,
             contacts,
@@ -82,19 +83,25 @@ impl Thread {
             inbox,
             flushes: vec![],
             flush_times: (0, 0),
-        })
+        };
+        // Threads that are already asleep count from here.
+        thread.drain(When::Edge);
+        Ok(thread)
     }
 
     pub fn run(mut self) -> Result<()> {
         let (mut tidy_at, mut commit_at) = (0, self.clock.now() + COMMIT_INTERVAL);
+        let mut drained_at = 0;
         while self.take_requests() {
             let now = self.clock.now();
-            self.drain();
+            let is_asked = self.flush_times.1 > std::mem::replace(&mut drained_at, now);
+            self.drain(if is_asked { When::Now } else { When::Due });
             // A wake-up that is nearly on time does the chores, and saves one of their own.
             let soon = now + DRAIN_INTERVAL / 4;
             if soon >= tidy_at {
                 tidy_at = now + DRAIN_INTERVAL;
                 self.stages.settle_names(None);
+                self.stages.settle_waits(false);
                 if self.stages.sweep() {
                     system::release_free_memory();
                 }
@@ -109,7 +116,7 @@ impl Thread {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
-            self.sleep_until(tidy_at)?;
+            self.sleep_until(self.capture.next_sweep().map_or(tidy_at, |at| at.min(tidy_at)))?;
         }
         self.finish()
     }
@@ -130,16 +137,18 @@ impl Thread {
         }
     }
 
-    fn drain(&mut self) {
+    fn drain(&mut self, sweep: When) {
         self.stages.resume();
-        self.capture.drain(|event| self.stages.handle(event));
+        self.capture.drain(sweep, |event| self.stages.handle(event));
+        self.stages.drained();
     }
 
     fn commit(&mut self, drained_at: u64, answers_flushes: bool) {
         if answers_flushes {
             self.stages.settle_names(None);
+            self.stages.settle_waits(true);
         }
-        self.stages.gather(self.capture.take_losses());
+        self.stages.gather(self.capture.take_losses(), drained_at);
         let complete_until =
             self.stages.oldest_parked().map_or(drained_at, |oldest| oldest.min(drained_at));
         let waiting = if answers_flushes { std::mem::take(&mut self.flushes) } else { vec![] };
@@ -159,17 +168,25 @@ impl Thread {
     }
 
     fn finish(mut self) -> Result<()> {
+        // The switches tell whether a thread stayed put while it was read, so they stop last.
+        let asked = self.clock.now();
+        self.drain(When::Edge);
+        while self.stages.has_unread_sleepers() && self.clock.now() < asked + FLUSH_PATIENCE {
+            self.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
+            self.drain(When::Never);
+        }
         self.capture.stop_sampling();
         let stopped = self.clock.now();
         loop {
             self.stages.is_patient = self.clock.now() < stopped + STOP_PATIENCE;
-            self.drain();
+            self.drain(When::Never);
             if !self.stages.settle_names(Some(stopped)) && self.stages.oldest_parked().is_none() {
                 break;
             }
             self.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
         }
-        self.stages.gather(self.capture.take_losses());
+        self.stages.end_waits(stopped);
+        self.stages.gather(self.capture.take_losses(), stopped);
         let stored = self.stages.into_recorder().finish();
         // Each runtime's thread has been told to close its traces.
         let deadline = self.clock.now() + CLOSE_PATIENCE;

@@ -51,6 +51,13 @@ impl Walk {
         self.missed_mapping = false;
     }
 
+    /// Cuts what a kernel chain from a switch has above the scheduler, which is our own program.
+    pub fn drop_own_frames(&mut self) {
+        if let Some(scheduler) = self.frames.iter().position(|it| &*it.name == "__schedule") {
+            self.frames.drain(..=scheduler);
+        }
+    }
+
     /// Appends the user frames. Gives the stack pointer at the thread's start if it was reached.
     pub fn user_stack(
         &mut self,

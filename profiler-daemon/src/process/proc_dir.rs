@@ -67,6 +67,10 @@ impl ProcDir {
         self.status(key).iter().filter_map(|word| word.parse().ok()).collect()
     }
 
+    pub fn memory(&self) -> io::Result<File> {
+        self.open_at("mem", OFlags::RDONLY).map(File::from)
+    }
+
     pub fn root(&self) -> io::Result<Root> {
         self.open_at("root", OFlags::PATH | OFlags::DIRECTORY).map(Root)
     }

@@ -2,11 +2,13 @@
 
 mod filter;
 mod reason;
+mod state;
 
 use std::collections::BTreeMap;
 
 pub use filter::Filter;
 pub use reason::{Counts, Effect, Reason};
+pub use state::State;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The numbers are stored.

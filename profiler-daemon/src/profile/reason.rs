@@ -63,6 +63,8 @@ reasons! {
     StackSwitch = 25, "stack_switch", Truncated,
         "the callers are on another stack, as for a handler on a signal stack";
     Compat32 = 26, "32_bit_process", Truncated, "32-bit programs are not unwound";
+    WaitNotSampled = 27, "wait_not_sampled", Truncated,
+        "the time is exact, but no wait like these had its stack taken; raise --frequency";
 
     NoSymbol = 40, "no_symbol", Unnamed,
         "the binary is stripped; install its debug symbols where the process can see them";
@@ -87,6 +89,12 @@ reasons! {
         "names of generated code that exceeded the memory set aside";
     RuntimeEventsLost = 64, "runtime_events_lost", Other,
         "times that a runtime dropped events, and was asked for all its methods again";
+    WaitsOfUnknownThreads = 65, "threads_without_waits", Other,
+        "threads ended before any of their waits was sampled, so their blocked time is missing";
+    TooManyThreads = 66, "waits_not_timed", Other,
+        "waits were not timed, since the host has far more threads than when the profiler started; restart it";
+    SweepFailed = 67, "sweeps_failed", Other,
+        "searches for waiting threads failed, so blocked time may be late or missing";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

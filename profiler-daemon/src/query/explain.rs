@@ -19,7 +19,7 @@ pub struct Sampling {
 const NEARBY_MILLIS: i64 = 3_600_000;
 
 pub fn why_empty(reader: &Reader, profile: &Profile, sampling: Option<Sampling>) -> Result<String> {
-    let Selection { window, filter } = &profile.selection;
+    let Selection { window, filter, thread_time } = &profile.selection;
     let was_watched = profile.watched.millis() > 0;
     let mut why = match reader.overview()?.window {
         None if !was_watched => "that is outside the stored range: the store is empty".into(),
@@ -29,7 +29,10 @@ pub fn why_empty(reader: &Reader, profile: &Profile, sampling: Option<Sampling>)
         Some(stored) if !was_watched => {
             format!("that is outside the stored range, which is {stored}")
         }
-        _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() => {
+        _ if *thread_time && !profile.has_waits => {
+            "blocked time was not recorded then: start `profiler run` with --thread-time, or leave it out here".into()
+        }
+_ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() => {
             "the command was idle, or too short for this --frequency".into()
         }
         _ if filter.is_empty() => "the CPUs were idle".into(),

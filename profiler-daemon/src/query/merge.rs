@@ -4,9 +4,9 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::{Entry, ProcessTotals, Profile, Refusal, Selection, Weight, gaps};
+use super::{Entry, ProcessTotals, Profile, Refusal, Selection, States, Weight, gaps};
 use crate::{
-    profile::{Counts, Effect, Filter, Process, Reason, Window},
+    profile::{Counts, Effect, Filter, Process, Reason, State, Window, stack_hash},
     store::{Node, Snapshot, Tree},
 };
 
@@ -26,6 +26,9 @@ pub struct Merger<'a> {
     /// By process and node.
     totals: HashMap<(u32, u32), Weight>,
     watched: Vec<Window>,
+    /// The latest sampling period with which waits were recorded, and the time in which they were not.
+    wait_period: Option<u64>,
+    without_waits: Option<Window>,
     /// Processes that a container or pod could mean, whatever the other filters say, and whether
     /// each was sampled in the window.
     known: HashMap<u64, (Process, bool)>,
@@ -39,7 +42,20 @@ impl<'a> Merger<'a> {
             ..Profile::default()
         };
         let (processes, frames, nodes, stacks, totals, watched, known) = Default::default();
-        Self { selection, profile, processes, frames, nodes, stacks, totals, watched, known }
+        let (wait_period, without_waits) = (None, None);
+        Self {
+            selection,
+            profile,
+            processes,
+            frames,
+            nodes,
+            stacks,
+            totals,
+            watched,
+            wait_period,
+            without_waits,
+            known,
+        }
     }
 
     pub fn ensure_room(&self) -> Result<()> {
@@ -99,6 +115,11 @@ impl<'a> Merger<'a> {
             self.profile.counts.add(reason, count);
         }
         self.watched.extend(&snapshot.watched);
+        self.wait_period = snapshot.wait_period.or(self.wait_period);
+        if snapshot.wait_period.is_none() {
+            self.without_waits =
+                snapshot.watched.iter().copied().chain(self.without_waits).reduce(Window::union);
+        }
         Ok(())
     }
 
@@ -109,6 +130,7 @@ impl<'a> Merger<'a> {
         let totals = ProcessTotals {
             process: process.clone(),
             weight: Weight::default(),
+            states: States::default(),
             flaws: Counts::default(),
         };
         match known.get_mut(number as usize) {
@@ -163,14 +185,24 @@ impl<'a> Merger<'a> {
                 flaws[index][usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
             }
         }
-        profile.entries = self
-            .totals
-            .into_iter()
-            .map(|((process, node), weight)| Entry { process, node, weight })
-            .collect();
+        let entry = |((process, node), weight)| {
+            let leaf = Node::path(&profile.nodes, node).next();
+            let state =
+                leaf.map_or(State::Running, |it| State::of_leaf(&profile.frames[it as usize]));
+            Entry { process, node, state, weight }
+        };
+        profile.entries = self.totals.into_iter().map(entry).collect();
+        profile.cpu_samples = profile.entries.iter().map(|entry| entry.weight.samples).sum();
+        profile.has_waits = self.wait_period.is_some();
+        if let Some(period) = self.wait_period.filter(|_| self.selection.thread_time) {
+            count_waits(profile, period);
+            profile.warnings.extend(self.without_waits.map(|it| format!("blocked time is missing in some or all of {it}, when the profiler ran without --thread-time")));
+        }
         for entry in &profile.entries {
             let totals = &mut profile.processes[entry.process as usize];
             totals.weight += entry.weight;
+            totals.states[entry.state as usize] += entry.weight.nanos;
+            profile.states[entry.state as usize] += entry.weight.nanos;
             totals
                 .flaws
                 .add_flaws(flaws[entry.node as usize].into_iter().flatten(), entry.weight.samples);
@@ -185,5 +217,21 @@ impl<'a> Merger<'a> {
         profile.watched = watched;
         profile.warnings.extend(gaps);
         self.profile
+    }
+}
+
+/// What is rounded off one stack is carried to the next, so that many short waits still show.
+fn count_waits(profile: &mut Profile, period: u64) {
+    let Profile { entries, processes, nodes, frames, .. } = profile;
+    let mut waits: Vec<_> = entries.iter_mut().filter(|it| it.state != State::Running).collect();
+    // The same window must give the same numbers each time.
+    waits.sort_by_cached_key(|it| {
+        let hash = stack_hash(Node::path(nodes, it.node).map(|frame| frames[frame as usize].hash));
+        (processes[it.process as usize].process.id, it.state as u8, hash)
+    });
+    let mut carried = period / 2;
+    for wait in waits {
+        let nanos = wait.weight.nanos.saturating_add(carried);
+        (wait.weight.samples, carried) = (nanos / period, nanos % period);
     }
 }

@@ -12,7 +12,7 @@ pub use flame_graph::{FlameGraph, Label};
 pub use functions::rank_functions;
 
 use crate::{
-    profile::{Counts, Effect, Filter, Frame, Process, Window, printable},
+    profile::{Counts, Effect, Filter, Frame, Process, State, Window, printable},
     store::{Detail, Node, Progress, Reader, Row, Snapshot},
 };
 
@@ -20,6 +20,8 @@ use crate::{
 pub struct Selection {
     pub window: Window,
     pub filter: Filter,
+    /// Whether time off a CPU counts too.
+    pub thread_time: bool,
 }
 
 /// A failure that the person who asked can do something about.
@@ -61,16 +63,21 @@ impl Weight {
     }
 }
 
+/// Nanoseconds, by `State`.
+pub type States = [u64; 4];
+
 /// The samples of one process that have one stack.
 pub struct Entry {
     pub process: u32,
     pub node: u32,
+    pub state: State,
     pub weight: Weight,
 }
 
 pub struct ProcessTotals {
     pub process: Process,
     pub weight: Weight,
+    pub states: States,
     pub flaws: Counts,
 }
 
@@ -80,7 +87,12 @@ pub struct Profile {
     pub selection: Selection,
     /// From the first to the last moment in the window at which the daemon was watching.
     pub watched: Window,
+    /// Waits count as the samples that as much time on a CPU would have drawn.
     pub weight: Weight,
+    pub cpu_samples: u64,
+    pub states: States,
+    /// Whether waits were recorded in any of the window.
+    pub has_waits: bool,
     pub counts: Counts,
     pub warnings: Vec<String>,
     pub processes: Vec<ProcessTotals>,
@@ -103,7 +115,7 @@ impl Selection {
     }
 
     pub fn takes(&self, row: &Row, threads: &[bool]) -> bool {
-        row.kind == 0 && threads[row.thread as usize]
+        (row.kind == 0 || self.thread_time) && threads[row.thread as usize]
     }
 }
 
@@ -124,12 +136,7 @@ pub fn profile(
         Ok(merger.add(snapshot))
     })?;
     if let Some(filter) = merger.filter_without_doubt()? {
-        return profile(
-            reader,
-            &Selection { window: selection.window, filter },
-            progress,
-            is_cancelled,
-        );
+        return profile(reader, &Selection { filter, ..selection.clone() }, progress, is_cancelled);
     }
     let mut profile = merger.finish(progress.and_then(|it| it.idle_since));
     if progress.is_some_and(|it| it.complete_until + 2000 < selection.window.to) {

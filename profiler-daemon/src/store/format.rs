@@ -47,6 +47,35 @@ pub struct Keys {
     pub threads: Vec<ThreadRecord>,
     #[prost(fixed64, repeated, tag = "3")]
     pub stack_hashes: Vec<u64>,
+    #[prost(message, repeated, tag = "4")]
+    pub waits: Vec<WaitRecord>,
+    #[prost(message, repeated, tag = "5")]
+    pub wait_ends: Vec<WaitEnd>,
+    /// The sampling period, if waits were recorded.
+    #[prost(uint64, tag = "6")]
+    pub wait_period_ns: u64,
+}
+
+/// A wait that was still going on when it was written. These too are numbered in order. With no
+/// `WaitEnd`, it lasts as long as its partition.
+#[derive(Clone, Message)]
+pub struct WaitRecord {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint32, tag = "2")]
+    pub stack: u32,
+    #[prost(uint32, tag = "3")]
+    pub kind: u32,
+    #[prost(int64, tag = "4")]
+    pub time: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct WaitEnd {
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    #[prost(int64, tag = "2")]
+    pub time: i64,
 }
 
 #[derive(Clone, Message)]
@@ -157,8 +186,9 @@ pub struct Row {
     pub time: i64,
     pub thread: u32,
     pub stack: u32,
-    /// Zero is time on a CPU.
+    /// A `State`.
     pub kind: u32,
+    /// Of samples of CPU time.
     pub count: u64,
     /// The thread time that the row stands for.
     pub weight_ns: u64,
@@ -171,6 +201,29 @@ impl Row {
         Window {
             from: self.time,
             to: self.time.saturating_add_unsigned(self.duration_ns.div_ceil(1_000_000).max(1)),
+        }
+    }
+
+    /// The part in `window`, which it overlaps. Its weight is spread evenly, so the parts in adjacent
+    /// windows add up to the whole.
+    pub fn within(self, window: Window) -> Self {
+        if self.duration_ns == 0 {
+            return self;
+        }
+        let elapsed = |time: i64| {
+            (time.saturating_sub(self.time).max(0) as u64)
+                .saturating_mul(1_000_000)
+                .min(self.duration_ns)
+        };
+        let by = |nanos: u64| {
+            (u128::from(self.weight_ns) * u128::from(nanos) / u128::from(self.duration_ns)) as u64
+        };
+        let (from, to) = (elapsed(window.from), elapsed(window.to.max(window.from)));
+        Self {
+            time: self.time.max(window.from),
+            weight_ns: by(to) - by(from),
+            duration_ns: to - from,
+            ..self
         }
     }
 }
@@ -267,6 +320,21 @@ impl Block {
             + 8 * self.rows.len()) as u64
     }
 
+    pub fn samples(&self) -> u64 {
+        self.rows.iter().map(|row| row.count).sum()
+    }
+
+    /// Sorts the rows, and adds up waits that share a stack and a stretch of time.
+    pub fn tidy(&mut self) {
+        self.rows.sort_unstable();
+        self.rows.dedup_by(|later, first| {
+            let is_same = later.duration_ns > later.weight_ns
+                && *first == Row { weight_ns: first.weight_ns, ..*later };
+            first.weight_ns += if is_same { later.weight_ns } else { 0 };
+            is_same
+        });
+    }
+
     pub fn append(&mut self, later: Self) {
         self.window = if self.window == Window::default() {
             later.window
@@ -276,6 +344,9 @@ impl Block {
         self.keys.processes.extend(later.keys.processes);
         self.keys.threads.extend(later.keys.threads);
         self.keys.stack_hashes.extend(later.keys.stack_hashes);
+        self.keys.waits.extend(later.keys.waits);
+        self.keys.wait_ends.extend(later.keys.wait_ends);
+        self.keys.wait_period_ns = self.keys.wait_period_ns.max(later.keys.wait_period_ns);
         self.names.frames.extend(later.names.frames);
         self.names.branch_parents.extend(later.names.branch_parents);
         self.names.branch_lengths.extend(later.names.branch_lengths);

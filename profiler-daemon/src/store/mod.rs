@@ -3,6 +3,7 @@
 
 mod format;
 mod interner;
+mod long_waits;
 mod partition;
 mod reader;
 mod recorder;

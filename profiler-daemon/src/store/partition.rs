@@ -161,7 +161,8 @@ impl Open {
 }
 
 fn insert(connection: &Connection, block: &mut Block, sealed: bool) -> Result<()> {
-    block.rows.sort_unstable();
+    block.tidy();
+    let count = block.samples() as i64;
     let Block { window, keys, names, tallies, rows } = block;
     let samples = pack(&Columns::from_rows(rows))?;
     connection.execute(
@@ -170,7 +171,7 @@ fn insert(connection: &Connection, block: &mut Block, sealed: bool) -> Result<()
             sealed,
             window.from,
             window.to,
-            rows.len() as i64,
+            count,
             pack(tallies)?,
             pack(keys)?,
             samples,

@@ -18,9 +18,10 @@ use super::{
     Row, Writer,
     format::Block,
     interner::Interner,
+    long_waits::{LongWait, LongWaits},
     writer::{Commit, Feedback},
 };
-use crate::profile::{self, Counts, Frame, Process, Reason, Window};
+use crate::profile::{self, Counts, Frame, Process, Reason, State, Window};
 
 /// A partition is closed when its dictionaries take this much memory.
 const MAX_INTERNER_BYTES: usize = 48 << 20;
@@ -35,7 +36,10 @@ pub struct SampleHead {
     pub tid: u32,
     pub ns_tid: u32,
     pub thread_name: [u8; 16],
+    pub state: State,
     pub weight_ns: u64,
+    /// Zero for a sample of CPU time.
+    pub duration_ns: u64,
 }
 
 /// How far the store has come, and the totals since the daemon started.
@@ -58,6 +62,11 @@ pub struct Recorder {
     block: Block,
     provisional: Vec<Row>,
     had_provisional: bool,
+    long_waits: LongWaits,
+    /// The sampling period, if waits are recorded.
+    wait_period: Option<u64>,
+    /// The end of the last block.
+    written_until: i64,
     counts: Counts,
     counted_since: i64,
     watched_since: i64,
@@ -68,7 +77,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn start(writer: Writer) -> Result<Self> {
+    pub fn start(writer: Writer, wait_period: Option<u64>) -> Result<Self> {
         let (commits, inbox) = sync_channel(MAX_QUEUED_COMMITS);
         Ok(Self {
             interner: Interner::default(),
@@ -78,6 +87,9 @@ impl Recorder {
             block: Block::default(),
             provisional: vec![],
             had_provisional: false,
+            long_waits: LongWaits::default(),
+            wait_period,
+            written_until: 0,
             counts: Counts::default(),
             counted_since: profile::now(),
             watched_since: profile::now(),
@@ -99,8 +111,26 @@ impl Recorder {
         }
         let row = self.row(process, head, frames);
         self.block.rows.push(row);
-        self.progress.samples += 1;
-        self.counts.add_flaws(frames.iter().filter_map(|frame| frame.flaw), 1);
+        self.progress.samples += row.count;
+        self.counts.add_flaws(frames.iter().filter_map(|frame| frame.flaw), row.count);
+    }
+
+    /// It lasts until `end_long_wait` with the same key.
+    pub fn begin_long_wait(
+        &mut self,
+        key: u64,
+        process: Rc<Process>,
+        head: SampleHead,
+        frames: Vec<Rc<Frame>>,
+    ) {
+        self.long_waits.begin(key, LongWait { process, head, frames });
+    }
+
+    pub fn end_long_wait(&mut self, key: u64, time: i64) {
+        self.rotate_if_due();
+        if let Some(wait) = self.long_waits.end(key, time, &mut self.block) {
+            self.add(&wait.process, &wait.head, &wait.frames);
+        }
     }
 
     /// For the next commit only, which replaces all provisional samples before it.
@@ -126,9 +156,10 @@ impl Recorder {
             time: head.time,
             thread,
             stack,
-            count: 1,
+            kind: head.state as u32,
+            count: (head.state == State::Running).into(),
             weight_ns: head.weight_ns,
-            ..Row::default()
+            duration_ns: head.duration_ns,
         }
     }
 
@@ -136,6 +167,7 @@ impl Recorder {
     fn is_blank(&self) -> bool {
         self.block.rows.is_empty()
             && self.provisional.is_empty()
+            && self.block.keys.wait_ends.is_empty()
             && self.block.window == Window::default()
     }
 
@@ -147,6 +179,7 @@ impl Recorder {
         {
             (self.interner, self.epoch, self.epoch_began) =
                 (Interner::default(), self.epoch + 1, Instant::now());
+            self.long_waits.start_partition(self.written_until);
         }
     }
 
@@ -181,8 +214,10 @@ impl Recorder {
         self.progress.counts.add_all(&counts);
         self.progress.complete_until = now;
 
-        // An idle machine causes no writes: the next block covers the time since the last.
+        // An idle machine causes no writes: the next block covers the time since the last. Long waits
+        // last only as far as the blocks do, so with thread time there is always news.
         let has_news = is_last
+            || self.wait_period.is_some()
             || self.had_provisional
             || !self.is_blank()
             || !self.block.tallies.entries.is_empty();
@@ -190,8 +225,12 @@ impl Recorder {
         let block = has_news.then(|| {
             let watched =
                 Window { from: std::mem::replace(&mut self.watched_since, now).min(from), to };
+            let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
+            let waits = first_wait.map(|from| Window { from, to });
             let rows = self.block.rows.iter().chain(&self.provisional);
-            let window = rows.map(Row::span).fold(watched, Window::union);
+            let window = rows.map(Row::span).chain(waits).fold(watched, Window::union);
+            self.written_until = self.written_until.max(window.to);
+            self.block.keys.wait_period_ns = self.wait_period.unwrap_or(0);
             self.block.append(Block { window, ..Block::default() });
             std::mem::take(&mut self.block)
         });

@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::{
     Row,
-    format::{Columns, Keys, Names, Tallies, unpack, unpack_into},
+    format::{Columns, Keys, Names, Tallies, WaitRecord, unpack, unpack_into},
     partition,
 };
 use crate::profile::{Counts, Frame, Process, Reason, Thread, Window};
@@ -42,9 +42,12 @@ pub struct Snapshot {
     pub counts: Counts,
     /// What the blocks that overlap the window cover.
     pub watched: Vec<Window>,
+    /// The sampling period, if waits were recorded.
+    pub wait_period: Option<u64>,
     /// Rows must lie in this window, unless they are a roll-up.
     wanted: Option<Window>,
     samples: Vec<Vec<u8>>,
+    long_waits: Vec<Row>,
     names: Vec<Vec<u8>>,
 }
 
@@ -85,6 +88,7 @@ impl Snapshot {
             samples.extend(block.get::<_, Option<Vec<u8>>>(5)?);
         }
 
+        let long_waits = if is_rollup { vec![] } else { long_waits(&keys, window.to)? };
         let mut processes = vec![];
         for it in keys.processes {
             let process = Process {
@@ -117,27 +121,37 @@ impl Snapshot {
             counts: tallies.within(wanted),
             watched,
             wanted: (!is_rollup).then_some(wanted),
+            wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
+            long_waits,
             samples,
             names,
         }))
     }
 
-    /// Calls `visit` with the rows of each block that lie in the window. Their numbers are in range.
+    /// Calls `visit` with the rows of each block, cut to the window. Their numbers are in range.
     pub fn each_block(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
         let mut rows = vec![];
         for blob in &self.samples {
-            rows.clear();
-            let columns: Columns = unpack(blob)?;
-            rows.extend(
-                columns.rows()?.filter(|row| self.wanted.is_none_or(|it| it.overlaps(row.span()))),
-            );
-            let is_defined = |row: &Row| {
-                (row.thread as usize) < self.threads.len()
-                    && (row.stack as usize) < self.stack_hashes.len()
-            };
-            ensure!(rows.iter().all(is_defined), "a sample has no thread or no stack");
+            self.select(unpack::<Columns>(blob)?.rows()?, &mut rows)?;
             visit(&rows)?;
         }
+        self.select(self.long_waits.iter().copied(), &mut rows)?;
+        visit(&rows)
+    }
+
+    fn select(&self, all: impl Iterator<Item = Row>, rows: &mut Vec<Row>) -> Result<()> {
+        rows.clear();
+        match self.wanted {
+            Some(window) => rows.extend(
+                all.filter(|row| window.overlaps(row.span())).map(|row| row.within(window)),
+            ),
+            None => rows.extend(all),
+        }
+        let is_defined = |row: &Row| {
+            (row.thread as usize) < self.threads.len()
+                && (row.stack as usize) < self.stack_hashes.len()
+        };
+        ensure!(rows.iter().all(is_defined), "a sample has no thread or no stack");
         Ok(())
     }
 
@@ -166,6 +180,21 @@ impl Snapshot {
         ensure!(leaves.len() == self.stack_hashes.len(), "a stack has no frames");
         Ok(Tree { frames, nodes, leaves })
     }
+}
+
+/// `end` is that of the partition.
+fn long_waits(keys: &Keys, end: i64) -> Result<Vec<Row>> {
+    let mut ends = vec![end; keys.waits.len()];
+    for it in &keys.wait_ends {
+        *ends.get_mut(it.number as usize).context("a wait ends that never began")? = it.time;
+    }
+    let rows =
+        keys.waits.iter().zip(ends).filter(|(wait, end)| wait.time < *end).map(|(wait, end)| {
+            let nanos = end.abs_diff(wait.time).saturating_mul(1_000_000);
+            let WaitRecord { thread, stack, kind, time } = *wait;
+            Row { time, thread, stack, kind, count: 0, weight_ns: nanos, duration_ns: nanos }
+        });
+    Ok(rows.collect())
 }
 
 impl Tree {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     export::{Export, Format},
-    profile::{self, Filter, Frame, FrameKind, Process, Window},
+    profile::{self, Filter, Frame, FrameKind, Process, State, Window},
     query::{self, Profile, Selection},
     seeded,
 };
@@ -28,7 +28,9 @@ fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Fram
         tid: pid * 10 + *time as u32 % 2,
         ns_tid: 1,
         thread_name: [0; 16],
+        state: State::Running,
         weight_ns: 1_000_000,
+        duration_ns: 0,
     };
     (
         process.into(),
@@ -48,7 +50,7 @@ fn commit(recorder: &mut Recorder) {
 
 /// Writes one partition.
 fn write(folder: &Path, samples: &[Made], per_commit: usize) {
-    let mut recorder = Recorder::start(Writer::open(folder, Limits::NONE).unwrap()).unwrap();
+    let mut recorder = Recorder::start(Writer::open(folder, Limits::NONE).unwrap(), None).unwrap();
     for batch in samples.chunks(per_commit) {
         batch
             .iter()
@@ -62,7 +64,7 @@ fn write(folder: &Path, samples: &[Made], per_commit: usize) {
 fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
     query::profile(
         &Reader::open(folder, None)?,
-        &Selection { window, filter: Filter::default() },
+        &Selection { window, filter: Filter::default(), thread_time: false },
         None,
         &|| false,
     )
@@ -103,7 +105,8 @@ proptest! {
 #[test]
 fn provisional_samples_are_seen_once_and_then_replaced() {
     let folder = tempfile::tempdir().unwrap();
-    let mut recorder = Recorder::start(Writer::open(folder.path(), Limits::NONE).unwrap()).unwrap();
+    let mut recorder =
+        Recorder::start(Writer::open(folder.path(), Limits::NONE).unwrap(), None).unwrap();
     for (function, is_final) in [(1, false), (2, false), (3, true)] {
         let (process, head, frames) = parts(&(0, 1, vec![function]));
         if is_final {

@@ -1,0 +1,33 @@
+//! What a thread spends its time on.
+
+use super::{Frame, FrameKind};
+
+/// The numbers are stored, and are those of the sampler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum State {
+    Running = 0,
+    Sleeping = 1,
+    Uninterruptible = 2,
+    Runnable = 3,
+}
+
+const MODULE: &str = "state";
+
+impl State {
+    pub const WAITS: [Self; 3] = [Self::Sleeping, Self::Uninterruptible, Self::Runnable];
+
+    /// These are stored too.
+    fn marker_name(self) -> &'static str {
+        ["[running]", "[sleeping]", "[uninterruptible]", "[waiting for CPU]"][self as usize]
+    }
+
+    /// The leaf of every stack of a wait. A stack of CPU time has none.
+    pub fn marker(self) -> Frame {
+        Frame::new(FrameKind::Marker, self.marker_name(), MODULE, None)
+    }
+
+    pub fn of_leaf(leaf: &Frame) -> Self {
+        let is_leaf = |it: &Self| leaf.kind == FrameKind::Marker && *leaf.name == *it.marker_name();
+        Self::WAITS.into_iter().find(is_leaf).unwrap_or(Self::Running)
+    }
+}

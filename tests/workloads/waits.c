@@ -1,0 +1,156 @@
+// Programs that wait in known places. Each prints "ready", and runs for SECONDS.
+//
+//   waits MODE SECONDS [THREADS]
+//
+// ping_pong  two threads that answer each other over pipes; prints the round trips
+// convoy     threads that queue for one lock
+// mixed      very many short waits and a few longer ones, in one thread and at one stack depth, while
+//            another thread waits once for the whole time; prints the seconds spent in each
+// deadlock   two threads that each hold the lock that the other wants
+// idle       threads that sleep for good
+// dozing     threads that wake ten times a second
+// states     a thread that sleeps, one that waits uninterruptibly, and two that share one CPU
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noipa))
+// The statement after the call keeps it from becoming a tail call.
+#define CALL(call) do { (void)!(call); sink++; } while (0)
+
+static _Thread_local volatile unsigned long sink;
+static double end;
+static int there[2], back[2];
+static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
+static pthread_barrier_t both_hold_one;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+KEEP void work(double seconds) {
+    for (double until = now() + seconds; now() < until;) sink++;
+}
+
+static void start(void *(*function)(void *), long argument) {
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 64 << 10);
+    if (pthread_create(&(pthread_t){0}, &small, function, (void *)argument)) abort();
+}
+
+KEEP void one_long_wait(void) {
+    while (now() < end) CALL(usleep((end - now() < 1000 ? end - now() : 1000) * 1e6));
+}
+
+KEEP void *pong(void *unused) {
+    for (char byte; read(there[0], &byte, 1) == 1;) CALL(write(back[1], &byte, 1));
+    return unused;
+}
+
+KEEP void ping(void) {
+    long trips = 0;
+    for (char byte = 0; trips % 64 || now() < end; trips++) {
+        CALL(write(there[1], &byte, 1));
+        CALL(read(back[0], &byte, 1));
+    }
+    printf("%ld\n", trips);
+}
+
+KEEP void *queue_up(void *seed) {
+    for (unsigned state = (long)seed;; work(5e-6)) {
+        CALL(pthread_mutex_lock(&locks[0]));
+        work(rand_r(&state) % 200 * 1e-6);
+        CALL(pthread_mutex_unlock(&locks[0]));
+    }
+}
+
+KEEP void short_wait(void) { CALL(usleep(20)); }
+KEEP void medium_wait(void) { CALL(usleep(30000)); }
+
+KEEP void *wait_once(void *unused) {
+    one_long_wait();
+    return unused;
+}
+
+KEEP void mixed(void) {
+    double in_short = 0, in_medium = 0;
+    prctl(PR_SET_TIMERSLACK, 1);
+    for (double began; (began = now()) < end;) {
+        for (int left = 1000 + rand() % 2000; left; left--) short_wait();
+        double middle = now();
+        medium_wait();
+        in_short += middle - began;
+        in_medium += now() - middle;
+    }
+    printf("%.3f %.3f\n", in_short, in_medium);
+}
+
+KEEP void *take_both(void *first) {
+    pthread_mutex_lock(&locks[(long)first]);
+    pthread_barrier_wait(&both_hold_one);
+    CALL(pthread_mutex_lock(&locks[1 - (long)first]));
+    return NULL;
+}
+
+KEEP void *idle(void *unused) {
+    CALL(pause());
+    return unused;
+}
+
+KEEP void *doze(void *unused) {
+    while (now() < end) CALL(usleep(100000));
+    return unused;
+}
+
+// A parent of vfork can be killed, but not interrupted.
+KEEP void *await_child(void *unused) {
+    if (vfork() == 0) {
+        prctl(PR_SET_PDEATHSIG, 9);
+        one_long_wait();
+        _exit(0);
+    }
+    sink++;
+    return unused;
+}
+
+KEEP void *compete(void *cpu) {
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET((long)cpu, &only);
+    sched_setaffinity(0, sizeof only, &only);
+    work(end - now());
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3 || pipe(there) || pipe(back)) return 2;
+    const char *mode = argv[1];
+    int threads = argc > 3 ? atoi(argv[3]) : 2, cpu = sched_getcpu();
+    end = now() + atof(argv[2]);
+    pthread_barrier_init(&both_hold_one, NULL, 2);
+    for (int index = 0; index < threads; index++) {
+        if (!strcmp(mode, "convoy")) start(queue_up, index);
+        if (!strcmp(mode, "deadlock")) start(take_both, index);
+        if (!strcmp(mode, "idle")) start(idle, 0);
+        if (!strcmp(mode, "dozing")) start(doze, 0);
+        if (!strcmp(mode, "states")) start(compete, cpu);
+    }
+    if (!strcmp(mode, "states")) start(await_child, 0);
+    if (!strcmp(mode, "ping_pong")) start(pong, 0);
+    if (!strcmp(mode, "mixed")) start(wait_once, 0);
+    puts("ready");
+    fflush(stdout);
+    if (!strcmp(mode, "ping_pong")) ping();
+    if (!strcmp(mode, "mixed")) mixed();
+    one_long_wait();
+    sink++;
+}

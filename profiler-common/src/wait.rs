@@ -1,6 +1,6 @@
 //! Records of time off a CPU. `docs/thread-time.md` explains how they add up.
 //!
-//! A thread is known by the address of its task, which, unlike its id, survives an exec.
+//! A thread is known by the address of its task, since an exec can change its id.
 
 use crate::{MAX_CHAIN_FRAMES, SampleHeader};
 
@@ -48,12 +48,13 @@ pub struct End {
     pub until: u64,
 }
 
-/// All the waits of a thread that had no `End`. In the ring, it means that the thread has exited.
+/// All the waits of a thread that had no `End`. In the ring, it means that the thread has exited,
+/// or started another program.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Ledger {
     pub thread: u64,
-    /// When the current wait began, or zero while the thread runs.
+    /// When the current wait began or the thread exited. Zero while it runs.
     pub since: u64,
     /// The time in which the waits lie that were added after the last sweep.
     pub from: u64,

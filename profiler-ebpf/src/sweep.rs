@@ -52,8 +52,8 @@ fn visit(output: u64, task: u64) -> Option<()> {
     };
 
     let lacks_stack = since != 0 && thread.sampled != since && thread.is_ignored == 0;
-    // Until its first stack, the daemon does not know whose ledger this is.
-    let is_due = thread.sampled == 0 || since + order.min_age <= now;
+    let is_adopted = thread.switched_at == 0;
+    let is_due = is_adopted || since + order.min_age <= now;
     if lacks_stack && !is_due {
         count(counter::SWEEP_WANTED);
     }
@@ -87,7 +87,7 @@ fn adopt(task: u64, now: u64) -> Option<&'static mut Thread> {
     const NEW: u32 = 0x800;
     let bits = member(task, setting!(offsets.task_state));
     let state = threads::state(bits).filter(|&state| state != state::RUNNABLE && bits != NEW)?;
-    let thread = threads::find_or_add(task)?;
+    let thread = threads::find_or_add(task, now)?;
     (thread.state, thread.ledger.since) = (state, now);
     Some(thread)
 }

@@ -40,7 +40,7 @@ fn switch(context: BtfTracePointContext) -> u32 {
         match threads::state(bits) {
             Some(_) if was_preempted != 0 => begin_wait(&context, previous, state::RUNNABLE, now),
             Some(state) => begin_wait(&context, previous, state, now),
-            None => exit(previous),
+            None => exit(previous, now),
         }
     }
     0
@@ -86,8 +86,13 @@ fn end_wait(thread: &mut Thread, now: u64) {
 
 #[inline(always)]
 fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64) {
-    let (Some(thread), Some(paid_off)) = (threads::find_or_add(current), PAID_OFF.get_ptr_mut(0))
-    else {
+    let mut thread = threads::find_or_add(current, now);
+    // The stacks of one program must not stand for the waits of the next.
+    if thread.as_ref().is_some_and(|it| it.exec_id != threads::exec_id(current)) {
+        exit(current, now);
+        thread = threads::find_or_add(current, now);
+    }
+    let (Some(thread), Some(paid_off)) = (thread, PAID_OFF.get_ptr_mut(0)) else {
         return;
     };
     // SAFETY: the value belongs to this CPU, and a switch does not interrupt another.
@@ -104,7 +109,7 @@ fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64
     {
         *paid_off = now.max(*paid_off) + period;
         if record::send(context.as_ptr(), current, &task, true, &thread.start(now)).is_ok() {
-            thread.sampled = now;
+            (thread.sampled, thread.was_copied) = (now, 1);
             return;
         }
     }
@@ -124,12 +129,20 @@ fn chance(thread: &mut Thread, now: u64, period: u64, debt: u64) -> u32 {
         0 => 16 * period,
         _ => thread.gap - thread.gap / 8 + now.saturating_sub(last).min(8 * spacing) / 8,
     };
+    // A thread that lasts is owed one stack, whatever the debt.
+    if thread.was_copied == 0
+        && thread.is_ignored == 0
+        && now.saturating_sub(thread.added_at) > 100_000_000
+    {
+        return CERTAIN;
+    }
     (thread.gap.min(spacing) * u64::from(CERTAIN) / spacing.max(1)) as u32
 }
 
 #[inline(always)]
-fn exit(task: u64) {
+fn exit(task: u64, now: u64) {
     if let Some(thread) = threads::find(task) {
+        thread.ledger.since = now;
         if !record::send_plain(&thread.ledger) {
             count(counter::EXITS_UNTOLD);
         }

@@ -6,7 +6,11 @@ use profiler_common::{
     wait::{self, Ledger, Start, state},
 };
 
-use crate::{count, memory::opaque, task};
+use crate::{
+    count,
+    memory::{member, opaque},
+    setting, task,
+};
 
 /// The daemon sets the size.
 #[map]
@@ -29,7 +33,11 @@ pub struct Thread {
     pub changes: u32,
     /// `changes` at the last sweep.
     pub reported: u32,
-    pub is_ignored: u64,
+    pub is_ignored: u32,
+    /// Whether a stack of its has been copied at a switch.
+    pub was_copied: u32,
+    pub added_at: u64,
+    pub exec_id: u64,
     pub ledger: Ledger,
 }
 
@@ -44,16 +52,21 @@ pub fn find(task: u64) -> Option<&'static mut Thread> {
 }
 
 #[inline(always)]
-pub fn find_or_add(task: u64) -> Option<&'static mut Thread> {
+pub fn find_or_add(task: u64, now: u64) -> Option<&'static mut Thread> {
     find(task).or_else(|| {
         if THREADS.insert(task, &BLANK, BPF_NOEXIST.into()).is_err() {
             count(counter::TOO_MANY_THREADS);
             return None;
         }
         let thread = find(task)?;
-        thread.ledger.thread = task;
+        (thread.ledger.thread, thread.added_at, thread.exec_id) = (task, now, exec_id(task));
         Some(thread)
     })
+}
+
+#[inline(always)]
+pub fn exec_id(task: u64) -> u64 {
+    member(task, setting!(offsets.task_self_exec_id))
 }
 
 #[inline(always)]

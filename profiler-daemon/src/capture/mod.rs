@@ -102,7 +102,7 @@ impl Capture {
         let swept_at = self.clock.now();
         let (Sweep { ledgers, sleepers }, is_census) =
             self.sweep(sweep, swept_at).unwrap_or_default();
-        let mut sleepers = VecDeque::from(sleepers);
+        let (mut sleepers, mut exited) = (VecDeque::from(sleepers), foldhash::HashSet::default());
         let began = self.clock.now();
         let mut known_until = began;
         self.sideband.read_into(&mut self.records, began);
@@ -112,6 +112,11 @@ impl Capture {
                 known_until = self.clock.now();
                 self.sideband.read_into(&mut self.records, known_until);
             }
+            if let Event::ThreadExit(ledger) = &event
+                && time > swept_at
+            {
+                exited.insert(ledger.thread);
+            }
             catch_up(time, &mut self.records, &mut sleepers, &mut deliver);
             deliver(event);
             if time > began + 100_000_000 {
@@ -119,7 +124,9 @@ impl Capture {
             }
         }
         catch_up(began, &mut self.records, &mut sleepers, &mut deliver);
-        ledgers.into_iter().for_each(|ledger| deliver(Event::Ledger(ledger, swept_at)));
+        for ledger in ledgers.into_iter().filter(|ledger| !exited.contains(&ledger.thread)) {
+            deliver(Event::Ledger(ledger, swept_at));
+        }
         if is_census {
             deliver(Event::Census(swept_at));
         }
@@ -177,7 +184,7 @@ fn parse<'a>(entry: &'a [u8], pace: Option<&Pace>) -> Option<(u64, Event<'a>)> {
         }
         len if len == size_of::<wait::Ledger>() => {
             let ledger: wait::Ledger = read_plain(entry)?;
-            Some((ledger.until, Event::ThreadExit(ledger)))
+            Some((ledger.since, Event::ThreadExit(ledger)))
         }
         _ => Sample::parse(entry).map(|sample| (sample.header.time, Event::Sample(sample))),
     }

@@ -51,7 +51,10 @@ impl Pace {
             *min_age = (*min_age / 2).max(YOUNGEST);
         }
         let shortest = (10 * self.period).clamp(INTERVALS.0, INTERVALS.1);
-        *interval = (cost.saturating_mul(self.period) / BUDGET).clamp(shortest, LONGEST_INTERVAL);
+        // A sweep that met a burst of sleepers says little of what the next will cost.
+        *interval = (cost.saturating_mul(self.period) / BUDGET)
+            .min(2 * *interval)
+            .clamp(shortest, LONGEST_INTERVAL);
         // Uneven, so that no program's rhythm can lock on.
         let die = xxhash_rust::xxh3::xxh3_64(&now.to_ne_bytes());
         self.next_at = now + *interval * 3 / 4 + die % (*interval / 2);

@@ -47,7 +47,7 @@ struct Thread<S> {
     open: Option<Open<S>>,
     latest: Option<S>,
     heard_at: u64,
-    /// Most threads never need one.
+    /// An idle thread needs none.
     book: Option<Box<Book<S>>>,
 }
 
@@ -120,9 +120,7 @@ impl<S: Clone> Ledgers<S> {
         let odds = 1.0 / chance.max(1.0 / f64::from(CERTAIN)) - 1.0;
         for (state, from, until) in parts {
             let (stack, nanos) = (stack.clone(), until - from);
-            if odds > 0.0 || thread.book.is_some() {
-                thread.book().add_sample(wait::class(state, nanos), nanos as f64 * odds, &stack);
-            }
+            thread.book().add_sample(wait::class(state, nanos), nanos as f64 * odds, &stack);
             if is_stored && state == start.state {
                 output.ends.push((key, until));
             } else {
@@ -149,41 +147,24 @@ impl<S: Clone> Ledgers<S> {
         }
         for (class, &total) in ledger.totals.iter().enumerate().filter(|(_, total)| **total > 0) {
             let book = thread.book();
-            // A sweep's ledger can be older than that of an exit.
+
             let added = total.saturating_sub(book.totals[class]);
             book.totals[class] += added;
             book.owe(class, added, (ledger.from, ledger.until));
         }
     }
 
-    pub fn exit(&mut self, ledger: &Ledger, now: u64) {
-        self.read(ledger, now);
-        self.forget(|key, _| key == ledger.thread, [ledger.thread], now);
+    pub fn exit(&mut self, ledger: &Ledger) {
+        self.read(ledger, ledger.since);
+        if let Some(thread) = self.threads.remove(&ledger.thread) {
+            thread.bury(ledger.since, self.period, &mut self.output);
+        }
     }
 
     /// Forgets the threads that a census at this time did not find.
     pub fn take_census(&mut self, time: u64) {
-        let keys: Vec<_> = self.threads.keys().copied().collect();
-        self.forget(|_, thread| thread.heard_at < time, keys, time);
-    }
-
-    fn forget(
-        &mut self,
-        is_gone: impl Fn(u64, &Thread<S>) -> bool,
-        keys: impl IntoIterator<Item = u64>,
-        now: u64,
-    ) {
-        for key in keys {
-            let std::collections::hash_map::Entry::Occupied(entry) = self.threads.entry(key) else {
-                continue;
-            };
-            if is_gone(key, entry.get()) {
-                let mut thread = entry.remove();
-                thread.abandon(now, &mut self.output);
-                thread.settle(u64::MAX, &mut self.output);
-                let left = thread.book.map_or(0, |book| book.owed.iter().sum());
-                self.output.unknown_threads += u64::from(left >= self.period as i64);
-            }
+        for (_, thread) in self.threads.extract_if(|_, thread| thread.heard_at < time) {
+            thread.bury(time, self.period, &mut self.output);
         }
     }
 
@@ -224,6 +205,13 @@ impl<S: Clone> Thread<S> {
             let (totals, owed, span, samples, latest) = Default::default();
             Box::new(Book { totals, owed, span, samples, latest })
         })
+    }
+
+    fn bury(mut self, now: u64, period: u64, output: &mut Output<S>) {
+        self.abandon(now, output);
+        self.settle(u64::MAX, output);
+        let left = self.book.map_or(0, |book| book.owed.iter().sum());
+        output.unknown_threads += u64::from(left >= period as i64);
     }
 
     /// The open wait is over, and its `End` found no room, so its time is in the ledger.

@@ -54,6 +54,7 @@ pub struct Stages {
     waits: Waits,
     pub recorder: Recorder,
     unix_offset: i64,
+    started: u64,
 }
 
 impl Stages {
@@ -66,6 +67,7 @@ impl Stages {
             control,
             table: Table::new(),
             unix_offset: services.clock.unix_offset(),
+            started: services.clock.now(),
             services,
             kernel: Kernel::new(),
             walk: Walk::default(),
@@ -85,9 +87,7 @@ impl Stages {
                 self.waits.ledgers.end(end, reach, |stack| stack.outlasted_copy(end.until))
             }
             Event::Ledger(ledger, time) => self.waits.ledgers.read(&ledger, time),
-            Event::ThreadExit(ledger) => {
-                self.waits.ledgers.exit(&ledger, self.services.clock.now())
-            }
+            Event::ThreadExit(ledger) => self.waits.ledgers.exit(&ledger),
             Event::Census(time) => self.waits.ledgers.take_census(time),
             Event::Sideband(record) => match record.change {
                 Change::KernelCode { start, len, name } => {
@@ -194,7 +194,10 @@ impl Stages {
         let is_wanted = (*is_followed || !self.options.only_commands)
             && self.options.filter.matches_process(&sampled.about);
         if !is_wanted || !self.options.filter.matches_thread(task.ids.tid, task.ids.ns_tid) {
-            if !is_wanted && header.time > sampled.first_seen + IGNORE_AFTER_NS {
+            let is_certain = self.options.filter.rules_out_by_name_or_pid(&sampled.about)
+                || self.options.only_commands && task.start_time < self.started
+                || header.time > sampled.first_seen + IGNORE_AFTER_NS;
+            if !is_wanted && is_certain {
                 self.control.set_policy(task, policy::IGNORE);
             }
             stack.inspect(|stack| drop(stack.frames.replace(Frames::Unwanted)));

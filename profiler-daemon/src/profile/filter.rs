@@ -29,13 +29,11 @@ impl Filter {
     }
 
     pub fn matches_process(&self, process: &Process) -> bool {
-        let pid = if self.uses_inner_ids() { process.ns_pid } else { process.pid };
         let by_name_or_id = |wanted: &str, name, id| {
             process.label(name).is_some_and(|name| glob(wanted, name))
                 || process.label(id).is_some_and(|id| self.is_id_prefix(wanted, id))
         };
-        any(&self.pids, |&wanted| wanted == pid)
-            && any(&self.names, |wanted| is_named(wanted, &process.name))
+        !self.rules_out_by_name_or_pid(process)
             && any(&self.containers, |it| {
                 by_name_or_id(it, label::CONTAINER_NAME, label::CONTAINER_ID)
             })
@@ -44,6 +42,13 @@ impl Filter {
                 let mut values = self.labels.iter().filter(|(other, _)| other == key);
                 process.label(key).is_some_and(|it| values.any(|(_, wanted)| glob(wanted, it)))
             })
+    }
+
+    /// These, unlike labels, are known from a process's first sample.
+    pub fn rules_out_by_name_or_pid(&self, process: &Process) -> bool {
+        let pid = if self.uses_inner_ids() { process.ns_pid } else { process.pid };
+        !(any(&self.pids, |&wanted| wanted == pid)
+            && any(&self.names, |wanted| is_named(wanted, &process.name)))
     }
 
     pub fn matches_thread(&self, tid: u32, ns_tid: u32) -> bool {

@@ -152,6 +152,8 @@ pub struct Offsets {
     pub task_state: u32,
     pub task_pid: u32,
     pub task_tgid: u32,
+    pub task_runtime: u32,
+    pub task_runtime_at_switch: u32,
     pub task_group_leader: u32,
     pub task_start_boottime: u32,
     pub task_self_exec_id: u32,

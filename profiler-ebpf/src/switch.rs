@@ -84,9 +84,21 @@ fn end_wait(thread: &mut Thread, now: u64) {
     count(counter::SWEEP_WANTED);
 }
 
+/// Some kernels do not trace the switches away from certain tasks, so a thread can come to run
+/// unseen. The scheduler knows for how long it has.
+#[inline(always)]
+fn end_missed_wait(thread: &mut Thread, current: u64, now: u64) {
+    if thread.ledger.since != 0 {
+        let runtime: u64 = member(current, setting!(offsets.task_runtime));
+        let ran = runtime.wrapping_sub(member(current, setting!(offsets.task_runtime_at_switch)));
+        end_wait(thread, now.saturating_sub(ran).max(thread.ledger.since).max(thread.woke));
+    }
+}
+
 #[inline(always)]
 fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64) {
     let mut thread = threads::find_or_add(current, now);
+    thread.iter_mut().for_each(|thread| end_missed_wait(thread, current, now));
     // The stacks of one program must not stand for the waits of the next.
     if thread.as_ref().is_some_and(|it| it.exec_id != threads::exec_id(current)) {
         exit(current, now);
@@ -142,6 +154,7 @@ fn chance(thread: &mut Thread, now: u64, period: u64, debt: u64) -> u32 {
 #[inline(always)]
 fn exit(task: u64, now: u64) {
     if let Some(thread) = threads::find(task) {
+        end_missed_wait(thread, task, now);
         thread.ledger.since = now;
         if !record::send_plain(&thread.ledger) {
             count(counter::EXITS_UNTOLD);

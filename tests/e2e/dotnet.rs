@@ -4,7 +4,7 @@ use std::io::Read;
 
 use rustix::process::Signal;
 
-use crate::support::{Folded, Lab, Running, eventually, sleep, tool};
+use crate::support::{Folded, Lab, Running, assert_near, eventually, sleep, tool};
 
 fn host(version: &str) -> String {
     let environment = tool(&format!("dotnet-{version}"));
@@ -78,11 +78,15 @@ fn assert_managed_frames_are_named(trace: &Folded) {
     assert!(managed.share("*![truncated];*") < 0.02, "{}", managed.with("*![truncated];*"));
 }
 
-fn check_in_container(project: &str, version: &str) {
-    let lab = lab!();
-    build(&lab, project, version);
+fn build_for_container(lab: &Lab, project: &str, version: &str) {
+    build(lab, project, version);
     // The container's user cannot reach a home folder, so it gets a copy.
     lab.run(&format!("cd app/rootfs; mkdir dotnet; cd $TOOLS/dotnet-{version}/lib/dotnet; cp -r dotnet host shared $OLDPWD/dotnet; cd $OLDPWD; ln -s usr/bin usr/lib usr/lib64 ."));
+}
+
+fn check_in_container(project: &str, version: &str) {
+    let lab = lab!();
+    build_for_container(&lab, project, version);
     for setting in ["NO_SETTING=1", "DOTNET_TieredCompilation=0"] {
         let arguments: &[&str] = if project == "web" {
             &["/app/web.dll", "100"]
@@ -295,4 +299,40 @@ fn the_app_carries_on_when_the_daemon_is_stopped_or_killed_mid_stream() {
     let _daemon = lab.daemon(&format!("--pid {}", app.pid()));
     eventually("the app ends", || app.0.try_wait().unwrap().is_some());
     assert_eq!((app.read_line(), app.wait()), ("done".into(), Some(0)));
+}
+
+/// The command line that leaves perfcollect's users with an empty view.
+#[test]
+fn thread_time_of_pid_1_from_beside_it() {
+    let lab = lab!();
+    build_for_container(&lab, "work", "10");
+    let mut container = lab.container(
+        "app",
+        "aa",
+        "docker/ID",
+        &["/usr"],
+        &["/dotnet/dotnet", "/app/work.dll", "tick", "100"],
+    );
+    container.runc.read_line();
+    lab.run(&format!(
+        "ln -s bin/profiler perfcollect; nsenter --pid --target {} unshare --mount-proc ./perfcollect collect a -threadtime -pid 1 -collectsec 10",
+        container.pid
+    ));
+    let trace = lab.trace("--thread-time a.trace.zip");
+    trace.assert_share("Process dotnet (1);*", 1.0);
+    let main = trace.with("*;Thread (1);*");
+    main.assert_share("*;work!Program.RootLoop(*;System.Private.CoreLib!System.Threading.Thread.Sleep(*;BLOCKED_TIME;", 0.3);
+    assert!(trace.share("*[truncated]*") < 0.02, "{}", trace.with("*[truncated]*"));
+    // Threads that the runtime starts or ends meanwhile are not there for all of the window.
+    let lasting = [
+        "Thread (1);*",
+        "*;work!Program.Tick(*",
+        "*;thread!.NET Finalizer;*",
+        "*;thread!.NET SigHandler;*",
+    ];
+    for pattern in lasting {
+        let thread =
+            trace.with(&format!("*;{pattern}")).0[0].0.split(';').nth(1).unwrap().to_owned();
+        assert_near(trace.with(&format!("*;{thread};*")).total(), 10_000.0, 500.0);
+    }
 }

@@ -6,6 +6,7 @@ fn check_kernel(series: &str) {
     let lab = lab!();
     lab.compile("split", "root/bin/split", "");
     lab.compile("shapes", "root/bin/shapes", "");
+    lab.compile("waits", "root/bin/waits", "");
     lab.run(
         "CGO_ENABLED=0 go build -o root/bin/deep $SOURCE/workloads/deep.go
          cp bin/profiler /bin/busybox root/bin; install $SOURCE/workloads/vm-init.sh root/init
@@ -45,6 +46,11 @@ fn check_kernel(series: &str) {
         .assert_share("shapes;_start;*;in_syscall;read;entry_SYSCALL_64*;vfs_read_[k];*", 0.7);
     profile("hole").assert_share("shapes;_start;*;over_hole;work;*", 0.8);
     profile("go").assert_share("deep;runtime.goexit*", 0.7);
+    profile("naps")
+        .assert_share("split;_start;*;main;nap;*;hrtimer_nanosleep_[k];*[sleeping];", 0.6)
+        .assert_none("*bpf_*");
+    profile("deadlock").assert_share("waits;*;take_both;*;do_futex_[k];*[sleeping];", 0.66);
+    assert_near(profile("ping-pong").with("waits;*;p*ng;*").total(), 4.0 * 199.0, 0.6 * 199.0);
     profile("kernel-threads")
         .assert_share("kworker*;kthread_[k];worker_thread_[k];*", 0.8)
         .assert_none("*[truncated]*");

@@ -13,6 +13,8 @@ mod history;
 mod kernels;
 mod lifecycle;
 mod namespaces;
+mod perfcollect;
 mod perfview;
 mod runtimes;
+mod thread_time;
 mod unwinding;

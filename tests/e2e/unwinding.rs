@@ -67,8 +67,8 @@ fn awkward_shapes_unwind_in_every_kind_of_binary() {
 #[test]
 fn plt_stubs_have_names() {
     let lab = lab!();
-    lab.compile("shapes", "shapes", "");
-    lab.record("./shapes in_plt 2").assert_share("*;main;in_plt;rand_r@plt;", 0.002);
+    lab.compile("shapes", "shapes", "-fno-builtin");
+    lab.record("./shapes in_plt 2").assert_share("*;main;in_plt;toascii@plt;", 0.002);
 }
 
 #[test]

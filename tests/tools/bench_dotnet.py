@@ -9,32 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
+from bench_support import build_dotnet, next_line, running
+
 ROUNDS, SECONDS = 3, 6
-SOURCE = Path(__file__).resolve().parents[1] / "workloads/dotnet"
 PROFILER, DOTNET = sys.argv[1:]
-
-
-@contextmanager
-def running(*command: str) -> Iterator[subprocess.Popen[str]]:
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-    try:
-        yield child
-    finally:
-        child.terminate()
-        try:
-            child.wait(3)
-        except subprocess.TimeoutExpired:
-            child.kill()
-            child.wait()
-
-
-def next_line(child: subprocess.Popen[str]) -> str:
-    assert child.stdout
-    return child.stdout.readline()
 
 
 def daemon(*pids: int) -> list[str]:
@@ -110,13 +91,7 @@ def memory() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        os.environ.update(DOTNET_SYSTEM_GLOBALIZATION_INVARIANT="1", DOTNET_CLI_HOME=scratch)
-        os.environ.update(DOTNET_CLI_TELEMETRY_OPTOUT="1", TMPDIR=scratch)
-        os.environ.update(DOTNET_GENERATE_ASPNET_CERTIFICATE="false", DOTNET_NOLOGO="1")
-        subprocess.run(["cp", "-r", SOURCE, "source"], check=True)
-        for project in ("web", "work"):
-            build = [DOTNET, "build", f"source/{project}", "-c", "Release", "-o", project]
-            subprocess.check_output([*build, "--disable-build-servers"])
+        build_dotnet(DOTNET, "web", "work")
         throughput()
         stalls()
         memory()

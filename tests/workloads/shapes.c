@@ -60,8 +60,8 @@ KEEP long tiny(long a, long b, long c, int depth) {
 KEEP void in_prologues(void) { REPEAT(10000) sink += tiny(i, 2, 3, 3); }
 
 KEEP void in_plt(void) {
-    static volatile int letter = 'a';
-    REPEAT(100000) sink += toascii(letter) + rand_r((unsigned *)&letter);
+    // The less the function does, the more samples land in its stub.
+    REPEAT(100000) sink += (toascii)(sink);
 }
 
 KEEP void handler(int signal) { WORK(); sink += signal; }

@@ -24,6 +24,13 @@ profile split -- split 6 30
 profile syscall -- shapes in_syscall 1
 profile hole -- shapes over_hole 1
 profile go -- deep
+profile naps --thread-time -- split 3 5 150
+
+waits deadlock 600 >/dev/null &
+sleep 1
+profile deadlock --thread-time --duration 1s --pid $!
+kill $!
+profile ping-pong --thread-time -- waits ping_pong 2
 
 # Making and destroying network namespaces keeps kernel threads busy.
 while :; do /usr/bin/unshare --net true; done &

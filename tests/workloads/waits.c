@@ -5,7 +5,7 @@
 // ping_pong  two threads that answer each other over pipes; prints the round trips
 // convoy     threads that queue for one lock
 // mixed      very many short waits and a few longer ones, in one thread and at one stack depth, while
-//            another thread waits once for the whole time; prints the seconds spent in each
+//            another thread waits once for the whole time; prints the seconds off the CPU in each
 // deadlock   two threads that each hold the lock that the other wants
 // idle       threads that sleep for good
 // dozing     threads that wake ten times a second
@@ -30,14 +30,16 @@ static int there[2], back[2];
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
 static pthread_barrier_t both_hold_one;
 
-static double now(void) {
+static double seconds(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-KEEP void work(double seconds) {
-    for (double until = now() + seconds; now() < until;) sink++;
+static double now(void) { return seconds(CLOCK_MONOTONIC); }
+
+KEEP void work(double length) {
+    for (double until = now() + length; now() < until;) sink++;
 }
 
 static void start(void *(*function)(void *), long argument) {
@@ -81,15 +83,18 @@ KEEP void *wait_once(void *unused) {
     return unused;
 }
 
+static double time_off_cpu(void) { return seconds(CLOCK_MONOTONIC) - seconds(CLOCK_THREAD_CPUTIME_ID); }
+
 KEEP void mixed(void) {
     double in_short = 0, in_medium = 0;
     prctl(PR_SET_TIMERSLACK, 1);
-    for (double began; (began = now()) < end;) {
+    while (now() < end) {
+        double began = time_off_cpu();
         for (int left = 1000 + rand() % 2000; left; left--) short_wait();
-        double middle = now();
+        double middle = time_off_cpu();
         medium_wait();
         in_short += middle - began;
-        in_medium += now() - middle;
+        in_medium += time_off_cpu() - middle;
     }
     printf("%.3f %.3f\n", in_short, in_medium);
 }

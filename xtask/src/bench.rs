@@ -12,15 +12,20 @@ pub enum Benchmark {
     Cost,
     /// What attaching costs a .NET app, and the daemon
     Dotnet,
+    /// What recording waits costs
+    ThreadTime,
 }
 
 pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
     let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
-    tools::apt(shell, &["bpftool", "bpftrace", "linux-perf", "procps", "python3", "wrk"])?;
+    tools::apt(shell, &["bpftool", "bpftrace", "linux-perf", "procps", "python3", "wrk", "zip"])?;
     for benchmark in if only.is_empty() { Benchmark::value_variants() } else { only } {
         let (script, arguments) = match benchmark {
             Benchmark::Cost => ("tests/tools/bench_cost.py", None),
             Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
+            Benchmark::ThreadTime => {
+                ("tests/tools/bench_thread_time.py", Some(tools::dotnet(shell)?))
+            }
         };
         cmd!(shell, "env {root...} /usr/bin/python3 -Bu {script} {profiler} {arguments...}")
             .run()?;

@@ -21,6 +21,8 @@ pub fn kernel_offsets() -> Result<Offsets> {
         task_state: offset("task_struct", "__state")?,
         task_pid: offset("task_struct", "pid")?,
         task_tgid: offset("task_struct", "tgid")?,
+        task_runtime: offset("task_struct", "se.sum_exec_runtime")?,
+        task_runtime_at_switch: offset("task_struct", "se.prev_sum_exec_runtime")?,
         task_group_leader: offset("task_struct", "group_leader")?,
         task_start_boottime: offset("task_struct", "start_boottime")?,
         task_self_exec_id: offset("task_struct", "self_exec_id")?,

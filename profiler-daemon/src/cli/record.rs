@@ -76,7 +76,9 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         () = interrupts.next() => None,
         () = pipeline.failed() => None,
     };
-    let window = Window { from: live.started, to: profile::now() + 1 };
+    // On a busy machine the timer is late.
+    let planned = duration.map_or(i64::MAX, |it| live.started + it.as_millis() as i64);
+    let window = Window { from: live.started, to: planned.min(profile::now() + 1) };
     let stopped = pipeline.stop();
     if let Some(child) = &mut child {
         end_command(child).await;

@@ -216,3 +216,15 @@ fn a_store_of_format_1_opens_whole() {
     write(folder.path(), &[], 1);
     assert_eq!(folded(), expected);
 }
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_parts_of_a_wait_add_up_to_it(duration_ns in 1_u64..1 << 40, weight_ns in 0_u64..1 << 40, cut in -5_i64..1 << 20) {
+        let row = Row { time: START, kind: 1, weight_ns, duration_ns, ..Row::default() };
+        let [before, after] = [(0, START + cut), (START + cut, i64::MAX)].map(|(from, to)| row.within(Window { from, to }));
+        prop_assert_eq!(before.weight_ns + after.weight_ns, weight_ns);
+        prop_assert_eq!(before.duration_ns + after.duration_ns, duration_ns);
+    }
+}

@@ -1,0 +1,191 @@
+//! Time off a CPU, of programs that wait in known places.
+
+use std::collections::BTreeMap;
+
+use rustix::process::Signal;
+
+use crate::support::{Folded, Lab, Running, assert_near, eventually, sleep};
+
+fn start(lab: &Lab, arguments: &str) -> Running {
+    lab.compile("waits", "waits", "");
+    let mut program = lab.spawn(&format!("./waits {arguments}"));
+    assert_eq!(program.read_line(), "ready");
+    program
+}
+
+fn collect(lab: &Lab, pid: u32, seconds: u32) -> Folded {
+    lab.run(&format!("profiler collect a -threadtime -pid {pid} -collectsec {seconds}"));
+    lab.trace("--thread-time a.trace.zip")
+}
+
+/// In milliseconds.
+fn by_thread(trace: &Folded) -> Vec<f64> {
+    let mut threads = BTreeMap::<_, f64>::new();
+    for (stack, millis) in &trace.0 {
+        *threads.entry(stack.split(';').nth(1).unwrap()).or_default() += millis;
+    }
+    threads.into_values().collect()
+}
+
+#[track_caller]
+fn assert_threads_fill(trace: &Folded, threads: usize, millis: f64, tolerance: f64) {
+    assert_eq!(by_thread(trace).len(), threads, "{trace}");
+    by_thread(trace).into_iter().for_each(|it| assert_near(it, millis, millis * tolerance));
+}
+
+fn window(from: jiff::Timestamp, millis: i64) -> String {
+    format!("--from {from} --to {}", from + jiff::SignedDuration::from_millis(millis))
+}
+
+#[test]
+fn split_naps_for_three_quarters() {
+    let lab = lab!();
+    lab.compile("split", "split", "");
+    let split = lab.spawn("./split 12 20 150");
+    let trace = collect(&lab, split.pid(), 10);
+    assert_threads_fill(&trace, 1, 10_000.0, 0.05);
+    let napping =
+        "*;split!_start;*;split!main;split!nap;*nanosleep*;state![sleeping];BLOCKED_TIME;";
+    assert_near(trace.with(napping).total(), 7500.0, 375.0);
+    // Other programs may take some of its turn, which is then no fault of ours.
+    let delayed = trace.with("*;split!descend;*![waiting for CPU];*").total();
+    assert_near(trace.with("*;CPU_TIME;").total() + delayed, 2500.0, 250.0);
+    trace.assert_none("*!bpf_*");
+}
+
+#[test]
+fn each_thread_of_a_convoy_and_a_ping_pong_fills_the_window() {
+    let lab = lab!();
+    let convoy = start(&lab, "convoy 60 4");
+    let trace = collect(&lab, convoy.pid(), 4);
+    assert_threads_fill(&trace, 5, 4000.0, 0.05);
+    trace.assert_share("*;waits!queue_up;*mutex_*lock*;kernel!*;BLOCKED_TIME;", 0.4);
+    drop(convoy);
+
+    let ping_pong = start(&lab, "ping_pong 60");
+    let trace = collect(&lab, ping_pong.pid(), 4);
+    assert_threads_fill(&trace, 2, 4000.0, 0.05);
+    trace.assert_share("*;waits!p*ng;libc.so.6!*", 0.9);
+}
+
+#[test]
+fn many_short_waits_and_a_few_long_ones_each_get_their_time() {
+    let lab = lab!();
+    lab.compile("waits", "waits", "");
+    let said = lab.run("profiler record --thread-time -o a.trace.zip -- ./waits mixed 6").stdout;
+    let [short, medium] =
+        [1, 2].map(|it| said.split_whitespace().nth(it).unwrap().parse::<f64>().unwrap() * 1000.0);
+    let blocked = lab.trace("--thread-time a.trace.zip").with("*;BLOCKED_TIME;");
+    assert_near(blocked.with("*;waits!short_wait;*").total(), short, 0.07 * short);
+    assert_near(blocked.with("*;waits!medium_wait;*").total(), medium, 0.05 * medium);
+    assert_near(blocked.with("*;waits!wait_once;waits!one_long_wait;*").total(), 6000.0, 100.0);
+}
+
+#[test]
+fn states_are_told_apart_in_every_result() {
+    let lab = lab!();
+    let program = start(&lab, "states 60");
+    let daemon = lab.daemon(&format!("--thread-time --frequency 499 --pid {}", program.pid()));
+    let window = window(jiff::Timestamp::now(), 3000);
+    sleep(3.1);
+
+    let states = &daemon.ps(&format!("--thread-time {window}"))[0]["states"];
+    let seconds = |state: &str| states[format!("{state}_ns")].as_f64().unwrap() / 1e9;
+    assert_near(seconds("sleeping"), 3.0, 0.01);
+    assert_near(seconds("uninterruptible"), 3.0, 0.01);
+    assert_near(seconds("running") + seconds("runnable"), 6.0, 0.3);
+    assert!(seconds("runnable") > 2.8, "{states}");
+
+    let folded = daemon.export(&format!("--thread-time {window}"));
+    folded.assert_share("waits;_start;*;main;one_long_wait;*nanosleep*;[sleeping];", 0.24);
+    folded.assert_share("waits;*;await_child;*vfork*;[uninterruptible];", 0.24);
+    folded.assert_share("waits;*;compete;work;*[waiting for CPU];", 0.2);
+    assert_near(folded.total(), 12.0 * 499.0, 0.3 * 499.0);
+
+    let top = daemon.ask(&format!("top --thread-time --json {window}")).json();
+    let is_vfork = |it: &&serde_json::Value| it["name"].as_str().unwrap().ends_with("vfork");
+    let vfork = top.as_array().unwrap().iter().find(is_vfork).unwrap();
+    assert_eq!(vfork["self_states"]["uninterruptible_ns"], 3_000_000_000_u64);
+
+    daemon.ask(&format!("export --thread-time {window} -o a.svg all.trace.zip")).ok();
+    daemon.ask(&format!("export {window} -o cpu.trace.zip")).ok();
+    assert!(lab.read("a.svg").contains("[uninterruptible]"));
+    assert_eq!(lab.trace("all.trace.zip").0, lab.trace("cpu.trace.zip").0);
+    daemon.export(&window).assert_none("*[sleeping]*");
+}
+
+#[test]
+fn a_deadlock_from_before_the_start_is_in_every_window() {
+    let lab = lab!();
+    let program = start(&lab, "deadlock 600");
+    // Partitions last 4 seconds.
+    let mut daemon = lab.daemon(&format!("--thread-time --retention 32s --pid {}", program.pid()));
+    let began = jiff::Timestamp::now();
+    let check = |source: &str, after: i64, millis: i64| {
+        let window = window(began + jiff::SignedDuration::from_millis(after), millis);
+        lab.run(&format!("profiler export --thread-time {source} {window} -o a.trace.zip"));
+        let trace = lab.trace("--thread-time a.trace.zip");
+        assert_threads_fill(&trace, 3, millis as f64, 0.001);
+        trace.assert_share(
+            "*;waits!take_both;*mutex_lock*;kernel!futex_wait*;state![sleeping];*",
+            0.66,
+        );
+    };
+    sleep(1.0);
+    check("--socket socket", 200, 500);
+    sleep(20.0);
+    check("--socket socket", 0, 20_500);
+    daemon.process.signal(Signal::KILL);
+    daemon.process.wait();
+    check("--data-dir data", 0, 20_500);
+    check("--data-dir data", 15_000, 250);
+}
+
+#[test]
+fn ten_thousand_idle_threads_are_written_once() {
+    let lab = lab!();
+    let program = start(&lab, "idle 600 10000");
+    let daemon = lab.daemon(&format!("--thread-time --pid {}", program.pid()));
+    let written = || daemon.proc().io().unwrap().wchar;
+    sleep(15.0);
+    let before = written();
+    sleep(6.0);
+    assert!(written() - before < 50_000, "{}", written() - before);
+    let folded = daemon.export("--thread-time --last 2s");
+    assert_near(folded.with("waits;*;idle;pause;*").total(), 10_000.0 * 2.0 * 97.0, 1000.0);
+    assert_eq!(daemon.ask("status --json").json()["lost_samples"], 0);
+
+    drop(program);
+    eventually("their waits end", || daemon.ask("top --thread-time --last 1s").code == Some(1));
+}
+
+#[test]
+fn blocked_time_survives_a_full_ring() {
+    let lab = lab!();
+    let program = start(&lab, "dozing 60 20");
+    let daemon = lab.daemon(&format!("--thread-time --frequency 3000 --pid {}", program.pid()));
+    let began = jiff::Timestamp::now();
+    sleep(1.0);
+    daemon.process.signal(Signal::STOP);
+    // The daemon has not yet told the sampler to leave these out.
+    lab.compile("shapes", "shapes", "");
+    lab.run("./shapes over_hole 2");
+    daemon.process.signal(Signal::CONT);
+    sleep(2.0);
+    let millis = began.duration_until(jiff::Timestamp::now()).as_millis() as i64;
+    daemon.ask(&format!("export --thread-time {} -o a.trace.zip", window(began, millis))).ok();
+    assert!(daemon.counter("ring_full") > 0);
+    assert_threads_fill(&lab.trace("--thread-time a.trace.zip"), 21, millis as f64, 0.03);
+}
+
+#[test]
+fn asking_for_what_was_not_recorded_is_an_error() {
+    let lab = lab!();
+    let program = start(&lab, "states 60");
+    let daemon = lab.daemon(&format!("--pid {}", program.pid()));
+    eventually("it is sampled", || daemon.ask("top").code == Some(0));
+    daemon.ask("top --thread-time").fails(1, "start `profiler run` with --thread-time");
+    daemon.stop();
+    let daemon = lab.daemon(&format!("--thread-time --pid {}", program.pid()));
+    assert!(daemon.ask("top --thread-time").ok().stderr.contains("ran without --thread-time"));
+}

@@ -1,0 +1,101 @@
+"""What recording waits costs, beside `perf record` of every switch.
+
+usage: bench_thread_time.py PROFILER DOTNET
+"""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from bench_support import WORKLOADS, build_dotnet, next_line, running
+from measure_cost import measure, time_bpf_programs
+
+ROUNDS, SECONDS = 5, 10
+PROFILER, DOTNET = sys.argv[1:]
+PERF = (
+    "mount -t tracefs none /sys/kernel/tracing; "
+    "perf record -g -e cpu-clock -e sched:sched_switch -p {pids} -- sleep {seconds}; "
+    "perf script -F comm,pid,tid,time,period,event,ip,sym,dso,trace | zip -q a.trace.zip -"
+)
+
+
+def trial(tool: str, app: int, pin: list[str]) -> tuple[float, str]:
+    """Round trips a second, and what came of the trace."""
+    # The recorders need a PID, so the shell waits to become the ping-pong.
+    line = f"echo; sleep 1; exec ./waits ping_pong {SECONDS}"
+    with running(*pin, "sh", "-c", line) as ping_pong:
+        next_line(ping_pong)
+        pids, seconds, began = f"{ping_pong.pid},{app}", SECONDS + 1, time.monotonic()
+        ours = ["collect", "a", "-threadtime", "-pid", pids, "-collectsec", str(seconds)]
+        command = {
+            "nothing": ["sleep", str(seconds)],
+            "profiler": [PROFILER, *ours],
+            "perf": ["unshare", "-m", "sh", "-c", PERF.format(pids=pids, seconds=seconds)],
+        }[tool]
+        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        late = time.monotonic() - began - seconds
+        trips = int(ping_pong.communicate()[0].split()[-1]) / SECONDS
+    if tool == "nothing":
+        return trips, ""
+    if tool == "profiler":
+        shown = subprocess.check_output(["./perfcollect", "view", "a"], text=True)
+        if "System." not in shown or "read" not in shown:
+            sys.exit(f"the trace lacks the workloads:\n{shown}")
+    size = Path("a.trace.zip").stat().st_size / 1e6
+    os.remove("a.trace.zip")
+    losses = "; ".join(re.findall(r"^.*\blost\b.*$", said, re.MULTILINE)) or "nothing lost"
+    return trips, f"zip of {size:.2f} MB ready {late:.1f} s after the end, {losses}"
+
+
+def ping_pong(pin: list[str], where: str) -> None:
+    rates: dict[str, list[float]] = {"nothing": [], "profiler": [], "perf": []}
+    with running(DOTNET, "work/work.dll", "json", "3600") as app:
+        time.sleep(5)
+        for round in range(ROUNDS):
+            # perf takes minutes to convert its trace.
+            for tool in list(rates)[: 3 if round == 0 else 2]:
+                trips, outcome = trial(tool, app.pid, pin)
+                rates[tool].append(trips)
+                if outcome:
+                    print(f"  {tool}: {outcome}")
+    alone = statistics.median(rates["nothing"])
+    for tool, runs in rates.items():
+        median, spread = statistics.median(runs), f"{min(runs):.0f} to {max(runs):.0f}"
+        change = f"{median / alone - 1:+.1%}"
+        print(f"ping-pong {where}, beside {tool}: {median:.0f} trips/s ({spread}), {change}")
+
+
+def always_on(*workloads: str) -> None:
+    with ExitStack() as stack:
+        programs = [stack.enter_context(running("./waits", *it.split())) for it in workloads]
+        for program in programs:
+            next_line(program)
+        pids = ",".join(str(program.pid) for program in programs)
+        for options in ([], ["--thread-time"]):
+            with tempfile.TemporaryDirectory() as data:
+                run = ["run", "--data-dir", data, "--socket", "socket", "--pid", pids]
+                cost = measure(14, 12, [PROFILER, *run, *options])
+                status = subprocess.check_output([PROFILER, "status", "--data-dir", data, "--json"])
+            cost["stored_kib"] = json.loads(status)["stored_bytes"] // 1024
+            print(" and ".join(workloads), *options, json.dumps(cost))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.symlink(PROFILER, "perfcollect")
+        subprocess.run(["cc", "-O2", WORKLOADS / "waits.c", "-o", "waits"], check=True)
+        build_dotnet(DOTNET, "work")
+        ping_pong([], "on any CPU")
+        # Timing BPF programs slows them, so it comes last.
+        time_bpf_programs()
+        always_on("idle 3600 10000")
+        always_on("idle 3600 10000", "convoy 3600 4")
+        always_on("dozing 3600 1000")

@@ -45,3 +45,12 @@ pub fn opaque(value: u64) -> u64 {
     // SAFETY: a local is valid for reads.
     unsafe { (&raw const value).read_volatile() }
 }
+
+/// Hides what the verifier knows of a local. Otherwise Linux 6.1 checks all later code once for each
+/// way in which it was filled in, and runs out of patience.
+#[inline(always)]
+pub fn blur<T>(value: &mut T) {
+    let place = (&raw mut *value).cast();
+    // SAFETY: the helper copies the value onto itself.
+    unsafe { bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
+}

@@ -15,7 +15,7 @@ fn check_kernel(series: &str) {
          cd root; find . | cpio --quiet -o -H newc > ../initramfs",
     );
     let console = lab.run(&format!(
-        "timeout 600 qemu-system-x86_64 -accel tcg -smp 2 -m 768 -nic none -nographic -no-reboot -initrd initramfs \
+        "timeout 280 qemu-system-x86_64 -accel tcg -smp 2 -m 768 -nic none -nographic -no-reboot -initrd initramfs \
          -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} -append 'console=ttyS0 loglevel=0 panic=-1' </dev/null"
     ));
     let console = console.stdout.replace('\r', "");

@@ -77,6 +77,8 @@ impl Sampler {
         });
         let mut bpf = EbpfLoader::new()
             .btf(None)
+            // A full log of a refusal takes minutes to write, and its last lines say as much.
+            .verifier_log_level(aya::VerifierLogLevel::STATS)
             .override_global("SETTINGS", &settings, true)
             .map_max_entries("SAMPLES", ring_bytes)
             .map_max_entries(

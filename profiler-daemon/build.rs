@@ -9,5 +9,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"),
         descriptors.encode_to_vec(),
     )?;
-    Ok(tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?)
+    // The web page speaks the same messages, as JSON.
+    let json = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
+    let builder = tonic_prost_build::configure().btree_map(".").message_attribute(".", json);
+    Ok(builder.compile_fds(descriptors)?)
 }

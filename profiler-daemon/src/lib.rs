@@ -17,6 +17,7 @@ mod store;
 mod symbolize;
 mod system;
 mod unwind;
+mod web;
 mod workers;
 
 /// Runs the command line.

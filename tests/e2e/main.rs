@@ -6,10 +6,13 @@ mod support;
 
 mod commands;
 mod containers;
+mod diff;
 mod doctor;
 mod dotnet;
+mod formats;
 mod grpc;
 mod history;
+mod http;
 mod kernels;
 mod lifecycle;
 mod namespaces;
@@ -18,3 +21,4 @@ mod perfview;
 mod runtimes;
 mod thread_time;
 mod unwinding;
+mod web;

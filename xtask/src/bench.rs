@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{tools, web};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
@@ -14,6 +14,8 @@ pub enum Benchmark {
     Dotnet,
     /// What recording waits costs
     ThreadTime,
+    /// The web page's frame time at 100,000 nodes
+    Page,
 }
 
 pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
@@ -25,6 +27,10 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
             Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
             Benchmark::ThreadTime => {
                 ("tests/tools/bench_thread_time.py", Some(tools::dotnet(shell)?))
+            }
+            Benchmark::Page => {
+                web::bench(shell, &profiler)?;
+                continue;
             }
         };
         cmd!(shell, "env {root...} /usr/bin/python3 -Bu {script} {profiler} {arguments...}")

@@ -4,6 +4,7 @@ mod bench;
 mod ebpf;
 mod tools;
 mod vm;
+mod web;
 
 use std::{os::unix::process::CommandExt, path::Path, process::Command};
 
@@ -63,6 +64,7 @@ fn run(shell: &Shell, options: &[String]) -> Result<()> {
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     let path = tools::install_for_tests(shell)?;
     let kernels = vm::kernels(shell)?;
+    web::install_browser(shell)?;
     // Cargo stays unprivileged: only the test programs run as root.
     let root = tools::as_root(shell)?.iter().map(ToString::to_string);
     let environment = [
@@ -83,5 +85,6 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     ebpf::lint(shell)?;
+    web::lint(shell)?;
     tools::lint_other_languages(shell)
 }

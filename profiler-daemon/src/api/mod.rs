@@ -4,6 +4,7 @@ mod convert;
 mod reply;
 mod service;
 mod transport;
+mod views;
 mod watch;
 
 pub use service::{Live, Service};

@@ -103,7 +103,7 @@ pub fn profile_parts(
 impl io::Write for &Reply<proto::ExportResponse> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let data = &bytes[..bytes.len().min(PART_BYTES)];
-        let sent = self.send(proto::ExportResponse { summary: None, data: data.into() });
+        let sent = self.send(proto::ExportResponse { data: data.into(), ..Default::default() });
         sent.map(|()| data.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 

@@ -11,16 +11,16 @@ use tonic::{Request, Response, Status};
 
 use super::{
     convert,
-    proto::{self, export_request, get_flame_graph_response, profiler_server::Profiler},
+    proto::{self, export_request, profiler_server::Profiler},
     reply::{Parts, Reply, Stream, profile_parts},
-    watch,
+    views, watch,
 };
 use crate::{
-    export::{Export, Format},
+    export::{self, Export, Format},
     pipeline::{self, Remote},
     process::Inspector,
     profile::{Effect, Reason},
-    query::{self, FlameGraph, Label, Profile, Refusal, Sampling, Selection},
+    query::{self, Base, Compared, Grouping, Profile, Refusal, Sampling, Selection},
     store::{Progress, Reader},
     system,
 };
@@ -45,6 +45,7 @@ pub struct Service {
     pub(super) live: Option<Arc<Live>>,
     queries: Arc<Semaphore>,
     watches: Arc<Semaphore>,
+    page_url: String,
 }
 
 type Streamed<T> = Result<Response<Stream<T>>, Status>;
@@ -53,7 +54,12 @@ impl Service {
     pub fn new(reader: Reader, live: Option<Live>) -> Self {
         let (queries, watches) =
             (Semaphore::new(MAX_QUERIES).into(), Semaphore::new(MAX_WATCHES).into());
-        Self { reader, live: live.map(Arc::new), queries, watches }
+        Self { reader, live: live.map(Arc::new), queries, watches, page_url: String::new() }
+    }
+
+    /// `GetStatus` then tells where the web page is.
+    pub fn with_page_url(self, page_url: String) -> Self {
+        Self { page_url, ..self }
     }
 
     /// `None` if nothing is being sampled.
@@ -69,15 +75,47 @@ impl Service {
         selection: Option<proto::Selection>,
         respond: impl FnOnce(&Profile, &Reply<T>) -> Result<()> + Send + 'static,
     ) -> Streamed<T> {
+        self.compare(selection, None, |compared, reply| respond(compared.profile, reply)).await
+    }
+
+    /// Like `answer`, and adds up the window `base` too.
+    async fn compare<T: Send + 'static>(
+        &self,
+        selection: Option<proto::Selection>,
+        base: Option<proto::Window>,
+        respond: impl FnOnce(Compared<'_>, &Reply<T>) -> Result<()> + Send + 'static,
+    ) -> Streamed<T> {
+        let base = base.map(|window| {
+            convert::selection(Some(proto::Selection {
+                window: Some(window),
+                ..Default::default()
+            }))
+        });
+        let base = base.transpose().map_err(|error| convert::status(&error))?.map(|it| it.window);
+        self.spawn_query(selection, move |service, selection, progress, reply| {
+            let profile = &service.nonempty_profile(selection, progress, reply)?;
+            let base = base.map(|window| {
+                Base::read(&service.reader, profile, window, progress, &|| reply.is_abandoned())
+            });
+            respond(Compared { profile, base: base.transpose()?.as_ref() }, reply)
+        })
+        .await
+    }
+
+    async fn spawn_query<T: Send + 'static>(
+        &self,
+        selection: Option<proto::Selection>,
+        query: impl FnOnce(&Self, &Selection, Option<&Progress>, &Reply<T>) -> Result<()>
+        + Send
+        + 'static,
+    ) -> Streamed<T> {
         let selection = convert::selection(selection).map_err(|error| convert::status(&error))?;
         let permit = admit(&self.queries, "queries")?;
         let progress = self.flush().await;
         let ((reply, stream), service) = (Reply::channel(), self.clone());
         let errors = reply.0.clone();
         let work = tokio::task::spawn_blocking(move || {
-            let outcome = service
-                .nonempty_profile(&selection, progress.as_ref(), &reply)
-                .and_then(|it| respond(&it, &reply));
+            let outcome = query(&service, &selection, progress.as_ref(), &reply);
             system::release_free_memory();
             drop(permit);
             outcome
@@ -125,6 +163,9 @@ impl Profiler for Service {
     type GetFlameGraphStream = Stream<proto::GetFlameGraphResponse>;
     type ListFunctionsStream = Stream<proto::ListFunctionsResponse>;
     type ListProcessesStream = Stream<proto::ListProcessesResponse>;
+    type ListCallsStream = Stream<proto::ListCallsResponse>;
+    type ListGroupsStream = Stream<proto::ListGroupsResponse>;
+    type GetTimelineStream = Stream<proto::GetTimelineResponse>;
     type WatchStream = Stream<proto::WatchResponse>;
     type ExportStream = Stream<proto::ExportResponse>;
 
@@ -143,27 +184,10 @@ impl Profiler for Service {
         &self,
         request: Request<proto::GetFlameGraphRequest>,
     ) -> Streamed<proto::GetFlameGraphResponse> {
-        self.answer(request.into_inner().selection, |profile, reply| {
-            let graph = FlameGraph::new(profile, |label| match label {
-                Label::Process(name) => (name, None),
-                Label::Frame(frame) => (&*frame.name, Some(frame.hash)),
-            });
-            let nodes = graph.nodes.iter().map(|node| get_flame_graph_response::Node {
-                depth: node.depth,
-                frame: node.label,
-                self_samples: node.own.samples,
-                total_samples: node.total.samples,
-                self_time_ns: node.own.nanos,
-                total_time_ns: node.total.nanos,
-            });
-            let first = proto::GetFlameGraphResponse {
-                summary: Some(convert::summary(profile)),
-                ..Default::default()
-            };
-            let mut parts = Parts::new(first, |part| reply.send(part));
-            parts.extend(|it| &mut it.frames, graph.labels.iter().map(convert::label))?;
-            parts.extend(|it| &mut it.nodes, nodes)?;
-            reply.send(parts.finish())
+        let proto::GetFlameGraphRequest { selection, base, inverted, max_nodes } =
+            request.into_inner();
+        self.compare(selection, base, move |compared, reply| {
+            views::flame_graph(compared, inverted, views::limit(max_nodes), reply)
         })
         .await
     }
@@ -172,28 +196,52 @@ impl Profiler for Service {
         &self,
         request: Request<proto::ListFunctionsRequest>,
     ) -> Streamed<proto::ListFunctionsResponse> {
-        let proto::ListFunctionsRequest { selection, limit } = request.into_inner();
-        self.answer(selection, move |profile, reply| {
-            let ranked = query::rank_functions(profile).into_iter().take(if limit == 0 {
-                usize::MAX
-            } else {
-                limit as usize
-            });
-            let functions = ranked.map(|function| proto::Function {
-                frame: Some(convert::frame(function.frame)),
-                self_samples: function.own.samples,
-                total_samples: function.total.samples,
-                self_time_ns: function.own.nanos,
-                self_states: convert::states(profile, function.own_states),
-                total_time_ns: function.total.nanos,
-            });
-            let first = proto::ListFunctionsResponse {
-                summary: Some(convert::summary(profile)),
-                functions: vec![],
-            };
-            let mut parts = Parts::new(first, |part| reply.send(part));
-            parts.extend(|it| &mut it.functions, functions)?;
-            reply.send(parts.finish())
+        let proto::ListFunctionsRequest { selection, limit, base } = request.into_inner();
+        self.compare(selection, base, move |compared, reply| {
+            views::functions(compared, views::limit(limit), reply)
+        })
+        .await
+    }
+
+    async fn list_calls(
+        &self,
+        request: Request<proto::ListCallsRequest>,
+    ) -> Streamed<proto::ListCallsResponse> {
+        let proto::ListCallsRequest { selection, base, function } = request.into_inner();
+        let function =
+            function.ok_or_else(|| Status::invalid_argument("the function is missing"))?;
+        self.compare(selection, base, move |compared, reply| {
+            views::calls(compared, &function, reply)
+        })
+        .await
+    }
+
+    async fn list_groups(
+        &self,
+        request: Request<proto::ListGroupsRequest>,
+    ) -> Streamed<proto::ListGroupsResponse> {
+        let proto::ListGroupsRequest { selection, base, grouping } = request.into_inner();
+        let grouping = views::grouping(grouping)?;
+        if grouping == Grouping::Thread {
+            return Err(Status::invalid_argument("only GetTimeline groups by thread"));
+        }
+        self.compare(selection, base, move |compared, reply| {
+            views::groups(compared, grouping, reply)
+        })
+        .await
+    }
+
+    async fn get_timeline(
+        &self,
+        request: Request<proto::GetTimelineRequest>,
+    ) -> Streamed<proto::GetTimelineResponse> {
+        let request = request.into_inner();
+        let resolution = views::resolution(&request)?;
+        self.spawn_query(request.selection, move |service, selection, progress, reply| {
+            let is_cancelled = &|| reply.is_abandoned();
+            let timeline =
+                query::timeline(&service.reader, selection, resolution, progress, is_cancelled)?;
+            views::timeline(timeline, reply)
         })
         .await
     }
@@ -233,11 +281,17 @@ impl Profiler for Service {
             export_request::Format::Folded => Format::Folded,
             export_request::Format::Svg => Format::Svg,
             export_request::Format::TraceZip => Format::TraceZip,
+            export_request::Format::Pprof => Format::Pprof,
+            export_request::Format::Speedscope => Format::Speedscope,
             export_request::Format::Unspecified => {
                 return Err(Status::invalid_argument("the format is missing or unknown"));
             }
         };
-        self.answer(request.selection, move |profile, reply| {
+        if request.base.is_some() && format != Format::Svg {
+            return Err(Status::invalid_argument("only an SVG can show a comparison"));
+        }
+        self.compare(request.selection, request.base, move |compared, reply| {
+            let profile = compared.profile;
             let name = if request.name.is_empty() {
                 "profile"
             } else {
@@ -246,9 +300,17 @@ impl Profiler for Service {
             let export = Export { format, name, profile, reader: &reader };
             let mut summary = convert::summary(profile);
             summary.warnings.extend(export.note());
-            reply.send(proto::ExportResponse { summary: Some(summary), data: vec![] })?;
+            let comparison = views::comparison(compared);
+            reply.send(proto::ExportResponse {
+                summary: Some(summary),
+                comparison,
+                data: vec![],
+            })?;
             let mut out = BufWriter::with_capacity(256 << 10, reply);
-            export.write(&mut out)?;
+            match compared.base {
+                Some(base) => export::write_diff_svg(profile, base, &mut out)?,
+                None => export.write(&mut out)?,
+            }
             Ok(out.flush()?)
         })
         .await
@@ -290,6 +352,7 @@ impl Profiler for Service {
             stored_samples: stored.samples,
             stored_bytes: stored.bytes,
             warnings,
+            page_url: self.page_url.clone(),
         }))
     }
 }

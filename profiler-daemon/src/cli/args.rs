@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::{Args, Parser};
 use profiler_common::MAX_STACK_COPY;
 
-use super::{Usage, daemon, doctor, export, lists, perfcollect, record, status, time, watch};
+use super::{Usage, daemon, diff, doctor, export, lists, perfcollect, record, status, time, watch};
 use crate::{
     api::{self, Client, Service, proto},
     profile::{self, Filter, Window},
@@ -27,12 +27,14 @@ pub enum Command {
     Record(record::Arguments),
     /// Record a PerfView trace, with perfcollect's options
     Collect(perfcollect::Arguments),
-    /// Write a time window as a flame graph, folded stacks or a PerfView trace
+    /// Write a time window as a flame graph, or for PerfView, pprof or speedscope
     Export(export::Arguments),
     /// List the functions that used the most CPU
     Top(lists::TopArguments),
     /// List the processes that were sampled
     Ps(lists::PsArguments),
+    /// Rank functions by how their self time changed from one window to another
+    Diff(diff::Arguments),
     /// Show the busiest functions of each interval as it passes
     Watch(watch::Arguments),
     /// Show what is stored, and every sample that was lost, cut or left unnamed

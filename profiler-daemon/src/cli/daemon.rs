@@ -7,13 +7,14 @@ use clap::Args;
 
 use super::{
     args::{self, DEFAULT_SOCKET},
-    report,
+    page, report,
     sampling::{Interrupts, SamplingArguments, Session},
     time,
 };
 use crate::{
     api::{Service, Socket},
     store::{Limits, Reader},
+    web,
 };
 
 #[derive(Args)]
@@ -25,6 +26,10 @@ pub struct Arguments {
     /// Where gRPC is served, to this user alone
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
+    /// Where the web page is served: a loopback address, a port, or off [default: 127.0.0.1:7097,
+    /// or a free port if that is taken]
+    #[arg(long, value_name = "ADDR|off", value_parser = page::address)]
+    http: Option<page::Address>,
     /// Delete history older than this
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = time::duration)]
     retention: Duration,
@@ -36,13 +41,15 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { data_dir, socket: socket_path, retention, max_disk, sampling } = arguments;
+    let Arguments { data_dir, socket: socket_path, http, retention, max_disk, sampling } =
+        arguments;
     let mut interrupts = Interrupts::catch()?;
     let Session { mut pipeline, live, .. } =
         sampling.start(&data_dir, Limits { retention, max_bytes: max_disk }, false)?;
     let served = async {
         let mut socket = Socket::bind(&socket_path)?;
         let frequency = live.options.capture.frequency;
+        let page = page::listen(http).await?;
         let service = Service::new(Reader::open(&data_dir, Some(retention))?, Some(live));
         report::say(&format!(
             "Sampling every CPU at {frequency} Hz into {}. In another terminal, try:",
@@ -57,8 +64,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         for example in ["top", "ps", "export --last 1m -o flame.svg"] {
             report::say(&format!("  {profiler} {example}{source}"));
         }
+        let page_url = page.as_ref().map(web::Server::url).unwrap_or_default();
+        if let Some(page) = page {
+            page::announce(&page, &format!("{profiler} status{source}"));
+            tokio::spawn(page.serve(service.clone()));
+        }
         tokio::select! {
-            outcome = socket.serve(service) => outcome,
+            outcome = socket.serve(service.with_page_url(page_url)) => outcome,
             () = interrupts.next() => Ok(()),
             () = pipeline.failed() => Ok(()),
         }

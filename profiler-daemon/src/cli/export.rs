@@ -17,8 +17,13 @@ use crate::api::{
     proto::{self, export_request::Format},
 };
 
-const EXTENSIONS: [(&str, Format); 3] =
-    [(".svg", Format::Svg), (".folded", Format::Folded), (".trace.zip", Format::TraceZip)];
+const EXTENSIONS: [(&str, Format); 5] = [
+    (".svg", Format::Svg),
+    (".folded", Format::Folded),
+    (".trace.zip", Format::TraceZip),
+    (".pb.gz", Format::Pprof),
+    (".speedscope.json", Format::Speedscope),
+];
 
 #[derive(Args)]
 #[group(skip)]
@@ -41,13 +46,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 
 #[derive(Args)]
 pub struct OutputArguments {
-    /// Files to write; the extension picks the format: .svg, .folded or .trace.zip (PerfView)
+    /// Files to write; the extension picks the format: .svg, .folded, .trace.zip (PerfView),
+    /// .pb.gz (pprof) or .speedscope.json
     #[arg(short, long, value_name = "FILE", required = true, num_args = 1.., value_parser = output)]
     output: Vec<Output>,
 }
 
 #[derive(Clone)]
-struct Output {
+pub struct Output {
     path: PathBuf,
     stem: String,
     format: Format,
@@ -62,6 +68,10 @@ fn output(input: &str) -> Result<Output, String> {
             format!("the name must end in one of {}", EXTENSIONS.map(|it| it.0).join(", "))
         })?;
     Ok(Output { path: input.into(), stem: name[..stem].into(), format })
+}
+
+pub fn svg_output(input: &str) -> Result<Output, &'static str> {
+    output(input).ok().filter(|it| it.format == Format::Svg).ok_or("the name must end in .svg")
 }
 
 impl Output {
@@ -95,19 +105,33 @@ impl Output {
 pub struct Outputs(Vec<Output>);
 
 impl OutputArguments {
-    /// Fails now, and not after a recording, on a path that will not work.
     pub fn prepare(self) -> Result<Outputs> {
-        self.output.iter().try_for_each(|output| output.draft().map(drop))?;
-        Ok(Outputs(self.output))
+        Outputs::prepare(self.output)
     }
 }
 
 impl Outputs {
+    /// Fails now, and not after a recording, on a path that will not work.
+    pub fn prepare(outputs: Vec<Output>) -> Result<Self> {
+        outputs.iter().try_for_each(|output| output.draft().map(drop))?;
+        Ok(Self(outputs))
+    }
+
     pub fn folder(&self) -> &Path {
         self.0[0].folder()
     }
 
-    pub async fn write(&self, mut client: Client, mut selection: proto::Selection) -> Result<()> {
+    pub async fn write(&self, client: Client, selection: proto::Selection) -> Result<()> {
+        self.write_against(client, selection, None).await
+    }
+
+    /// With a `base`, the caller has already said what the windows hold.
+    pub async fn write_against(
+        &self,
+        mut client: Client,
+        mut selection: proto::Selection,
+        base: Option<proto::Window>,
+    ) -> Result<()> {
         let mut told = vec![];
         for output in &self.0 {
             let mut draft = output.draft()?;
@@ -117,6 +141,7 @@ impl Outputs {
                 selection: Some(selection.clone()),
                 format: output.format.into(),
                 name: output.stem.clone(),
+                base,
             };
             let mut stream = client.export(request).await?.into_inner();
             let mut summary = proto::Summary::default();
@@ -134,7 +159,7 @@ impl Outputs {
             selection.window = summary.window;
             for line in std::iter::once(report::headline(&summary)).chain(report::caveats(&summary))
             {
-                if !told.contains(&line) {
+                if base.is_none() && !told.contains(&line) {
                     report::say(&line);
                     told.push(line);
                 }
@@ -142,6 +167,8 @@ impl Outputs {
             let next = match output.format {
                 Format::Svg => " Open it in a browser.",
                 Format::TraceZip => " Open the zip itself in PerfView, without unpacking it.",
+                Format::Pprof => " Open it with `go tool pprof`.",
+                Format::Speedscope => " Open it in speedscope.",
                 _ => "",
             };
             report::say(&format!("Wrote {} ({size}).{next}", output.path.display()));

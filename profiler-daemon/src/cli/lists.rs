@@ -35,7 +35,8 @@ pub struct PsArguments {
 }
 
 pub async fn top(TopArguments { limit, json, query }: TopArguments) -> Result<()> {
-    let request = proto::ListFunctionsRequest { selection: Some(query.selection()?), limit };
+    let request =
+        proto::ListFunctionsRequest { selection: Some(query.selection()?), limit, base: None };
     let bar = report::progress("{spinner} {elapsed}", true);
     let mut stream = query.source.connect().await?.list_functions(request).await?.into_inner();
     let (mut summary, mut functions) = (proto::Summary::default(), vec![]);

@@ -2,9 +2,11 @@
 
 mod args;
 mod daemon;
+mod diff;
 mod doctor;
 mod export;
 mod lists;
+mod page;
 mod perfcollect;
 mod record;
 mod report;
@@ -73,6 +75,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Export(args) => export::run(args).await,
         Command::Top(args) => lists::top(args).await,
         Command::Ps(args) => lists::ps(args).await,
+        Command::Diff(args) => diff::run(args).await,
         Command::Watch(args) => watch::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(&args),

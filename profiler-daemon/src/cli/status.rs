@@ -44,6 +44,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             "counters": status.counters.iter().map(|it| (it.name.clone(), json!(it.count))).collect::<serde_json::Map<_, _>>(),
             "stored_window": stored.map(report::window_json), "stored_samples": status.stored_samples,
             "stored_bytes": status.stored_bytes, "warnings": status.warnings,
+            "page_url": Some(&status.page_url).filter(|url| !url.is_empty()),
         }));
     }
 
@@ -57,6 +58,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         ),
         false => "Daemon   none: these figures are those of the stored history".into(),
     })?;
+    if !status.page_url.is_empty() {
+        report::print(&format!("Page     {}", status.page_url))?;
+    }
     report::print(&match stored {
         Some(window) => format!(
             "Stored   {window}: {} samples in {}",

@@ -1,19 +1,25 @@
 //! Writes a profile as a file for other tools.
 
+mod diff_svg;
 mod folded;
 mod perfview;
 mod perfview_names;
+mod pprof;
+mod speedscope;
 mod svg;
 
 use std::io::Write;
 
 use anyhow::Result;
+pub use diff_svg::write as write_diff_svg;
 
 use crate::{query::Profile, store::Reader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Folded,
+    Pprof,
+    Speedscope,
     Svg,
     TraceZip,
 }
@@ -36,6 +42,8 @@ impl Export<'_> {
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
         match self.format {
             Format::Folded => folded::write(self.profile, out),
+            Format::Pprof => pprof::write(self.profile, out),
+            Format::Speedscope => speedscope::write(self.profile, out),
             Format::Svg => svg::write(self.profile, out),
             Format::TraceZip => perfview::write(self, out),
         }

@@ -1,15 +1,29 @@
 //! Answers questions about a window of the store. Every command and every RPC goes through here.
 
+mod calls;
+mod compare;
 mod explain;
 mod flame_graph;
+mod flame_view;
 mod functions;
 mod gaps;
+mod groups;
+mod inverted;
 mod merge;
+mod timeline;
+#[cfg(test)]
+mod view_tests;
+mod watched;
 
 use anyhow::Result;
+pub use calls::{Call, calls};
+pub use compare::{Base, Compared, Pair};
 pub use explain::{Sampling, why_empty};
 pub use flame_graph::{FlameGraph, Label};
+pub use flame_view::FlameView;
 pub use functions::rank_functions;
+pub use groups::{Group, Grouping, rank_groups};
+pub use timeline::{Resolution, Timeline, timeline};
 
 use crate::{
     profile::{Counts, Effect, Filter, Frame, Process, State, Window, printable},

@@ -9,7 +9,7 @@ use super::{
     format::{Columns, Keys, Names, Tallies, WaitRecord, unpack, unpack_into},
     partition,
 };
-use crate::profile::{Counts, Frame, Process, Reason, Thread, Window};
+use crate::profile::{Counts, Effect, Frame, Process, Reason, Thread, Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -49,6 +49,7 @@ pub struct Snapshot {
     samples: Vec<Vec<u8>>,
     long_waits: Vec<Row>,
     names: Vec<Vec<u8>>,
+    losses: Tallies,
 }
 
 impl Snapshot {
@@ -125,7 +126,19 @@ impl Snapshot {
             long_waits,
             samples,
             names,
+            losses: Tallies {
+                entries: (tallies.entries.into_iter())
+                    .filter(|it| {
+                        Reason::from_code(it.reason).is_some_and(|it| it.effect() == Effect::Lost)
+                    })
+                    .collect(),
+            },
         }))
+    }
+
+    /// The samples that were lost in a part of the window.
+    pub fn lost_within(&self, part: Window) -> u64 {
+        self.losses.within(part).total(Effect::Lost)
     }
 
     /// Calls `visit` with the rows of each block, cut to the window. Their numbers are in range.

@@ -1,3 +1,4 @@
+mod browser;
 mod container;
 mod daemon;
 mod folded;
@@ -12,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use browser::{HOSTILE, now};
 pub use container::Container;
 pub use daemon::Daemon;
 pub use folded::Folded;

@@ -1,0 +1,14 @@
+// `cargo xtask lint` installs eslint and its rules outside the repository, and sets NODE_PATH.
+
+import { createRequire } from "node:module";
+
+const require = createRequire(import.meta.url);
+const { browser, node } = require("globals");
+
+export default [
+  require("@eslint/js").configs.recommended,
+  { rules: { eqeqeq: "error", "no-eval": "error", "no-var": "error", "prefer-const": "error" } },
+  { files: ["**/*.js"], languageOptions: { globals: browser } },
+  // Tests run in Node, and hand functions to the browser.
+  { files: ["**/*.mjs"], languageOptions: { globals: { ...browser, ...node } } },
+];

@@ -1,0 +1,99 @@
+// Calls to the daemon.
+
+import { currentToken } from "./token.js";
+
+export class Failure extends Error {
+  /** @param {number} status Zero if there was no answer. @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+let clockOffset = 0;
+
+/** The time on the daemon's host, whose clock need not agree with the browser's. */
+export const now = () => Date.now() + clockOffset;
+
+/**
+ * @param {string} method @param {object} request @param {AbortSignal} [signal]
+ * @returns {Promise<Blob>}
+ */
+export async function fetchBytes(method, request, signal) {
+  try {
+    const response = await fetch(`api/${method}`, {
+      method: "POST",
+      headers: { authorization: `Bearer ${currentToken()}`, "content-type": "application/json" },
+      body: JSON.stringify(request),
+      signal,
+    });
+    // The header has whole seconds.
+    const offset = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();
+    clockOffset = Math.abs(offset) > 3000 ? offset : 0;
+    if (!response.ok) throw new Failure(response.status, await response.text());
+    return await response.blob();
+  } catch (error) {
+    if (error instanceof Failure || signal?.aborted) throw error;
+    throw new Failure(0, "the daemon did not answer: check that it runs, and any SSH tunnel too");
+  }
+}
+
+/**
+ * Joins the messages of a stream.
+ * @param {string} method @param {object} request @param {AbortSignal} [signal]
+ * @returns {Promise<any>}
+ */
+export async function call(method, request, signal) {
+  const text = await (await fetchBytes(method, request, signal)).text();
+  const [whole, ...rest] = text
+    .trimEnd()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  for (const [field, value] of Object.entries(whole)) {
+    if (Array.isArray(value)) whole[field] = value.concat(...rest.map((part) => part[field]));
+  }
+  return whole;
+}
+
+/**
+ * One method, with the answer to its latest request. A new request cancels the one before.
+ * @template Answer
+ */
+export class Query {
+  #method;
+  #request = "";
+  #cancel = new AbortController();
+  /** @type {Promise<Answer> | undefined} */
+  #answer;
+  isAnswered = false;
+
+  /** @param {string} method */
+  constructor(method) {
+    this.#method = method;
+  }
+
+  /** Nothing is sent until the answer is asked for. @param {object} request */
+  want(request) {
+    const text = JSON.stringify(request);
+    if (text !== this.#request) this.forget();
+    this.#request = text;
+  }
+
+  forget() {
+    this.#cancel.abort();
+    this.#cancel = new AbortController();
+    this.#answer = undefined;
+    this.isAnswered = false;
+  }
+
+  /** @returns {Promise<Answer>} */
+  answer() {
+    const { signal } = this.#cancel;
+    this.#answer ??= call(this.#method, JSON.parse(this.#request), signal).then((answer) => {
+      signal.throwIfAborted();
+      this.isAnswered = true;
+      return answer;
+    });
+    return this.#answer;
+  }
+}

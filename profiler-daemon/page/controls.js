@@ -1,0 +1,76 @@
+// Keeps all controls in step with the view, and has the small ones and the shortcuts.
+
+/** @import {View} from "./view.js" */
+import { byId, inputById, segments } from "./dom.js";
+import { offerDownloads } from "./downloads.js";
+import { showFilterControls } from "./filter-controls.js";
+import { showTimeControls } from "./time-controls.js";
+import { baseOf, change, currentView, parseSpan } from "./view.js";
+
+const [search, against] = ["search", "against"].map(inputById);
+const invert = (/** @type {string} */ inverted) => change({ inverted, zoom: "" });
+const pressDirection = segments(
+  "direction",
+  [
+    ["", "Top down"],
+    ["1", "Inverted"],
+  ],
+  invert,
+);
+const pressClock = segments(
+  "clock",
+  [
+    ["", "CPU time"],
+    ["thread", "Thread time"],
+  ],
+  (time) => change({ time }),
+);
+const pressBy = segments(
+  "by",
+  [
+    ["", "By process"],
+    ["container", "By container"],
+    ["thread", "By thread"],
+  ],
+  (by) => change({ by }),
+);
+
+/** @param {View} view @param {boolean} isRefresh Time has moved on, and the user may be typing. */
+export function showControls(view, isRefresh) {
+  showTimeControls(view, isRefresh);
+  if (isRefresh) return;
+  showFilterControls(view);
+  pressDirection(view.inverted && "1");
+  pressClock(view.time);
+  pressBy(view.by);
+  against.value = parseSpan(view.against) ? "dragged" : baseOf(view) ? view.against : "";
+  search.value = view.search;
+  offerDownloads(baseOf(view) !== undefined);
+}
+
+against.onchange = () => change({ against: against.value, sort: "" });
+// A search is one step for Back, however many letters it has.
+search.oninput = () => change({ search: search.value }, { replace: currentView().search !== "" });
+
+/** @type {Record<string, () => void>} */
+const SHORTCUTS = {
+  "/": () => search.select(),
+  i: () => invert(currentView().inverted ? "" : "1"),
+  l: () => byId("live").click(),
+  "+": () => byId("zoom-in").click(),
+  "=": () => byId("zoom-in").click(),
+  "-": () => byId("zoom-out").click(),
+  "[": () => byId("earlier").click(),
+  "]": () => byId("later").click(),
+  "?": () => byId("help").togglePopover(),
+};
+
+addEventListener("keydown", (event) => {
+  const isTyping =
+    event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement;
+  const shortcut = SHORTCUTS[event.key?.toLowerCase()];
+  const isBrowsers = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
+  if (!shortcut || isTyping || isBrowsers) return;
+  event.preventDefault();
+  shortcut();
+});

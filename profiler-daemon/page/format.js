@@ -1,0 +1,74 @@
+// Numbers and times as text. Times are in the browser's zone.
+
+/** @import {Span} from "./view.js" */
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+/** Text that a profiled process chose may not break a line, or reorder what is around it. @param {string} text */
+export const printable = (text) => text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, "\ufffd");
+
+/** @param {string} text */
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+
+/** @param {number} number */
+export const count = (number) => number.toLocaleString("en");
+
+/** @param {number} number */
+export const rounded = (number) => number.toFixed(number < 9.995 ? 2 : number < 99.95 ? 1 : 0);
+
+/** @param {number} part @param {number} whole */
+export function percent(part, whole) {
+  const share = (100 * part) / (whole || 1);
+  return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`;
+}
+
+/** @param {number} nanos */
+export function duration(nanos) {
+  const millis = nanos / 1e6;
+  if (millis === 0) return "0";
+  if (millis < 999.5) return `${rounded(millis)} ms`;
+  if (millis < 5 * MINUTE) return `${rounded(millis / SECOND)} s`;
+  if (millis < 5 * HOUR) return `${rounded(millis / MINUTE)} min`;
+  return `${rounded(millis / HOUR)} h`;
+}
+
+/** @param {number} nanos */
+export const signedDuration = (nanos) =>
+  (nanos > 0 ? "+" : nanos < 0 ? "−" : "") + duration(Math.abs(nanos));
+
+/** @param {number} number @param {number} [digits] */
+const padded = (number, digits = 2) => String(number).padStart(digits, "0");
+
+/** @param {number} time */
+export function date(time) {
+  const it = new Date(time);
+  return `${it.getFullYear()}-${padded(it.getMonth() + 1)}-${padded(it.getDate())}`;
+}
+
+/** @param {number} time @param {number} step The least difference that has to show. */
+export function clock(time, step) {
+  const it = new Date(time);
+  const seconds = step < MINUTE ? `:${padded(it.getSeconds())}` : "";
+  const millis = step < SECOND ? `.${padded(it.getMilliseconds(), 3)}` : "";
+  return `${padded(it.getHours())}:${padded(it.getMinutes())}${seconds}${millis}`;
+}
+
+/** Milliseconds show only where they matter. @param {Span} span */
+export const precision = ({ from, to }) =>
+  to - from < 10 * SECOND && (from % SECOND || to % SECOND) ? 1 : SECOND;
+
+/** @param {Span} span */
+export function period(span) {
+  const { from, to } = span;
+  const day = date(to) === date(from) ? "" : `${date(to)} `;
+  return `${date(from)} ${clock(from, precision(span))} to ${day}${clock(to, precision(span))}`;
+}
+
+/** @param {number} time */
+export function zone(time) {
+  const parts = new Intl.DateTimeFormat("en", { timeZoneName: "short" }).formatToParts(time);
+  return parts.find((part) => part.type === "timeZoneName")?.value ?? "";
+}

@@ -1,0 +1,34 @@
+// The messages of `profiler.proto`, as far as the page reads them. Enums are numbers.
+
+export const Kind = { native: 1, kernel: 2, managed: 3, marker: 4, process: 5 };
+export const Effect = { lost: 1, truncated: 2, unnamed: 3 };
+export const Grouping = { process: 1, container: 2, thread: 3 };
+
+/**
+ * @typedef {{from_unix_ms: number, to_unix_ms: number}} Window
+ * @typedef {{pids: number[], tids: number[], names: string[], containers: string[],
+ *   pods: string[], labels: {key: string, value: string}[]}} Filter
+ * @typedef {{name: string, count: number, effect: number, explanation: string}} Counter
+ * @typedef {{running_ns: number, sleeping_ns: number, uninterruptible_ns: number,
+ *   runnable_ns: number}} States
+ * @typedef {{window: Window, samples: number, time_ns: number, counters: Counter[],
+ *   warnings: string[], thread_time: boolean, states: States | null}} Summary
+ * @typedef {{base: Summary, watched_ms: number, base_watched_ms: number}} Comparison
+ * @typedef {{summary: Summary, comparison: Comparison | null}} Result
+ * @typedef {{name: string, module: string, kind: number, flaw: string}} Frame
+ * @typedef {{self_time_ns: number, total_time_ns: number, base_self_time_ns: number,
+ *   base_total_time_ns: number}} Times
+ * @typedef {Times & {depth: number, frame: number, total_samples: number}} FlameNode
+ * @typedef {Result & {frames: Frame[], nodes: FlameNode[], widest_omitted_ns: number}} FlameGraph
+ * @typedef {Times & {frame: Frame}} RankedFunction
+ * @typedef {Result & {functions: RankedFunction[]}} Functions
+ * @typedef {{time_ns: number, base_time_ns: number}} Timed
+ * @typedef {Timed & {frame: Frame}} Call
+ * @typedef {Result & {callers: Call[], callees: Call[]}} Calls
+ * @typedef {Timed & {name: string, filter: Filter | null}} Group
+ * @typedef {Result & {groups: Group[]}} Groups
+ * @typedef {{from_unix_ms: number, watched_ms: number, lost_samples: number, time_ns: number[],
+ *   other_time_ns: number}} Bucket
+ * @typedef {{summary: Summary, bucket_ms: number, groups: Group[], buckets: Bucket[]}} Timeline
+ * @typedef {{stored_window: Window | null}} Status
+ */

@@ -1,0 +1,69 @@
+// What stands in place of the profile when there is none: why, and the ways out.
+
+/** @import {View} from "./view.js" */
+import { Failure, call } from "./api.js";
+import { byId, fill, make } from "./dom.js";
+import { sentence } from "./format.js";
+import { spanOfWindow } from "./summary.js";
+import { NO_FILTERS, change, spanText } from "./view.js";
+
+/** @type {Record<number, string>} */
+const TITLES = {
+  0: "No connection",
+  400: "That cannot be asked",
+  404: "Nothing to show",
+  429: "Too much at once",
+};
+
+export function hideProblem() {
+  byId("problem").hidden = byId("sign-in").hidden = true;
+  byId("profile").hidden = false;
+}
+
+/** @param {unknown} error @param {View} view @param {() => void} retry */
+export function showProblem(error, view, retry) {
+  const status = error instanceof Failure ? error.status : 500;
+  byId("profile").hidden = true;
+  byId("problem").hidden = false;
+  byId("sign-in").hidden = status !== 401;
+  if (status === 401) return byId("link").focus();
+
+  const isAboutView = status === 400 || status === 404;
+  const hasFilter = Object.keys(NO_FILTERS).some(
+    (field) => view[/** @type {keyof View} */ (field)],
+  );
+  /** @param {string} label @param {() => void} onclick */
+  const button = (label, onclick) => make("button", { onclick }, label);
+  const text = error instanceof Error ? error.message : String(error);
+  fill(
+    byId("problem"),
+    make("h2", {}, TITLES[status] ?? "That did not work"),
+    ...sentence(text)
+      .split("\n")
+      .map((line) => make("p", {}, ...withCode(line))),
+    make(
+      "div",
+      { className: "fields" },
+      isAboutView && view.against && button("Stop comparing", () => change({ against: "" })),
+      isAboutView && view.time && button("Show CPU time", () => change({ time: "" })),
+      isAboutView && hasFilter && button("Clear filters", () => change(NO_FILTERS)),
+      status === 404 && button("Show all history", () => showAllHistory().catch(retry)),
+      button("Try again", retry),
+    ),
+  );
+}
+
+/** The daemon's messages quote commands, and spell a filter as options. @param {string} text */
+function withCode(text) {
+  const parts = text.split(
+    /(`[^`]{1,40}`|--(?:container|pod|name|pid|tid|where) [^\s;:,]{1,40}|--[a-z-]+)/,
+  );
+  return parts.map((part, index) =>
+    index % 2 ? make("code", {}, part.replaceAll("`", "")) : part,
+  );
+}
+
+async function showAllHistory() {
+  const { stored_window: stored } = await call("GetStatus", {});
+  if (stored) change({ range: spanText(spanOfWindow(stored)), live: "", select: "" });
+}

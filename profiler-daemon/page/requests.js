@@ -1,0 +1,71 @@
+// From a view to what the daemon is asked, and from a group of an answer back to a view.
+
+/** @import {Filter} from "./messages.js" */
+/** @import {Span, View} from "./view.js" */
+import { Failure } from "./api.js";
+import { Grouping } from "./messages.js";
+import { baseOf, change, windowOf } from "./view.js";
+
+/** Zero would stand for "not set". @param {Span} span */
+const toWindow = ({ from, to }) => ({
+  from_unix_ms: Math.max(from, 1),
+  to_unix_ms: Math.max(to, 2),
+});
+
+/** @param {string} text @returns {number[] | undefined} */
+function parseIds(text) {
+  const ids = text.split(/[\s,]+/).filter(Boolean);
+  return ids.every((it) => /^\d{1,9}$/.test(it)) ? ids.map(Number) : undefined;
+}
+
+/** @param {View} view @returns {Filter} */
+function filterOf(view) {
+  const [pids, tids] = [parseIds(view.process), parseIds(view.thread)];
+  if (!tids) {
+    throw new Failure(
+      400,
+      "a thread is chosen by its id: stack the timeline by thread to see them",
+    );
+  }
+  return {
+    pids: pids ?? [],
+    tids,
+    names: pids ? [] : [view.process],
+    containers: view.container ? [view.container] : [],
+    pods: view.pod ? [view.pod] : [],
+    labels: view.app ? [{ key: "app", value: view.app }] : [],
+  };
+}
+
+/** @param {View} view @param {Span} span */
+export function selectionOf(view, span) {
+  return { window: toWindow(span), filter: filterOf(view) };
+}
+
+/** What every request about the profiled window has. @param {View} view */
+export function profileRequest(view) {
+  const base = baseOf(view);
+  const selection = { ...selectionOf(view, windowOf(view)), thread_time: view.time === "thread" };
+  return { selection, base: base && toWindow(base) };
+}
+
+/** @param {View} view */
+export function groupingOf({ by }) {
+  return by === "container" || by === "thread" ? Grouping[by] : Grouping.process;
+}
+
+/** @param {Filter} filter */
+export function narrowTo({ tids, names, containers, pods, labels }) {
+  if (containers.length) {
+    // Inside a container, ids mean something else.
+    change({ container: containers[0], pod: pods[0] ?? "", process: "", app: "", thread: "" });
+  } else if (names.length) {
+    // The star keeps a name that is a number from being read as a PID.
+    change({
+      process: parseIds(names[0]) ? `${names[0]}*` : names[0],
+      app: labels[0]?.value ?? "",
+    });
+  } else {
+    change({ thread: tids.join() });
+  }
+}

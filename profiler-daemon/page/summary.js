@@ -1,0 +1,80 @@
+// What the window holds, and what is missing from it.
+
+/** @import {Result, Summary, Window} from "./messages.js" */
+import { byId, fill, make, quiet } from "./dom.js";
+import { count, duration, percent, period, rounded, sentence, zone } from "./format.js";
+import { Effect } from "./messages.js";
+
+/** @param {Window} window */
+export const spanOfWindow = (window) => ({ from: window.from_unix_ms, to: window.to_unix_ms });
+
+/** @param {Result | undefined} result */
+export function showSummary(result) {
+  fill(byId("headline"), ...(result ? headline(result) : []));
+  const base = result?.comparison?.base;
+  const notes = [
+    ...(result ? notesOf(result.summary) : []),
+    ...(base ? notesOf(base).map((note) => `in the base, ${note}`) : []),
+  ];
+  fill(byId("notes"), ...notes.map((note) => make("li", {}, sentence(note))));
+
+  const { counters = [], samples = 0 } = result?.summary ?? {};
+  const total = (/** @type {number} */ effect, among = counters) =>
+    among.reduce((sum, it) => sum + (it.effect === effect ? it.count : 0), 0);
+  const lost = total(Effect.lost, [...counters, ...(base?.counters ?? [])]);
+  const [cut, unnamed] = [total(Effect.truncated), total(Effect.unnamed)];
+  const parts = [
+    lost && `${count(lost)} samples lost`,
+    cut && `${percent(cut, samples)} cut`,
+    unnamed && `${percent(unnamed, samples)} unnamed`,
+    `${notes.length} ${notes.length === 1 ? "note" : "notes"}`,
+  ];
+  const button = byId("show-notes");
+  fill(button, parts.filter(Boolean).join(" · "));
+  button.hidden = notes.length === 0;
+  button.classList.toggle("warning", lost > 0);
+}
+
+/** @param {Result} result */
+function headline({ summary, comparison }) {
+  const span = spanOfWindow(summary.window);
+  const when = make("b", {}, `${period(span)} ${zone(span.to)}`);
+  if (!comparison) return [when, quiet(` · ${amount(summary)}`)];
+  const { base, watched_ms, base_watched_ms } = comparison;
+  const [rate, baseRate] = [
+    summary.time_ns / 1e6 / watched_ms,
+    base.time_ns / 1e6 / base_watched_ms,
+  ];
+  return [
+    when,
+    ` · ${rounded(rate)} ${summary.thread_time ? "threads" : "CPUs"}, against ${rounded(baseRate)} `,
+    quiet(`in ${period(spanOfWindow(base.window))}, scaled to the same length`),
+  ];
+}
+
+/** @param {Summary} summary */
+function amount({ time_ns, samples, states }) {
+  if (!states) return `${duration(time_ns)} of CPU time in ${count(samples)} samples`;
+  const parts = {
+    running: states.running_ns,
+    "waiting for CPU": states.runnable_ns,
+    uninterruptible: states.uninterruptible_ns,
+    sleeping: states.sleeping_ns,
+  };
+  const shares = Object.entries(parts)
+    .filter(([, nanos]) => nanos)
+    .map(([state, nanos]) => `${percent(nanos, time_ns)} ${state}`);
+  return `${duration(time_ns)} of thread time: ${shares.join(", ")}`;
+}
+
+/** @param {Summary} summary */
+function notesOf({ counters, samples, warnings }) {
+  const counted = counters.flatMap(({ name, count: number, effect, explanation }) => {
+    const stacks = `${count(number)} stacks (${percent(number, samples)})`;
+    if (effect === Effect.lost) return `${count(number)} samples were lost: ${explanation}`;
+    if (effect === Effect.truncated) return `${stacks} are cut: ${explanation}`;
+    if (effect === Effect.unnamed) return `${stacks} have a frame with no name: ${explanation}`;
+    return name === "sideband_resyncs" ? [] : `${count(number)} ${explanation}`;
+  });
+  return [...counted, ...warnings];
+}

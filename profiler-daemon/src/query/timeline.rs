@@ -1,0 +1,221 @@
+//! CPU time as it went, in buckets, for the busiest groups.
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+
+use super::{Group, Grouping, Refusal, Selection, Weight, gaps, watched::Watched};
+use crate::{
+    profile::{Counts, Effect, Process, Window},
+    store::{Detail, Progress, Reader, Snapshot},
+};
+
+const SECOND: i64 = 1000;
+const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+/// Whole days follow.
+#[rustfmt::skip]
+const BUCKETS_MILLIS: [i64; 23] = [
+    10, 20, 50, 100, 200, 500,
+    SECOND, 2 * SECOND, 5 * SECOND, 10 * SECOND, 15 * SECOND, 30 * SECOND,
+    MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE,
+    HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR,
+];
+/// 128 MiB, in which a group takes the room of `GROUP_CELLS`.
+const MAX_CELLS: usize = 8 << 20;
+const GROUP_CELLS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Resolution {
+    pub grouping: Grouping,
+    /// At least 2, since even the shortest window can lie across an edge.
+    pub max_buckets: usize,
+    pub max_groups: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Bucket {
+    pub from: i64,
+    pub watched_millis: u64,
+    pub lost_samples: u64,
+    /// One for each group.
+    pub nanos: Vec<u64>,
+    pub other_nanos: u64,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// As it was understood.
+    pub selection: Selection,
+    pub weight: Weight,
+    pub counts: Counts,
+    pub warnings: Vec<String>,
+    pub bucket_millis: i64,
+    /// With their time, busiest first.
+    pub groups: Vec<(Group, u64)>,
+    pub buckets: Vec<Bucket>,
+}
+
+/// Buckets, each with a time. Most groups are in few, and one may come more than once.
+type Cells = Vec<(u32, u64)>;
+
+struct Builder {
+    timeline: Timeline,
+    grouping: Grouping,
+    cells: HashMap<Group, Cells>,
+    size: usize,
+    watched: Vec<Window>,
+    /// Processes that a container or pod could mean, and whether each was sampled in the window.
+    known: HashMap<u64, (Process, bool)>,
+}
+
+pub fn timeline(
+    reader: &Reader,
+    selection: &Selection,
+    resolution: Resolution,
+    progress: Option<&Progress>,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<Timeline> {
+    let mut builder = Builder::new(selection, resolution);
+    let damage = reader.scan(reader.clip(selection.window), Detail::Samples, |snapshot| {
+        ensure!(!is_cancelled(), Refusal::Cancelled);
+        let advice = "the window holds too many threads or processes: shorten it, or add a filter";
+        ensure!(builder.size < MAX_CELLS, Refusal::TooLarge(advice.into()));
+        Ok(builder.add(snapshot))
+    })?;
+
+    let mut filter = selection.filter.clone();
+    filter.prefer_names(builder.known.values().map(|it| &it.0));
+    if let Some(text) = filter.ambiguity(builder.known.values().filter(|it| it.1).map(|it| &it.0)) {
+        return Err(Refusal::Invalid(text).into());
+    }
+    if filter != selection.filter {
+        let selection = Selection { filter, ..selection.clone() };
+        return timeline(reader, &selection, resolution, progress, is_cancelled);
+    }
+    let mut timeline = builder.finish(resolution.max_groups, progress);
+    timeline.warnings.extend(damage);
+    Ok(timeline)
+}
+
+/// The shortest of which at most `max_buckets` cover the window.
+fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
+    let count = |size: i64| (window.to - 1).max(0) / size - window.from / size + 1;
+    let days = || (window.millis() / (max_buckets as i64 - 1) / DAY + 1) * DAY;
+    BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)
+}
+
+impl Builder {
+    fn new(selection: &Selection, resolution: Resolution) -> Self {
+        let Window { from, to } = selection.window;
+        let bucket_millis = bucket_millis(selection.window, resolution.max_buckets);
+        let starts = (from - from % bucket_millis..to).step_by(bucket_millis as usize);
+        let buckets = starts.map(|from| Bucket { from, ..Bucket::default() }).collect();
+        let timeline = Timeline {
+            selection: selection.clone(),
+            bucket_millis,
+            buckets,
+            ..Timeline::default()
+        };
+        let (cells, size, watched, known) = Default::default();
+        Self { timeline, grouping: resolution.grouping, cells, size, watched, known }
+    }
+
+    /// Adds nothing of a partition that turns out to be damaged.
+    fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let Timeline { selection, bucket_millis, buckets, .. } = &mut self.timeline;
+        let Some(start) = buckets.first().map(|it| it.from) else { return Ok(()) };
+        let (selected, by_thread) =
+            (selection.threads(snapshot), self.grouping == Grouping::Thread);
+        let owners = if by_thread { snapshot.threads.len() } else { snapshot.processes.len() };
+        let (mut cells, mut weight) = (vec![Cells::new(); owners], Weight::default());
+        let mut is_active = vec![false; snapshot.processes.len()];
+        snapshot.each_block(|rows| {
+            for row in rows.iter().filter(|row| row.kind == 0) {
+                let process = snapshot.threads[row.thread as usize].0;
+                is_active[process as usize] = true;
+                if !selected[row.thread as usize] {
+                    continue;
+                }
+                weight += Weight::of(row);
+                let bucket =
+                    ((row.time - start) / *bucket_millis).clamp(0, buckets.len() as i64 - 1) as u32;
+                let cells = &mut cells[if by_thread { row.thread } else { process } as usize];
+                match cells.last_mut() {
+                    Some((last, nanos)) if *last == bucket => *nanos += row.weight_ns,
+                    _ => cells.push((bucket, row.weight_ns)),
+                }
+            }
+            Ok(())
+        })?;
+
+        for (owner, mut cells) in cells.into_iter().enumerate().filter(|it| !it.1.is_empty()) {
+            let group = if by_thread {
+                let (process, thread) = &snapshot.threads[owner];
+                Group::of_thread(&snapshot.processes[*process as usize], thread)
+            } else {
+                Group::of_process(self.grouping, &snapshot.processes[owner])
+            };
+            let known = self.cells.entry(group).or_default();
+            self.size += cells.len() + if known.is_empty() { GROUP_CELLS } else { 0 };
+            known.append(&mut cells);
+        }
+        if selection.filter.uses_inner_ids() {
+            for (process, is_active) in snapshot.processes.iter().zip(is_active) {
+                self.known.entry(process.id).or_insert_with(|| (process.clone(), false)).1 |=
+                    is_active;
+            }
+        }
+        if snapshot.counts.total(Effect::Lost) > 0 {
+            for bucket in buckets {
+                let whole = Window { from: bucket.from, to: bucket.from + *bucket_millis };
+                bucket.lost_samples += snapshot.lost_within(whole.within(selection.window));
+            }
+        }
+        for (reason, count) in snapshot.counts.iter() {
+            if matches!(reason.effect(), Effect::Lost | Effect::Other) {
+                self.timeline.counts.add(reason, count);
+            }
+        }
+        self.timeline.weight += weight;
+        self.watched.extend(&snapshot.watched);
+        Ok(())
+    }
+
+    fn finish(self, max_groups: usize, progress: Option<&Progress>) -> Timeline {
+        let mut timeline = self.timeline;
+        let total = |cells: &Cells| cells.iter().map(|it| it.1).sum::<u64>();
+        let mut ranked: Vec<_> =
+            self.cells.into_iter().map(|(group, it)| (Reverse(total(&it)), group, it)).collect();
+        ranked.sort_unstable();
+
+        let (window, watched) = (timeline.selection.window, Watched::new(self.watched, progress));
+        for bucket in &mut timeline.buckets {
+            let whole = Window { from: bucket.from, to: bucket.from + timeline.bucket_millis };
+            bucket.watched_millis = watched.millis_within(whole.within(window));
+            bucket.nanos = vec![0; ranked.len().min(max_groups)];
+        }
+        for (rank, (Reverse(total), group, cells)) in ranked.into_iter().enumerate() {
+            for (bucket, nanos) in cells {
+                let bucket = &mut timeline.buckets[bucket as usize];
+                *bucket.nanos.get_mut(rank).unwrap_or(&mut bucket.other_nanos) += nanos;
+            }
+            timeline.groups.extend((rank < max_groups).then_some((group, total)));
+        }
+        timeline.warnings.extend(gaps::coverage(window, watched.into_windows()).1);
+        timeline
+    }
+}
+
+#[test]
+fn buckets_are_round_and_never_too_many() {
+    let size = |from, millis, most| bucket_millis(Window { from, to: from + millis }, most);
+    assert_eq!(size(DAY, 500, 300), 10);
+    assert_eq!(size(DAY, 5 * MINUTE, 300), SECOND);
+    assert_eq!(size(DAY + 1, 5 * MINUTE, 300), 2 * SECOND);
+    assert_eq!(size(DAY, DAY, 300), 5 * MINUTE);
+    assert_eq!(size(1, 20_000 * DAY, 300), 67 * DAY);
+    assert!(BUCKETS_MILLIS.iter().all(|size| *size < MINUTE || size % MINUTE == 0));
+}

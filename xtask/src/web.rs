@@ -1,0 +1,63 @@
+//! The tools that check the web page. The page itself needs none.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::tools;
+
+const PACKAGES: &[&str] = &[
+    "@eslint/js@10.0.1",
+    "eslint@10.17.0",
+    "globals@17.15.1",
+    "playwright-core@1.66.1",
+    "prettier@3.10.3",
+    "speedscope@1.25.0",
+    "typescript@7.1.2",
+];
+
+pub struct Node {
+    bin: PathBuf,
+    modules: PathBuf,
+}
+
+impl Node {
+    /// Debian 12's Node is too old for these packages.
+    fn install(shell: &Shell) -> Result<Self> {
+        let bin = tools::conda(shell, "node-22", &["nodejs=22"])?.join("bin");
+        let folder = tools::once(shell, "web-tools", |folder| {
+            let options = ["--ignore-scripts", "--no-audit", "--no-fund"];
+            let install =
+                cmd!(shell, "{bin}/npm install --prefix {folder} {options...} {PACKAGES...}");
+            Ok(install.env("PATH", format!("{}:{}", bin.display(), shell.var("PATH")?)).run()?)
+        })?;
+        Ok(Self { bin, modules: folder.join("node_modules") })
+    }
+
+    fn tool<'a>(&self, shell: &'a Shell, name: &str) -> Cmd<'a> {
+        let Self { bin, modules } = self;
+        cmd!(shell, "{bin}/node {modules}/.bin/{name}").env("NODE_PATH", modules)
+    }
+}
+
+pub fn install_browser(shell: &Shell) -> Result<Node> {
+    tools::apt(shell, &["chromium", "fonts-dejavu-core"])?;
+    Node::install(shell)
+}
+
+pub fn lint(shell: &Shell) -> Result<()> {
+    let node = Node::install(shell)?;
+    let scripts = cmd!(shell, "git ls-files *.js *.mjs").read()?;
+    let markup = cmd!(shell, "git ls-files *.css *.html").read()?;
+    let format = node.tool(shell, "prettier").args(["--check", "--print-width", "100"]);
+    format.args(scripts.lines().chain(markup.lines())).run()?;
+    node.tool(shell, "eslint").args(["--max-warnings", "0"]).args(scripts.lines()).run()?;
+    Ok(node.tool(shell, "tsc").args(["--project", "profiler-daemon"]).run()?)
+}
+
+pub fn bench(shell: &Shell, profiler: &Path) -> Result<()> {
+    let (Node { bin, modules }, root) = (install_browser(shell)?, tools::as_root(shell)?);
+    let script = "tests/web/frame-time.mjs";
+    Ok(cmd!(shell, "env {root...} env NODE_PATH={modules} {bin}/node {script} {profiler}").run()?)
+}

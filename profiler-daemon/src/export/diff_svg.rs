@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
-use inferno::flamegraph::{Options, from_lines};
+use inferno::flamegraph::{
+    Options,
+    color::{BackgroundColor, Color, StrokeColor},
+    from_lines,
+};
 
 use super::folded;
 use crate::query::{Base, Compared, FlameView, Profile};
@@ -46,6 +50,9 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
             .into();
     options.subtitle =
         Some(format!("{}, against {}", profile.watched, base.profile.selection.window));
+    // Frames that did not change are nearly white, and need an edge.
+    options.bgcolors = Some(BackgroundColor::Grey);
+    options.stroke_color = StrokeColor::Color(Color::new(190, 190, 190));
     options.count_name = "µs".into();
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)
 }

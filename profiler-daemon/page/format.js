@@ -6,6 +6,7 @@ export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
+const WITH_ZONE = new Intl.DateTimeFormat("en", { timeZoneName: "short" });
 
 /** Text that a profiled process chose may not break a line, or reorder what is around it. @param {string} text */
 export const printable = (text) => text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, "\ufffd");
@@ -69,6 +70,6 @@ export function period(span) {
 
 /** @param {number} time */
 export function zone(time) {
-  const parts = new Intl.DateTimeFormat("en", { timeZoneName: "short" }).formatToParts(time);
+  const parts = WITH_ZONE.formatToParts(time);
   return parts.find((part) => part.type === "timeZoneName")?.value ?? "";
 }

@@ -16,7 +16,8 @@ const TITLES = {
 };
 
 export function hideProblem() {
-  byId("problem").hidden = byId("sign-in").hidden = true;
+  document.body.classList.toggle("signed-out", false);
+  byId("problem").hidden = true;
   byId("profile").hidden = false;
 }
 
@@ -25,7 +26,7 @@ export function showProblem(error, view, retry) {
   const status = error instanceof Failure ? error.status : 500;
   byId("profile").hidden = true;
   byId("problem").hidden = false;
-  byId("sign-in").hidden = status !== 401;
+  document.body.classList.toggle("signed-out", status === 401);
   if (status === 401) return byId("link").focus();
 
   const isAboutView = status === 400 || status === 404;

@@ -5,7 +5,7 @@
 import { fill, make } from "./dom.js";
 import { count, duration, percent, signedDuration } from "./format.js";
 
-const MAX_ROWS = 200;
+const MAX_ROWS = 100;
 
 /**
  * @template Row
@@ -127,7 +127,10 @@ function makeRow({ columns, name, label, action, isChosen }, row, largest) {
   const named = onclick ? [make("button", { tabIndex: -1, ariaPressed }, ...content)] : content;
   const last = make("td", {}, ...named);
   last.title = last.textContent ?? "";
-  return make("tr", { onclick }, ...cells, last);
+  const line = make("tr", { onclick }, ...cells, last);
+  line.classList.toggle("clickable", onclick !== null);
+  line.classList.toggle("chosen", ariaPressed === "true");
+  return line;
 }
 
 /** @param {KeyboardEvent} event */

@@ -80,7 +80,12 @@ function showLegend() {
     ...(groups ?? []),
     buckets.some((it) => it.other_time_ns) && make("span", {}, swatch(ink().other), "others"),
     lost > 0 &&
-      make("span", { className: "more" }, swatch(ink().lost), `${count(lost)} samples lost`),
+      make(
+        "span",
+        { className: "more" },
+        swatch(ink().lost),
+        `${count(Math.round(lost) || 1)} samples lost`,
+      ),
   );
 }
 
@@ -120,7 +125,7 @@ function describeBucket(event) {
       `No history for ${duration(unwatched * 1e6)}: the profiler was not running, or could not write.`,
     ],
     bucket.lost_samples > 0 && [
-      `${count(bucket.lost_samples)} samples were lost, so more CPU was used than shows.`,
+      `About ${rounded(bucket.lost_samples)} samples were lost, so more CPU was used than shows.`,
     ],
     !unwatched && !bucket.lost_samples && !rates.some(Boolean) && ["Idle"],
   ]);

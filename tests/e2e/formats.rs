@@ -68,7 +68,7 @@ fn all_formats_agree() {
 
     let table = lab.browse("speedscope", "a.speedscope.json").json();
     for (name, pattern) in
-        [("other", "other;*"), ("shapes", "shapes;*"), ("work", "*;work;*"), ("main", "*;main;*")]
+        [("other", "other;*"), ("shapes", "shapes;*"), ("work", "*;work;*"), ("plain", "*;plain;*")]
     {
         let row = table.as_array().unwrap().iter().find(|row| row[2] == name);
         let millis = 2.0 * folded.with(pattern).total();

@@ -50,6 +50,7 @@ fn an_engineer_finds_what_grew_and_takes_it_to_perfview() {
     let base = format!("--base-from {} --base-to {}", quiet[0], quiet[1]);
     daemon.ask("export --name '<i>' -o hostile.svg").ok();
     daemon.ask(&format!("diff --name '<i>' {base} -o hostile.diff.svg")).ok();
+    sleep(0.3);
     let stall = during(|| {
         daemon.process.signal(Signal::STOP);
         lab.run("./split 3 3000");

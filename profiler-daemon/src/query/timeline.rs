@@ -39,7 +39,7 @@ pub struct Resolution {
 pub struct Bucket {
     pub from: i64,
     pub watched_millis: u64,
-    pub lost_samples: u64,
+    pub lost_samples: f64,
     /// One for each group.
     pub nanos: Vec<u64>,
     pub other_nanos: u64,
@@ -107,6 +107,16 @@ fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
     BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)
 }
 
+/// In fractions, since a bucket whose share was rounded to nothing would pass for idle.
+fn spread_loss(buckets: &mut [Bucket], size: i64, window: Window, during: Window, count: u64) {
+    let seen = during.within(window);
+    let first = buckets.partition_point(|it| it.from + size <= seen.from);
+    for bucket in buckets[first..].iter_mut().take_while(|it| it.from < seen.to) {
+        let millis = Window { from: bucket.from, to: bucket.from + size }.within(seen).millis();
+        bucket.lost_samples += count as f64 * millis.max(0) as f64 / during.millis().max(1) as f64;
+    }
+}
+
 impl Builder {
     fn new(selection: &Selection, resolution: Resolution) -> Self {
         let Window { from, to } = selection.window;
@@ -168,11 +178,8 @@ impl Builder {
                     is_active;
             }
         }
-        if snapshot.counts.total(Effect::Lost) > 0 {
-            for bucket in buckets {
-                let whole = Window { from: bucket.from, to: bucket.from + *bucket_millis };
-                bucket.lost_samples += snapshot.lost_within(whole.within(selection.window));
-            }
+        for &(during, count) in &snapshot.losses {
+            spread_loss(buckets, *bucket_millis, selection.window, during, count);
         }
         for (reason, count) in snapshot.counts.iter() {
             if matches!(reason.effect(), Effect::Lost | Effect::Other) {
@@ -218,4 +225,11 @@ fn buckets_are_round_and_never_too_many() {
     assert_eq!(size(DAY, DAY, 300), 5 * MINUTE);
     assert_eq!(size(1, 20_000 * DAY, 300), 67 * DAY);
     assert!(BUCKETS_MILLIS.iter().all(|size| *size < MINUTE || size % MINUTE == 0));
+}
+
+#[test]
+fn a_few_lost_samples_mark_all_the_time_in_which_they_may_lie() {
+    let mut buckets = [0, 10, 20, 30, 40].map(|from| Bucket { from, ..Bucket::default() });
+    spread_loss(&mut buckets, 10, Window { from: 0, to: 45 }, Window { from: 15, to: 55 }, 2);
+    assert_eq!(buckets.map(|it| it.lost_samples), [0.0, 0.25, 0.5, 0.5, 0.25]);
 }

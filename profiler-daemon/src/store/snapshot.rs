@@ -40,6 +40,8 @@ pub struct Snapshot {
     pub stack_hashes: Vec<u64>,
     /// What went wrong in the window.
     pub counts: Counts,
+    /// Stretches of time, each with the samples that were lost somewhere in it. Not cut to the window.
+    pub losses: Vec<(Window, u64)>,
     /// What the blocks that overlap the window cover.
     pub watched: Vec<Window>,
     /// The sampling period, if waits were recorded.
@@ -49,7 +51,6 @@ pub struct Snapshot {
     samples: Vec<Vec<u8>>,
     long_waits: Vec<Row>,
     names: Vec<Vec<u8>>,
-    losses: Tallies,
 }
 
 impl Snapshot {
@@ -126,19 +127,13 @@ impl Snapshot {
             long_waits,
             samples,
             names,
-            losses: Tallies {
-                entries: (tallies.entries.into_iter())
-                    .filter(|it| {
-                        Reason::from_code(it.reason).is_some_and(|it| it.effect() == Effect::Lost)
-                    })
-                    .collect(),
-            },
+            losses: (tallies.entries.iter())
+                .filter(|it| {
+                    Reason::from_code(it.reason).is_some_and(|it| it.effect() == Effect::Lost)
+                })
+                .map(|it| (Window { from: it.from, to: it.to }, it.count))
+                .collect(),
         }))
-    }
-
-    /// The samples that were lost in a part of the window.
-    pub fn lost_within(&self, part: Window) -> u64 {
-        self.losses.within(part).total(Effect::Lost)
     }
 
     /// Calls `visit` with the rows of each block, cut to the window. Their numbers are in range.

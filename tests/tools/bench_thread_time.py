@@ -19,28 +19,34 @@ from measure_cost import measure, time_bpf_programs
 
 ROUNDS, SECONDS = 5, 10
 PROFILER, DOTNET = sys.argv[1:]
-PERF = (
-    "mount -t tracefs none /sys/kernel/tracing; "
-    "perf record -g -e cpu-clock -e sched:sched_switch -p {pids} -- sleep {seconds}; "
-    "perf script -F comm,pid,tid,time,period,event,ip,sym,dso,trace | zip -q a.trace.zip -"
-)
+PERF = """mount -t tracefs none /sys/kernel/tracing
+perf record -g -e cpu-clock -e sched:sched_switch -o perf.data -p {pids} -- sleep {seconds}
+perf script -i perf.data -F comm,pid,tid,time,period,event,ip,sym,dso,trace | zip -q a.trace.zip -
+"""
 
 
-def trial(tool: str, app: int, pin: list[str]) -> tuple[float, str]:
+def trial(tool: str, app: int) -> tuple[float, str]:
     """Round trips a second, and what came of the trace."""
     # The recorders need a PID, so the shell waits to become the ping-pong.
     line = f"echo; sleep 1; exec ./waits ping_pong {SECONDS}"
-    with running(*pin, "sh", "-c", line) as ping_pong:
+    with running( "sh", "-c", line) as ping_pong:
         next_line(ping_pong)
-        pids, seconds, began = f"{ping_pong.pid},{app}", SECONDS + 1, time.monotonic()
+        pids, seconds = f"{ping_pong.pid},{app}", SECONDS + 1
         ours = ["collect", "a", "-threadtime", "-pid", pids, "-collectsec", str(seconds)]
         command = {
             "nothing": ["sleep", str(seconds)],
             "profiler": [PROFILER, *ours],
             "perf": ["unshare", "-m", "sh", "-c", PERF.format(pids=pids, seconds=seconds)],
         }[tool]
-        said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        late = time.monotonic() - began - seconds
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
+            assert recorder.stderr
+            # We say when the recording starts. perf's starts at once.
+            said = recorder.stderr.readline() if tool == "profiler" else ""
+            ends = time.monotonic() + seconds
+            said += recorder.stderr.read()
+        if recorder.returncode:
+            sys.exit(said)
+        late = time.monotonic() - ends
         trips = int(ping_pong.communicate()[0].split()[-1]) / SECONDS
     if tool == "nothing":
         return trips, ""
@@ -54,14 +60,14 @@ def trial(tool: str, app: int, pin: list[str]) -> tuple[float, str]:
     return trips, f"zip of {size:.2f} MB ready {late:.1f} s after the end, {losses}"
 
 
-def ping_pong(pin: list[str], where: str) -> None:
+def ping_pong() -> None:
     rates: dict[str, list[float]] = {"nothing": [], "profiler": [], "perf": []}
     with running(DOTNET, "work/work.dll", "json", "3600") as app:
         time.sleep(5)
         for round in range(ROUNDS):
             # perf takes minutes to convert its trace.
             for tool in list(rates)[: 3 if round == 0 else 2]:
-                trips, outcome = trial(tool, app.pid, pin)
+                trips, outcome = trial(tool, app.pid)
                 rates[tool].append(trips)
                 if outcome:
                     print(f"  {tool}: {outcome}")
@@ -69,7 +75,7 @@ def ping_pong(pin: list[str], where: str) -> None:
     for tool, runs in rates.items():
         median, spread = statistics.median(runs), f"{min(runs):.0f} to {max(runs):.0f}"
         change = f"{median / alone - 1:+.1%}"
-        print(f"ping-pong {where}, beside {tool}: {median:.0f} trips/s ({spread}), {change}")
+        print(f"ping-pong beside {tool}: {median:.0f} trips/s ({spread}), {change}")
 
 
 def always_on(*workloads: str) -> None:
@@ -93,7 +99,7 @@ if __name__ == "__main__":
         os.symlink(PROFILER, "perfcollect")
         subprocess.run(["cc", "-O2", WORKLOADS / "waits.c", "-o", "waits"], check=True)
         build_dotnet(DOTNET, "work")
-        ping_pong([], "on any CPU")
+        ping_pong()
         # Timing BPF programs slows them, so it comes last.
         time_bpf_programs()
         always_on("idle 3600 10000")

@@ -39,9 +39,9 @@ kill $!
 
 scope=/sys/fs/cgroup/docker-$(printf '%064d' 7).scope
 mkdir "$scope"
-sh -c "echo \$\$ >$scope/cgroup.procs; exec /usr/bin/unshare --fork --pid shapes plain 3" &
+sh -c "echo \$\$ >$scope/cgroup.procs; exec /usr/bin/unshare --kill-child --pid shapes plain 600" &
 profile container --duration 2s --container 0000 --pid 1
-wait
+kill -KILL $!
 
 echo "=== doctor"
 profiler doctor

@@ -20,9 +20,11 @@ pub const CLASSES: usize = 3 * LENGTHS;
 
 #[inline(always)]
 pub const fn class(state: u32, nanos: u64) -> usize {
-    let mut length = 0;
-    while length < LENGTHS - 1 && nanos >> (15 + 3 * length) != 0 {
-        length += 1;
+    // Without branches, which the verifier would follow one by one.
+    let (mut length, mut edge) = (0, 0);
+    while edge < LENGTHS - 1 {
+        length += ((nanos >> (15 + 3 * edge)).wrapping_neg() >> 63) as usize;
+        edge += 1;
     }
     (state as usize).wrapping_sub(1).wrapping_mul(LENGTHS).wrapping_add(length)
 }

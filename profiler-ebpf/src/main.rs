@@ -20,7 +20,7 @@ use aya_ebpf::{
     programs::PerfEventContext,
 };
 use aya_log_ebpf::warn;
-use profiler_common::{Settings, Task, arch, counter, policy, wait};
+use profiler_common::{Settings, arch, counter, policy, wait};
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` holds only integers.
@@ -40,6 +40,8 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
+static NO_WAIT: wait::Start = wait::Start { thread: 0, since: 0, state: 0, chance: 0 };
+
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
     let idle = bpf_get_current_pid_tgid() == 0;
@@ -51,12 +53,11 @@ fn sample(context: PerfEventContext) -> u32 {
     // SAFETY: the context starts with the interrupted registers, and the verifier checks the read.
     let ip = unsafe { context.as_ptr().byte_add(arch::IP_OFFSET as usize).cast::<u64>().read() };
     let in_kernel = arch::is_kernel_address(ip);
-    let mut task = Task::default();
-    let outcome = match task::describe(current, &mut task) {
+    let mut task = core::mem::MaybeUninit::uninit();
+    let task = memory::clear(&mut task);
+    let outcome = match task::describe(current, task) {
         Ok(()) if task.slot.policy == policy::IGNORE => Ok(()),
-        Ok(()) => {
-            record::send(context.as_ptr(), current, &task, in_kernel, &wait::Start::default())
-        }
+        Ok(()) => record::send(context.as_ptr(), current, task, in_kernel, &NO_WAIT),
         Err(reason) => Err(reason),
     };
     if let Err(reason) = outcome

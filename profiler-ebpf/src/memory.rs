@@ -3,6 +3,7 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
+use profiler_common::Task;
 
 /// Types for which every bit pattern is a value.
 pub trait Plain {}
@@ -46,11 +47,32 @@ pub fn opaque(value: u64) -> u64 {
     unsafe { (&raw const value).read_volatile() }
 }
 
-/// Hides what the verifier knows of a local. Otherwise Linux 6.1 checks all later code once for each
-/// way in which it was filled in, and runs out of patience.
+/// Hides what the verifier knows of a local. Otherwise it checks all later code once for each way in
+/// which it was filled in, which takes seconds, or more steps than it allows.
 #[inline(always)]
 pub fn blur<T>(value: &mut T) {
     let place = (&raw mut *value).cast();
     // SAFETY: the helper copies the value onto itself.
     unsafe { bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
+}
+
+/// For records of whole words. The compiler turns a plain copy into a call that goes byte by byte.
+#[inline(always)]
+pub fn copy<T: Copy>(from: &T, to: &mut T) {
+    const { assert!(align_of::<T>() == 8) };
+    let (from, to) = ((&raw const *from).cast::<u64>(), (&raw mut *to).cast::<u64>());
+    // SAFETY: both have this many aligned words, and our records have no padding.
+    (0..size_of::<T>() / 8)
+        .for_each(|it| unsafe { to.add(it).write_volatile(from.add(it).read_volatile()) });
+}
+
+/// Like `copy`, in place of `Task::default`.
+#[inline(always)]
+pub fn clear(task: &mut MaybeUninit<Task>) -> &mut Task {
+    let words = task.as_mut_ptr().cast::<u64>();
+    // SAFETY: it has this many aligned words, and zeros are a `Task`.
+    unsafe {
+        (0..size_of::<Task>() / 8).for_each(|it| words.add(it).write_volatile(0));
+        task.assume_init_mut()
+    }
 }

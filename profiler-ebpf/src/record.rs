@@ -18,7 +18,7 @@ use profiler_common::{
 };
 
 use crate::{
-    memory::{member, opaque},
+    memory::{blur, copy, member, opaque},
     setting,
     stack::{self, Extent},
     task,
@@ -62,6 +62,12 @@ pub fn send_plain<T>(record: &T) -> bool {
     SAMPLES.output::<T>(record, wake_flag(false)).is_ok()
 }
 
+/// The verifier knows this number, so it checks no larger entries.
+#[inline(always)]
+fn largest_room() -> u64 {
+    u64::from(setting!(stack_copy)).min(MAX_STACK_COPY)
+}
+
 #[inline(always)]
 fn wake_flag(is_urgent: bool) -> u64 {
     let filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > setting!(wake_bytes).into();
@@ -78,11 +84,13 @@ pub fn send(
 ) -> Result<(), u32> {
     let registers = registers(current);
     let mut extent = stack::extent::<true>(task, member(registers, arch::SP_OFFSET as u32));
+    blur(&mut extent);
     let outcome = match write::<false>(context, task, registers, in_kernel, &extent, wait) {
         Err(Failure::UnreadablePage) => {
             let slack = extent.start % PAGE_SIZE;
             extent.start -= slack;
-            extent.len = (extent.len + slack).min(MAX_STACK_COPY);
+            extent.len = (extent.len + slack).min(largest_room());
+            blur(&mut extent);
             write::<true>(context, task, registers, in_kernel, &extent, wait)
         }
         outcome => outcome,
@@ -102,13 +110,14 @@ fn write<const BY_PAGE: bool>(
 ) -> Result<(), Failure> {
     // The verifier wants a constant size. On each of its paths through this code, these are.
     let chains = match (in_kernel, extent.wants_user_chain) {
+        _ if BY_PAGE => 2,
         (false, false) => opaque(0),
         (true, false) => opaque(1),
         (_, true) => opaque(2),
     };
     let stack_offset = HEADER_BYTES + chains as usize * CHAIN_BYTES;
     let mut room = if BY_PAGE { PAGE_SIZE } else { SMALLEST_ROOM };
-    while room < opaque(extent.len) && room < MAX_STACK_COPY {
+    while room < opaque(extent.len) && room < largest_room() {
         room = opaque(room * 2);
     }
     let mut entry =
@@ -134,12 +143,12 @@ fn write<const BY_PAGE: bool>(
 
         let header = &mut *base.cast::<SampleHeader>();
         header.time = bpf_ktime_get_boot_ns();
-        header.task = *task;
+        copy(task, &mut header.task);
         header.stack_start = extent.start;
         header.stack_offset = stack_offset as u32;
         header.stack_len = len as u32;
         header.bound = extent.bound;
-        header.wait = *wait;
+        copy(wait, &mut header.wait);
         copy_registers(registers, header);
 
         let chain = |index: usize, flags: u32| {
@@ -149,7 +158,8 @@ fn write<const BY_PAGE: bool>(
         };
         let chains = opaque(chains);
         header.kernel_chain_len = if chains >= 1 && in_kernel { chain(0, 0) } else { 0 };
-        header.user_chain_len = if chains >= 2 { chain(1, BPF_F_USER_STACK) } else { 0 };
+        header.user_chain_len =
+            if chains >= 2 && extent.wants_user_chain { chain(1, BPF_F_USER_STACK) } else { 0 };
     }
 
     entry.submit(wake_flag(task::is_urgent(task)));

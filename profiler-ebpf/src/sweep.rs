@@ -15,7 +15,7 @@ use profiler_common::{
 
 use crate::{
     count,
-    memory::{member, opaque},
+    memory::{clear, copy, member, opaque},
     record, setting, stack,
     threads::{self, Thread},
 };
@@ -61,7 +61,7 @@ fn visit(output: u64, task: u64) -> Option<()> {
     if !is_taken && changes == thread.reported && order.is_census == 0 {
         return None;
     }
-    report.ledger = thread.ledger;
+    copy(&thread.ledger, &mut report.ledger);
     report.len = match is_taken {
         true => {
             offset_of!(Report, kernel_chain) as u64 + 8 * u64::from(report.header.kernel_chain_len)
@@ -101,10 +101,12 @@ fn describe_wait(
     report: &mut Report,
 ) -> bool {
     let header = &mut report.header;
-    header.task = Default::default();
-    if !thread.admit(task, &mut header.task) {
+    let mut described = core::mem::MaybeUninit::uninit();
+    let described = clear(&mut described);
+    if !thread.admit(task, described) {
         return false;
     }
+    copy(described, &mut header.task);
     record::copy_registers(record::registers(task), header);
     let extent = stack::extent::<false>(&header.task, header.registers.sp);
     (header.stack_start, header.stack_len) = (extent.start, extent.len as u32);

@@ -9,13 +9,13 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use profiler_common::{
-    Task, counter,
+    counter,
     wait::{CERTAIN, End, state},
 };
 
 use crate::{
     count,
-    memory::member,
+    memory::{clear, member},
     record, setting, task,
     threads::{self, Thread},
 };
@@ -38,8 +38,10 @@ fn switch(context: BtfTracePointContext) -> u32 {
     if !is_idle(previous) {
         let bits = member(previous, setting!(offsets.task_state));
         match threads::state(bits) {
-            Some(_) if was_preempted != 0 => begin_wait(&context, previous, state::RUNNABLE, now),
-            Some(state) => begin_wait(&context, previous, state, now),
+            Some(state) => {
+                let state = if was_preempted != 0 { state::RUNNABLE } else { state };
+                begin_wait(&context, previous, state, now)
+            }
             None => exit(previous, now),
         }
     }
@@ -116,13 +118,15 @@ fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64
 
     // The low bits of the clock are as good as random, once mixed.
     let die = task::mix(task::mix(0, now), 0) >> 40;
-    let mut task = Task::default();
-    if die < thread.chance.into() && record::has_room_for_wait() && thread.admit(current, &mut task)
-    {
-        *paid_off = now.max(*paid_off) + period;
-        if record::send(context.as_ptr(), current, &task, true, &thread.start(now)).is_ok() {
-            (thread.sampled, thread.was_copied) = (now, 1);
-            return;
+    if die < thread.chance.into() && record::has_room_for_wait() {
+        let mut task = core::mem::MaybeUninit::uninit();
+        let task = clear(&mut task);
+        if thread.admit(current, task) {
+            *paid_off = now.max(*paid_off) + period;
+            if record::send(context.as_ptr(), current, task, true, &thread.start(now)).is_ok() {
+                (thread.sampled, thread.was_copied) = (now, 1);
+                return;
+            }
         }
     }
     if thread.is_ignored == 0 {

@@ -4,12 +4,15 @@ use aya_ebpf::{macros::map, maps::Array};
 use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, policy};
 
 use crate::{
-    memory::{blur, kernel, member},
+    memory::{blur, copy, kernel, member},
     setting,
 };
 
 #[map]
 static SLOTS: Array<Slot> = Array::with_max_entries(Slot::COUNT, 0);
+
+// SAFETY: `Slot` holds only integers.
+static BLANK_SLOT: Slot = unsafe { core::mem::zeroed() };
 
 /// The kernel's `MAX_PID_NS_LEVEL`.
 const DEEPEST_LEVEL: u32 = 32;
@@ -33,9 +36,10 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
     let token = mix(mix(mix(identity, cgroups), name[0]), name[1]);
     let stored = SLOTS.get_ptr_mut(Slot::index(token)).ok_or(counter::UNREADABLE_TASK)?;
     // SAFETY: the pointer is to a map value, which holds only integers.
-    task.slot = unsafe { *stored };
+    copy(unsafe { &*stored }, &mut task.slot);
     if task.slot.token != token {
-        task.slot = Slot { token, ..Slot::default() };
+        copy(&BLANK_SLOT, &mut task.slot);
+        task.slot.token = token;
     }
     if task.slot.policy == policy::IGNORE {
         return Ok(());
@@ -45,7 +49,7 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
     if task.slot.samples < SETTLED_SAMPLES {
         refresh(current, leader, memory, cgroups, &mut task.slot);
         // SAFETY: as above. A race between CPUs costs at most a wake-up.
-        unsafe { *stored = task.slot };
+        copy(&task.slot, unsafe { &mut *stored });
     }
     read_ids(current, leader, task.slot.is_nested != 0, &mut task.ids);
     if task.ids.pid == 0 || task.ids.tid == 0 {

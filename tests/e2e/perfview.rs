@@ -31,8 +31,9 @@ fn idle_time_is_not_charged_and_the_timeline_is_kept() {
     assert_near(lab.trace("a.trace.zip").total(), 1000.0, 60.0);
     let text =
         lab.run("python3 -m zipfile -e a.trace.zip .; grep cpu-clock a.trace/perf.data.txt").stdout;
-    let times: Vec<f64> =
+    let mut times: Vec<f64> =
         text.lines().map(|line| line.split([' ', ':']).nth(3).unwrap().parse().unwrap()).collect();
+    times.sort_by(f64::total_cmp);
     assert!(
         times.windows(2).any(|pair| pair[1] - pair[0] > 0.9),
         "the sleep is not in the timeline"

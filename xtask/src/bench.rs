@@ -14,6 +14,8 @@ pub enum Benchmark {
     Dotnet,
     /// What recording waits costs
     ThreadTime,
+    /// Queries over a day of history, and over ten
+    History,
     /// The web page's frame time at 100,000 nodes
     Page,
 }
@@ -21,6 +23,7 @@ pub enum Benchmark {
 pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
     let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
     tools::apt(shell, &["bpftool", "bpftrace", "linux-perf", "procps", "python3", "wrk", "zip"])?;
+    let python = tools::python_tools(shell)?;
     for benchmark in if only.is_empty() { Benchmark::value_variants() } else { only } {
         let (script, arguments) = match benchmark {
             Benchmark::Cost => ("tests/tools/bench_cost.py", None),
@@ -28,12 +31,23 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
             Benchmark::ThreadTime => {
                 ("tests/tools/bench_thread_time.py", Some(tools::dotnet(shell)?))
             }
+            Benchmark::History => {
+                cmd!(
+                    shell,
+                    "cargo build --locked --release --package profiler-daemon --example fill_store"
+                )
+                .run()?;
+                (
+                    "tests/tools/bench_history.py",
+                    Some(profiler.with_file_name("examples/fill_store")),
+                )
+            }
             Benchmark::Page => {
                 web::bench(shell, &profiler)?;
                 continue;
             }
         };
-        cmd!(shell, "env {root...} /usr/bin/python3 -Bu {script} {profiler} {arguments...}")
+        cmd!(shell, "env {root...} {python}/python -Bu {script} {profiler} {arguments...}")
             .run()?;
     }
     Ok(())

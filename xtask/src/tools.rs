@@ -95,7 +95,7 @@ fn micromamba(shell: &Shell) -> Result<&'static str> {
     Ok("micromamba")
 }
 
-fn python_tools(shell: &Shell) -> Result<PathBuf> {
+pub fn python_tools(shell: &Shell) -> Result<PathBuf> {
     apt(shell, &["python3-venv"])?;
     let folder = once(shell, "python-tools", |folder| {
         cmd!(shell, "/usr/bin/python3 -m venv {folder}").run()?;

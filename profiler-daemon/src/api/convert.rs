@@ -29,6 +29,7 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
         window: Window { from, to: to.min(now).max(from) },
         filter: filter(wanted)?,
         thread_time,
+        ..Selection::default()
     })
 }
 

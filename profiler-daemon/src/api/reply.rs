@@ -10,8 +10,8 @@ use tonic::Status;
 
 use super::{convert, proto};
 use crate::{
+    profile::Node,
     query::{Profile, Refusal},
-    store::Node,
 };
 
 const PART_BYTES: usize = 1 << 20;

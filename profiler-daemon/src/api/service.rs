@@ -20,7 +20,7 @@ use crate::{
     pipeline::{self, Remote},
     process::Inspector,
     profile::{Effect, Reason},
-    query::{self, Base, Compared, Grouping, Profile, Refusal, Sampling, Selection},
+    query::{self, Base, Compared, Grain, Grouping, Profile, Refusal, Sampling, Selection},
     store::{Progress, Reader},
     system,
 };
@@ -73,9 +73,11 @@ impl Service {
     async fn answer<T: Send + 'static>(
         &self,
         selection: Option<proto::Selection>,
+        grain: Grain,
         respond: impl FnOnce(&Profile, &Reply<T>) -> Result<()> + Send + 'static,
     ) -> Streamed<T> {
-        self.compare(selection, None, |compared, reply| respond(compared.profile, reply)).await
+        self.compare(selection, None, grain, |compared, reply| respond(compared.profile, reply))
+            .await
     }
 
     /// Like `answer`, and adds up the window `base` too.
@@ -83,6 +85,7 @@ impl Service {
         &self,
         selection: Option<proto::Selection>,
         base: Option<proto::Window>,
+        grain: Grain,
         respond: impl FnOnce(Compared<'_>, &Reply<T>) -> Result<()> + Send + 'static,
     ) -> Streamed<T> {
         let base = base.map(|window| {
@@ -93,6 +96,7 @@ impl Service {
         });
         let base = base.transpose().map_err(|error| convert::status(&error))?.map(|it| it.window);
         self.spawn_query(selection, move |service, selection, progress, reply| {
+            let selection = &Selection { grain, ..selection.clone() };
             let profile = &service.nonempty_profile(selection, progress, reply)?;
             let base = base.map(|window| {
                 Base::read(&service.reader, profile, window, progress, &|| reply.is_abandoned())
@@ -173,7 +177,7 @@ impl Profiler for Service {
         &self,
         request: Request<proto::GetProfileRequest>,
     ) -> Streamed<proto::GetProfileResponse> {
-        self.answer(request.into_inner().selection, |profile, reply| {
+        self.answer(request.into_inner().selection, Grain::Full, |profile, reply| {
             let send = |part| reply.send(proto::GetProfileResponse { profile: Some(part) });
             send(profile_parts(profile, send)?)
         })
@@ -186,7 +190,7 @@ impl Profiler for Service {
     ) -> Streamed<proto::GetFlameGraphResponse> {
         let proto::GetFlameGraphRequest { selection, base, inverted, max_nodes } =
             request.into_inner();
-        self.compare(selection, base, move |compared, reply| {
+        self.compare(selection, base, Grain::Stacks, move |compared, reply| {
             views::flame_graph(compared, inverted, views::limit(max_nodes), reply)
         })
         .await
@@ -197,7 +201,7 @@ impl Profiler for Service {
         request: Request<proto::ListFunctionsRequest>,
     ) -> Streamed<proto::ListFunctionsResponse> {
         let proto::ListFunctionsRequest { selection, limit, base } = request.into_inner();
-        self.compare(selection, base, move |compared, reply| {
+        self.compare(selection, base, Grain::Stacks, move |compared, reply| {
             views::functions(compared, views::limit(limit), reply)
         })
         .await
@@ -210,7 +214,7 @@ impl Profiler for Service {
         let proto::ListCallsRequest { selection, base, function } = request.into_inner();
         let function =
             function.ok_or_else(|| Status::invalid_argument("the function is missing"))?;
-        self.compare(selection, base, move |compared, reply| {
+        self.compare(selection, base, Grain::Stacks, move |compared, reply| {
             views::calls(compared, &function, reply)
         })
         .await
@@ -225,7 +229,7 @@ impl Profiler for Service {
         if grouping == Grouping::Thread {
             return Err(Status::invalid_argument("only GetTimeline groups by thread"));
         }
-        self.compare(selection, base, move |compared, reply| {
+        self.compare(selection, base, Grain::Processes, move |compared, reply| {
             views::groups(compared, grouping, reply)
         })
         .await
@@ -250,7 +254,7 @@ impl Profiler for Service {
         &self,
         request: Request<proto::ListProcessesRequest>,
     ) -> Streamed<proto::ListProcessesResponse> {
-        self.answer(request.into_inner().selection, |profile, reply| {
+        self.answer(request.into_inner().selection, Grain::Processes, |profile, reply| {
             let mut busiest: Vec<_> = profile.processes.iter().collect();
             busiest.sort_by_key(|it| (std::cmp::Reverse(it.weight.nanos), it.process.pid));
             let first = proto::ListProcessesResponse {
@@ -290,7 +294,7 @@ impl Profiler for Service {
         if request.base.is_some() && format != Format::Svg {
             return Err(Status::invalid_argument("only an SVG can show a comparison"));
         }
-        self.compare(request.selection, request.base, move |compared, reply| {
+        self.compare(request.selection, request.base, format.grain(), move |compared, reply| {
             let profile = compared.profile;
             let name = if request.name.is_empty() {
                 "profile"

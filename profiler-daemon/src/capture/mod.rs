@@ -17,7 +17,7 @@ use pace::Pace;
 pub use pace::Reach;
 pub use pid_view::PidView;
 use profiler_common::{counter, wait};
-pub use sample::{OwnedSample, Sample, name_of};
+pub use sample::{OwnedSample, Sample};
 pub use sampler::{Control, highest_frequency};
 use sampler::{Sampler, read_plain};
 use sideband::{Record, Sideband};

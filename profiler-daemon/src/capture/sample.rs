@@ -67,8 +67,3 @@ impl OwnedSample {
         size_of::<Self>() + 8 * (self.kernel_chain.len() + self.user_chain.len()) + self.stack.len()
     }
 }
-
-/// The text of a NUL-padded name.
-pub fn name_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
-}

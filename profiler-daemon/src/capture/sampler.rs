@@ -207,8 +207,9 @@ mod tests {
             let code = u32::from(instruction.code);
             let (class, operation) = (code & 0x07, code & 0xf0);
             if code == BPF_JMP | BPF_CALL {
-                assert!(instruction.src_reg() <= 1, "a kernel function is called");
-                helpers.extend((instruction.src_reg() == 0).then_some(instruction.imm));
+                // Calls of our own functions would be the compiler's slow `memset` and `memmove`.
+                assert_eq!(instruction.src_reg(), 0, "a function is called that is no helper");
+                helpers.push(instruction.imm);
             }
             // Version 4 of the instruction set came with Linux 6.6.
             let signed_arithmetic = matches!(class, 0x04 | 0x07) && instruction.off != 0;

@@ -13,7 +13,10 @@ use std::io::Write;
 use anyhow::Result;
 pub use diff_svg::write as write_diff_svg;
 
-use crate::{query::Profile, store::Reader};
+use crate::{
+    query::{Grain, Profile},
+    store::Reader,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -22,6 +25,17 @@ pub enum Format {
     Speedscope,
     Svg,
     TraceZip,
+}
+
+impl Format {
+    /// What the profile must tell apart.
+    pub fn grain(self) -> Grain {
+        match self {
+            Self::Folded | Self::Svg | Self::Speedscope => Grain::Stacks,
+            Self::TraceZip => Grain::Processes,
+            Self::Pprof => Grain::Full,
+        }
+    }
 }
 
 pub struct Export<'a> {

@@ -1,4 +1,4 @@
-//! A `.trace.zip` for PerfView, streamed from the store one block at a time.
+//! A `.trace.zip` for PerfView, streamed from the store.
 //!
 //! PerfView ignores a sample's period, and charges it the time until the next record on its CPU.
 //! So each sample gets a CPU number of its own, and a frameless record that closes it.
@@ -13,8 +13,8 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 use super::{Export, perfview_names as names};
 use crate::{
     profile::{Process, State, label},
-    query::Profile,
-    store::{Detail, Row, Snapshot},
+    query::{Profile, Selection},
+    store::{Detail, Row, Snapshot, Tree},
 };
 
 /// PerfView opens this many samples in a few seconds. Beyond it, equal stacks are merged.
@@ -22,6 +22,8 @@ const COMFORTABLE_SAMPLES: u64 = 100_000;
 /// A merged trace keeps a timeline of about this many steps, each at most a minute long.
 const TIMELINE_STEPS: i64 = 500;
 const BUCKETS_MILLIS: [i64; 9] = [10, 20, 50, 100, 250, 1_000, 5_000, 15_000, 60_000];
+/// Rows are sorted in lots of this many.
+const SORTED_ROWS: usize = 200_000;
 /// Above the largest real PID.
 const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
 
@@ -43,7 +45,7 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
     let mut archive = ZipWriter::new_stream(out);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
     let entry = format!("{}.trace/perf.data.txt", names::word(export.name));
-    archive.start_file(entry, options.compression_level(Some(3)).large_file(true))?;
+    archive.start_file(entry, options.compression_level(Some(6)).large_file(true))?;
 
     let profile = export.profile;
     let mut containers = profile.processes.iter().map(|it| it.process.label(label::CONTAINER_ID));
@@ -52,6 +54,7 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
         out: BufWriter::with_capacity(64 << 10, &mut archive),
         start: profile.watched.from.max(1),
         bucket: bucket_millis(profile),
+        step: step_millis(profile),
         uses_inner_ids: first.is_some() && containers.all(|container| container == first),
         identities: HashMap::default(),
         pids: HashSet::default(),
@@ -72,7 +75,7 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
         )?;
     }
     let damage = export.reader.scan(profile.watched, Detail::Samples, |snapshot| {
-        match trace.add(export, snapshot) {
+        match trace.add(&profile.selection, snapshot) {
             Err(error)
                 if error
                     .downcast_ref::<io::Error>()
@@ -105,6 +108,7 @@ struct Trace<W: Write> {
     /// Unix milliseconds.
     start: i64,
     bucket: Option<i64>,
+    step: i64,
     uses_inner_ids: bool,
     identities: HashMap<u64, Identity>,
     pids: HashSet<u32>,
@@ -127,54 +131,89 @@ impl<W: Write> Trace<W> {
         self.identities.entry(process.id).or_insert_with(create).clone()
     }
 
-    fn add(&mut self, export: &Export<'_>, snapshot: &Snapshot) -> Result<()> {
-        let selected = export.profile.selection.threads(snapshot);
+    fn add(&mut self, selection: &Selection, snapshot: &Snapshot) -> Result<()> {
+        let selected = selection.threads(snapshot);
         if !selected.contains(&true) {
             return Ok(());
         }
         let tree = snapshot.tree()?;
-        let frame_lines: Vec<_> = tree.frames.iter().map(names::frame_line).collect();
-        // What starts each record of a thread, its id, and the outermost frame that carries its name.
-        let mut threads = HashMap::<u32, (String, u32, String)>::default();
-        snapshot.each_block(|rows| {
-            let rows = rows.iter().filter(|row| export.profile.selection.takes(row, &selected));
-            let (mut rows, mut waits): (Vec<Row>, Vec<Row>) = rows.partition(|row| row.kind == 0);
-            self.samples += rows.len() as u64;
-            if let Some(bucket) = self.bucket {
-                merge(&mut rows, bucket);
+        let frame_lines =
+            (0..tree.frame_count() as u32).map(|it| names::frame_line(&tree.frame(it)));
+        let part = Part { snapshot, frame_lines: frame_lines.collect(), tree };
+        let mut rows = vec![];
+        snapshot.each_block(|batch| {
+            rows.extend(batch.iter().filter(|row| selection.takes(row, &selected)));
+            if rows.len() < SORTED_ROWS {
+                Ok(())
+            } else {
+                self.write(&part, std::mem::take(&mut rows))
             }
-            merge(&mut waits, step_millis(export.profile));
-            for row in rows.into_iter().chain(waits).filter(|row| row.weight_ns >= 500) {
-                let (who, tid, name_line) = &*threads.entry(row.thread).or_insert_with(|| {
-                    let (process, thread) = &snapshot.threads[row.thread as usize];
-                    let process = &snapshot.processes[*process as usize];
-                    let Identity { name, pid } = self.identity(process);
-                    let tid = if self.uses_inner_ids { thread.ns_tid } else { thread.tid };
-                    let name_line =
-                        (thread.name != process.name).then(|| names::line(&thread.name, "thread"));
-                    (format!("{name} {pid}/{tid}"), tid, name_line.unwrap_or_default())
-                });
-                let switch = |state, next| {
-                    format!("1 sched:sched_switch: prev_comm=t prev_pid={tid} prev_prio=120 prev_state={state} ==> next_comm=t next_pid={next} next_prio=120")
-                };
-                self.cpu += u32::from(row.kind == 0);
-                let (cpu, opening, closing) = match State::try_from(row.kind as i32)? {
-                    State::Running => (self.cpu, format!("{} cpu-clock:", row.weight_ns), "1 sample-end:".into()),
-                    State::Sleeping => (0, switch('S', 0), switch('R', *tid)),
-                    State::Uninterruptible => (0, switch('D', 0), switch('R', *tid)),
-                    State::Runnable => (0, switch('R', 0), switch('R', *tid)),
-                };
-                let start = row.time.max(self.start) * 1000;
-                writeln!(self.out, "{who} [{cpu}] {}: {opening}", Seconds(start))?;
-                for frame in tree.stack(row.stack) {
-                    self.out.write_all(frame_lines[frame as usize].as_bytes())?;
-                }
-                let end = start + ((row.weight_ns + 500) / 1000) as i64;
-                writeln!(self.out, "{name_line}{who} [{cpu}] {}: {closing}", Seconds(end))?;
-            }
-            Ok(())
-        })
+        })?;
+        self.write(&part, rows)
     }
+
+    fn write(&mut self, part: &Part<'_>, rows: Vec<Row>) -> Result<()> {
+        let (mut rows, mut waits): (Vec<Row>, Vec<Row>) =
+            rows.iter().partition(|row| row.kind == 0);
+        self.samples += rows.len() as u64;
+        if let Some(bucket) = self.bucket {
+            merge(&mut rows, bucket);
+        }
+        merge(&mut waits, self.step);
+        rows.extend(waits.into_iter().filter(|row| row.weight_ns >= 500));
+
+        // PerfView needs no order of time, and like stacks compress far better side by side.
+        rows.sort_unstable_by_key(|row| (row.thread, row.stack, row.time));
+        let mut runs: Vec<_> =
+            rows.chunk_by(|a, b| (a.thread, a.stack) == (b.thread, b.stack)).collect();
+        runs.sort_by_cached_key(|run| {
+            let mut path: Vec<_> = part.tree.stack(run[0].stack).collect();
+            path.reverse();
+            (run[0].thread, path)
+        });
+        runs.into_iter().try_for_each(|run| self.write_run(part, run))
+    }
+
+    /// The rows have one thread and one stack.
+    fn write_run(&mut self, part: &Part<'_>, rows: &[Row]) -> Result<()> {
+        let (process, thread) = &part.snapshot.threads[rows[0].thread as usize];
+        let process = &part.snapshot.processes[*process as usize];
+        let Identity { name, pid } = self.identity(process);
+        let tid = if self.uses_inner_ids { thread.ns_tid } else { thread.tid };
+        let lines = part.tree.stack(rows[0].stack).map(|frame| &*part.frame_lines[frame as usize]);
+        let mut frames: String = lines.collect();
+        if thread.name != process.name {
+            frames += &names::line(&thread.name, "thread");
+        }
+        let switch = |state, next| {
+            format!(
+                "1 sched:sched_switch: prev_comm=t prev_pid={tid} prev_prio=120 prev_state={state} ==> next_comm=t next_pid={next} next_prio=120"
+            )
+        };
+        for row in rows {
+            self.cpu += u32::from(row.kind == 0);
+            let (cpu, opening, closing) = match State::try_from(row.kind as i32)? {
+                State::Running => {
+                    (self.cpu, format!("{} cpu-clock:", row.weight_ns), "1 sample-end:".into())
+                }
+                State::Sleeping => (0, switch('S', 0), switch('R', tid)),
+                State::Uninterruptible => (0, switch('D', 0), switch('R', tid)),
+                State::Runnable => (0, switch('R', 0), switch('R', tid)),
+            };
+            let start = row.time.max(self.start) * 1000;
+            let end = start + ((row.weight_ns + 500) / 1000) as i64;
+            write!(self.out, "{name} {pid}/{tid} [{cpu}] {}: {opening}\n{frames}", Seconds(start))?;
+            writeln!(self.out, "{name} {pid}/{tid} [{cpu}] {}: {closing}", Seconds(end))?;
+        }
+        Ok(())
+    }
+}
+
+/// One partition.
+struct Part<'a> {
+    snapshot: &'a Snapshot,
+    tree: Tree,
+    frame_lines: Vec<String>,
 }
 
 /// Leaves one row, at the time of the first, for each thread and stack in each bucket.

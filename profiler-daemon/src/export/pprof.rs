@@ -10,9 +10,8 @@ use foldhash::HashMap;
 use prost::Message;
 
 use crate::{
-    profile::printable,
+    profile::{Node, printable},
     query::{ProcessTotals, Profile},
-    store::Node,
 };
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {

@@ -11,8 +11,8 @@ use profiler_common::Task;
 
 use super::{ProcDir, Root, app, cgroup, container_names, root::RootId};
 use crate::{
-    capture::{Clock, PidView, name_of, sideband::Region},
-    profile::{self, Labels, label},
+    capture::{Clock, PidView, sideband::Region},
+    profile::{self, Labels, label, name_of},
     workers::lock,
 };
 

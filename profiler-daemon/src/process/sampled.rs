@@ -10,8 +10,8 @@ use super::{
     inspect::{Facts, Question},
 };
 use crate::{
-    capture::{SECOND, name_of},
-    profile::{self, label},
+    capture::SECOND,
+    profile::{self, label, name_of},
     runtime::Jit,
     workers::{Job, Ticket},
 };

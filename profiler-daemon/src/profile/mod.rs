@@ -3,12 +3,14 @@
 mod filter;
 mod reason;
 mod state;
+mod tree;
 
 use std::collections::BTreeMap;
 
 pub use filter::Filter;
 pub use reason::{Counts, Effect, Reason};
 pub use state::State;
+pub use tree::{Node, TreeBuilder};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The numbers are stored.
@@ -94,6 +96,11 @@ impl Process {
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }
+
+    /// Equal for processes that a flame graph cannot tell apart.
+    pub fn likeness(&self) -> u64 {
+        xxh3_64_with_seed(self.name.as_bytes(), xxh3_64_with_seed(self.advice.as_bytes(), 0))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -160,4 +167,9 @@ pub fn printable(text: &str) -> String {
     let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let not_in_xml = |c| matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace(|c: char| c.is_control() || reorders(c) || not_in_xml(c), "\u{fffd}")
+}
+
+/// The text of a NUL-padded name.
+pub fn name_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
 }

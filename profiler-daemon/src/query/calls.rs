@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::{Compared, Label, Pair, flame_view::identity};
-use crate::{profile::Frame, store::Node};
+use crate::profile::{Frame, Node};
 
 pub struct Call<'a> {
     pub label: Label<'a>,

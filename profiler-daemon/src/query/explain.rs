@@ -19,7 +19,7 @@ pub struct Sampling {
 const NEARBY_MILLIS: i64 = 3_600_000;
 
 pub fn why_empty(reader: &Reader, profile: &Profile, sampling: Option<Sampling>) -> Result<String> {
-    let Selection { window, filter, thread_time } = &profile.selection;
+    let Selection { window, filter, thread_time, .. } = &profile.selection;
     let was_watched = profile.watched.millis() > 0;
     let mut why = match reader.overview()?.window {
         None if !was_watched => "that is outside the stored range: the store is empty".into(),
@@ -41,7 +41,7 @@ _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() =
                 sampling.iter().flat_map(|it| &it.running).any(|it| filter.matches_process(it));
             let nearby =
                 Window { from: window.from - NEARBY_MILLIS, to: window.to + NEARBY_MILLIS };
-            reader.scan(nearby, Detail::Totals, |snapshot| {
+            reader.scan(nearby, Detail::NoRows, |snapshot| {
                 exists |= snapshot.processes.iter().any(|it| filter.matches_process(it));
                 Ok(Ok(()))
             })?;

@@ -33,18 +33,27 @@ pub fn identity(label: Label<'_>) -> (&str, Option<u64>) {
 
 /// Sorts labels and merges the equal ones. Also returns where each has gone, list by list.
 pub fn number_labels<'a>(lists: &[&[Label<'a>]]) -> (Vec<Label<'a>>, Vec<Vec<u32>>) {
-    let mut labels = lists.concat();
-    labels.sort_by_key(|&label| identity(label));
-    labels.dedup_by_key(|label| identity(*label));
-    let number = |&label| labels.partition_point(|&it| identity(it) < identity(label)) as u32;
-    let numbers = lists.iter().map(|list| list.iter().map(number).collect()).collect();
+    let all = lists.iter().enumerate().flat_map(|(list, labels)| {
+        (0..).zip(*labels).map(move |(index, &label)| (label, list, index))
+    });
+    let mut all: Vec<(_, _, usize)> = all.collect();
+    all.sort_by_key(|it| identity(it.0));
+    let (mut labels, mut numbers) =
+        (vec![], Vec::from_iter(lists.iter().map(|it| vec![0; it.len()])));
+    for same in all.chunk_by(|a, b| identity(a.0) == identity(b.0)) {
+        same.iter().for_each(|&(_, list, index)| numbers[list][index] = labels.len() as u32);
+        labels.push(same[0].0);
+    }
     (labels, numbers)
 }
 
 impl<'a> FlameView<'a> {
     pub fn top_down(compared: Compared<'a>, max_nodes: usize) -> Self {
         let sides = compared.sides();
-        let graphs: Vec<_> = sides.iter().map(|it| FlameGraph::new(it.profile, identity)).collect();
+        // With a base, a node that is narrow on one side may be wide on the other.
+        let count = if sides.len() == 1 { max_nodes } else { usize::MAX };
+        let graphs: Vec<_> =
+            sides.iter().map(|it| FlameGraph::widest(it.profile, identity, count)).collect();
         let (labels, numbers) = number_labels(&Vec::from_iter(graphs.iter().map(|it| &*it.labels)));
         let nodes_of = |side: usize| {
             let (sides, numbers) = (&sides, &numbers);

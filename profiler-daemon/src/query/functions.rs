@@ -1,10 +1,7 @@
 //! Ranks functions.
 
 use super::{Profile, States, Weight};
-use crate::{
-    profile::{Frame, FrameKind, State},
-    store::Node,
-};
+use crate::profile::{Frame, FrameKind, Node, State};
 
 pub struct Function<'a> {
     pub frame: &'a Frame,

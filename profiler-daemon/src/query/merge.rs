@@ -1,30 +1,26 @@
-//! Adds partitions up. Stacks are matched by their hashes, so a partition's names are unpacked only
-//! if it brings a new stack.
+//! Adds partitions up.
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::{Entry, ProcessTotals, Profile, Refusal, Selection, States, Weight, gaps};
+use super::{
+    Entry, Grain, ProcessTotals, Profile, Refusal, Selection, States, Weight, gaps,
+    stacks::{Stack, Stacks, UNSET},
+};
 use crate::{
-    profile::{Counts, Effect, Filter, Process, Reason, State, Window, stack_hash},
-    store::{Node, Snapshot, Tree},
+    profile::{Counts, Effect, Filter, Node, Process, Reason, State, Window, stack_hash},
+    store::Snapshot,
 };
 
 /// About 1 GiB of tree and totals.
 const MAX_ITEMS: usize = 30_000_000;
-const UNSET: u32 = u32::MAX;
 
 pub struct Merger<'a> {
     selection: &'a Selection,
     profile: Profile,
     processes: HashMap<u64, u32>,
-    frames: HashMap<u64, u32>,
-    /// By parent and frame.
-    nodes: HashMap<(u32, u32), u32>,
-    /// From a stack's hash to its node.
-    stacks: HashMap<u64, u32>,
-    /// By process and node.
-    totals: HashMap<(u32, u32), Weight>,
+    stacks: Stacks,
+    totals: Totals,
     watched: Vec<Window>,
     /// The latest sampling period with which waits were recorded, and the time in which they were not.
     wait_period: Option<u64>,
@@ -34,21 +30,45 @@ pub struct Merger<'a> {
     known: HashMap<u64, (Process, bool)>,
 }
 
+/// By stack and process. Most stacks are of one process, and need no hashing.
+#[derive(Default)]
+struct Totals {
+    first: Vec<(u32, Weight)>,
+    others: HashMap<(u32, u32), Weight>,
+}
+
+impl Totals {
+    fn add(&mut self, stack: u32, process: u32, weight: Weight) {
+        match &mut self.first[stack as usize] {
+            (owner, total) if *owner == process || *owner == UNSET => {
+                *owner = process;
+                *total += weight;
+            }
+            _ => *self.others.entry((stack, process)).or_default() += weight,
+        }
+    }
+
+    fn into_entries(self, stacks: &[Stack]) -> Vec<Entry> {
+        let mut entries = Vec::with_capacity(self.first.len() + self.others.len());
+        let first =
+            (0..).zip(self.first).map(|(stack, (process, weight))| ((stack, process), weight));
+        for ((stack, process), weight) in first.filter(|it| it.0.1 != UNSET).chain(self.others) {
+            let Stack { node, state, flaws } = stacks[stack as usize];
+            entries.push(Entry { process, node, state, flaws, weight });
+        }
+        entries
+    }
+}
+
 impl<'a> Merger<'a> {
     pub fn new(selection: &'a Selection) -> Self {
-        let profile = Profile {
-            selection: selection.clone(),
-            nodes: vec![Node::default()],
-            ..Profile::default()
-        };
-        let (processes, frames, nodes, stacks, totals, watched, known) = Default::default();
-        let (wait_period, without_waits) = (None, None);
+        let profile = Profile { selection: selection.clone(), ..Profile::default() };
+        let (processes, stacks, totals, watched, wait_period, without_waits, known) =
+            Default::default();
         Self {
             selection,
             profile,
             processes,
-            frames,
-            nodes,
             stacks,
             totals,
             watched,
@@ -60,47 +80,47 @@ impl<'a> Merger<'a> {
 
     pub fn ensure_room(&self) -> Result<()> {
         let advice = "the window holds too many different stacks: shorten it, or add a filter";
-        ensure!(self.nodes.len() + self.totals.len() < MAX_ITEMS, Refusal::TooLarge(advice.into()));
+        let items = self.stacks.tree.nodes.len() + self.totals.others.len();
+        ensure!(items < MAX_ITEMS, Refusal::TooLarge(advice.into()));
         Ok(())
     }
 
     /// Adds nothing of a partition that turns out to be damaged.
     pub fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
         let selected = self.selection.threads(snapshot);
-        let mut totals = HashMap::<(u32, u32), Weight>::default();
         let mut is_active = vec![false; snapshot.processes.len()];
-        snapshot.each_block(|rows| {
-            for row in rows {
+        let mut is_used = vec![false; snapshot.stack_hashes.len()];
+        // For each of its processes: a number here, once it has a sample.
+        let mut processes = vec![UNSET; snapshot.processes.len()];
+        let (mut rows, mut firsts) = (vec![], vec![]);
+        snapshot.each_block(|batch| {
+            for row in batch {
                 let process = snapshot.threads[row.thread as usize].0;
                 is_active[process as usize] = true;
                 if self.selection.takes(row, &selected) {
-                    *totals.entry((process, row.stack)).or_default() += Weight::of(row);
+                    is_used[row.stack as usize] = true;
+                    if std::mem::replace(&mut processes[process as usize], 0) == UNSET {
+                        firsts.push(process as usize);
+                    }
+                    rows.push((row.stack, process, Weight::of(row)));
                 }
             }
             Ok(())
         })?;
-        let is_new = |&(_, stack): &(u32, u32)| {
-            !self.stacks.contains_key(&snapshot.stack_hashes[stack as usize])
-        };
-        let tree = totals.keys().any(is_new).then(|| snapshot.tree()).transpose()?;
-
-        let mut nodes = vec![UNSET; tree.as_ref().map_or(0, |tree| tree.nodes.len())];
-        let mut processes = vec![UNSET; snapshot.processes.len()];
-        for ((process, stack), weight) in totals {
-            let hash = snapshot.stack_hashes[stack as usize];
-            let node = match (self.stacks.get(&hash), &tree) {
-                (Some(&node), _) => node,
-                (None, Some(tree)) => {
-                    let node = self.import(tree, tree.leaves[stack as usize], &mut nodes);
-                    *self.stacks.entry(hash).or_insert(node)
-                }
-                (None, None) => unreachable!("the tree is unpacked whenever a stack is new"),
-            };
-            let number = &mut processes[process as usize];
-            if *number == UNSET {
-                *number = self.process(&snapshot.processes[process as usize]);
+        let mut stacks = self.stacks.import(snapshot, &is_used)?;
+        if self.selection.grain == Grain::Processes {
+            let mut stand_ins = HashMap::default();
+            for number in stacks.iter_mut().filter(|it| **it != UNSET) {
+                let Stack { state, flaws, .. } = self.stacks.stacks[*number as usize];
+                *number = *stand_ins.entry((state as u8, flaws)).or_insert(*number);
             }
-            *self.totals.entry((*number, node)).or_default() += weight;
+        }
+        for process in firsts {
+            processes[process] = self.process(&snapshot.processes[process]);
+        }
+        self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
+        for (stack, process, weight) in rows {
+            self.totals.add(stacks[stack as usize], processes[process as usize], weight);
         }
 
         if !(self.selection.filter.containers.is_empty() && self.selection.filter.pods.is_empty()) {
@@ -126,7 +146,9 @@ impl<'a> Merger<'a> {
     /// The latest name and labels win.
     fn process(&mut self, process: &Process) -> u32 {
         let known = &mut self.profile.processes;
-        let number = *self.processes.entry(process.id).or_insert(known.len() as u32);
+        let key =
+            if self.selection.grain == Grain::Stacks { process.likeness() } else { process.id };
+        let number = *self.processes.entry(key).or_insert(known.len() as u32);
         let totals = ProcessTotals {
             process: process.clone(),
             weight: Weight::default(),
@@ -138,28 +160,6 @@ impl<'a> Merger<'a> {
             None => known.push(totals),
         }
         number
-    }
-
-    /// Copies the path to `leaf` into the merged tree. `copied` maps the nodes that are there already.
-    fn import(&mut self, tree: &Tree, leaf: u32, copied: &mut [u32]) -> u32 {
-        copied[0] = 0;
-        let ancestors =
-            std::iter::successors(Some(leaf), |&node| Some(tree.nodes[node as usize].parent));
-        let path: Vec<_> = ancestors.take_while(|&node| copied[node as usize] == UNSET).collect();
-        for &local in path.iter().rev() {
-            let Node { parent, frame } = tree.nodes[local as usize];
-            let (parent, frame) = (copied[parent as usize], &tree.frames[frame as usize]);
-            let Profile { frames, nodes, .. } = &mut self.profile;
-            let frame = *self.frames.entry(frame.hash).or_insert_with(|| {
-                frames.push(frame.clone());
-                frames.len() as u32 - 1
-            });
-            copied[local as usize] = *self.nodes.entry((parent, frame)).or_insert_with(|| {
-                nodes.push(Node { parent, frame });
-                nodes.len() as u32 - 1
-            });
-        }
-        copied[leaf as usize]
     }
 
     /// Another filter, if this one took the name of a container for the start of another's id.
@@ -175,23 +175,9 @@ impl<'a> Merger<'a> {
     }
 
     pub fn finish(mut self, idle_since: Option<i64>) -> Profile {
-        drop((self.nodes, self.stacks));
         let profile = &mut self.profile;
-        // Why each node's stack is cut, and why the frame nearest its leaf has no name.
-        let mut flaws = vec![[None::<Reason>; 2]; profile.nodes.len()];
-        for (index, node) in profile.nodes.iter().enumerate().skip(1) {
-            flaws[index] = flaws[node.parent as usize];
-            if let Some(flaw) = profile.frames[node.frame as usize].flaw {
-                flaws[index][usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
-            }
-        }
-        let entry = |((process, node), weight)| {
-            let leaf = Node::path(&profile.nodes, node).next();
-            let state =
-                leaf.map_or(State::Running, |it| State::of_leaf(&profile.frames[it as usize]));
-            Entry { process, node, state, weight }
-        };
-        profile.entries = self.totals.into_iter().map(entry).collect();
+        profile.entries = self.totals.into_entries(&self.stacks.stacks);
+        (profile.frames, profile.nodes) = (self.stacks.frames, self.stacks.tree.nodes);
         profile.cpu_samples = profile.entries.iter().map(|entry| entry.weight.samples).sum();
         profile.has_waits = self.wait_period.is_some();
         if let Some(period) = self.wait_period.filter(|_| self.selection.thread_time) {
@@ -203,9 +189,7 @@ impl<'a> Merger<'a> {
             totals.weight += entry.weight;
             totals.states[entry.state as usize] += entry.weight.nanos;
             profile.states[entry.state as usize] += entry.weight.nanos;
-            totals
-                .flaws
-                .add_flaws(flaws[entry.node as usize].into_iter().flatten(), entry.weight.samples);
+            totals.flaws.add_flaws(entry.flaws.into_iter().flatten(), entry.weight.samples);
         }
         for totals in &profile.processes {
             profile.weight += totals.weight;

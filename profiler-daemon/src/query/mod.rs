@@ -10,6 +10,7 @@ mod gaps;
 mod groups;
 mod inverted;
 mod merge;
+mod stacks;
 mod timeline;
 #[cfg(test)]
 mod view_tests;
@@ -26,8 +27,8 @@ pub use groups::{Group, Grouping, rank_groups};
 pub use timeline::{Resolution, Timeline, timeline};
 
 use crate::{
-    profile::{Counts, Effect, Filter, Frame, Process, State, Window, printable},
-    store::{Detail, Node, Progress, Reader, Row, Snapshot},
+    profile::{Counts, Effect, Filter, Frame, Node, Process, State, Window, printable},
+    store::{Detail, Progress, Reader, Row, Snapshot},
 };
 
 #[derive(Clone, Default)]
@@ -36,6 +37,19 @@ pub struct Selection {
     pub filter: Filter,
     /// Whether time off a CPU counts too.
     pub thread_time: bool,
+    pub grain: Grain,
+}
+
+/// What a result has to tell apart. The less, the quicker it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grain {
+    /// Each stack of each process.
+    #[default]
+    Full,
+    /// One process stands for all that are like it.
+    Stacks,
+    /// One stack stands for all that have the same state and flaws.
+    Processes,
 }
 
 /// A failure that the person who asked can do something about.
@@ -85,6 +99,7 @@ pub struct Entry {
     pub process: u32,
     pub node: u32,
     pub state: State,
+    pub flaws: stacks::Flaws,
     pub weight: Weight,
 }
 
@@ -141,7 +156,12 @@ pub fn profile(
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Profile> {
-    let detail = if selection.filter.tids.is_empty() { Detail::Totals } else { Detail::Samples };
+    let by_name = Filter { names: selection.filter.names.clone(), ..Filter::default() };
+    let detail = match selection.grain {
+        _ if !selection.filter.tids.is_empty() => Detail::Samples,
+        Grain::Stacks if selection.filter == by_name => Detail::TotalsByLikeness,
+        _ => Detail::Totals,
+    };
     let readable = reader.clip(selection.window);
     let mut merger = merge::Merger::new(selection);
     let damage = reader.scan(readable, detail, |snapshot| {

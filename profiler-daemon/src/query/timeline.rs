@@ -79,7 +79,11 @@ pub fn timeline(
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Timeline> {
     let mut builder = Builder::new(selection, resolution);
-    let damage = reader.scan(reader.clip(selection.window), Detail::Samples, |snapshot| {
+    let needs_threads =
+        resolution.grouping == Grouping::Thread || !selection.filter.tids.is_empty();
+    let is_coarse = builder.timeline.bucket_millis % MINUTE == 0 && !needs_threads;
+    let detail = if is_coarse { Detail::Minutes } else { Detail::Samples };
+    let damage = reader.scan(reader.clip(selection.window), detail, |snapshot| {
         ensure!(!is_cancelled(), Refusal::Cancelled);
         let advice = "the window holds too many threads or processes: shorten it, or add a filter";
         ensure!(builder.size < MAX_CELLS, Refusal::TooLarge(advice.into()));

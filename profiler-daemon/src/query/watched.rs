@@ -34,7 +34,7 @@ impl Watched {
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
         let mut stored = vec![];
-        reader.scan(reader.clip(window), Detail::Totals, |snapshot| {
+        reader.scan(reader.clip(window), Detail::NoRows, |snapshot| {
             anyhow::ensure!(!is_cancelled(), Refusal::Cancelled);
             stored.extend(&snapshot.watched);
             Ok(Ok(()))

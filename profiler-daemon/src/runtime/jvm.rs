@@ -186,7 +186,7 @@ fn text_counter(data: &[u8], name: &str) -> Option<String> {
         .position(|it| it.strip_suffix(b"\0") == Some(name.as_bytes()))?;
     let entry = data.get(at.checked_sub(20)?..)?;
     let value = entry.get(u32::from_ne_bytes(*entry[16..].first_chunk()?) as usize..)?;
-    Some(crate::capture::name_of(value).into())
+    Some(crate::profile::name_of(value).into())
 }
 
 /// The JVM trusts only its own user: in a user namespace, the host's root is a stranger to it.

@@ -1,8 +1,8 @@
 //! The blobs in a partition: Protocol Buffers under zstd. Fields may be added, and never changed.
 
-use std::{collections::BTreeMap, io::Read};
+use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use prost::Message;
 
 use crate::profile::{Counts, Reason, Window};
@@ -16,16 +16,20 @@ pub fn pack(message: &impl Message) -> Result<Vec<u8>> {
     if bytes.is_empty() {
         return Ok(bytes);
     }
+    Ok(compressor()?.compress(&bytes)?)
+}
+
+pub fn compressor() -> Result<zstd::bulk::Compressor<'static>> {
     let mut compressor = zstd::bulk::Compressor::new(1)?;
     compressor.include_checksum(true)?;
-    Ok(compressor.compress(&bytes)?)
+    Ok(compressor)
 }
 
 /// Repeated fields are appended, so the blobs of one kind add up to a whole dictionary.
 pub fn unpack_into(blob: &[u8], message: &mut impl Message) -> Result<()> {
     if !blob.is_empty() {
-        let mut bytes = vec![];
-        zstd::Decoder::with_buffer(blob)?.take(MAX_BLOB_BYTES).read_to_end(&mut bytes)?;
+        let size = zstd::zstd_safe::get_frame_content_size(blob).ok().flatten();
+        let bytes = zstd::bulk::decompress(blob, size.unwrap_or(0).min(MAX_BLOB_BYTES) as usize)?;
         message.merge(&bytes[..])?;
     }
     Ok(())
@@ -36,8 +40,8 @@ pub fn unpack<M: Message + Default>(blob: &[u8]) -> Result<M> {
     unpack_into(blob, &mut message).map(|()| message)
 }
 
-/// What is needed to filter and to merge. Threads and stacks are numbered in the order that they
-/// appear in the partition.
+/// What is needed to filter. Threads and stacks are numbered in the order that they appear in the
+/// partition.
 #[derive(Clone, Message)]
 pub struct Keys {
     /// A later record replaces an earlier one with the same number.
@@ -45,8 +49,7 @@ pub struct Keys {
     pub processes: Vec<ProcessRecord>,
     #[prost(message, repeated, tag = "2")]
     pub threads: Vec<ThreadRecord>,
-    #[prost(fixed64, repeated, tag = "3")]
-    pub stack_hashes: Vec<u64>,
+
     #[prost(message, repeated, tag = "4")]
     pub waits: Vec<WaitRecord>,
     #[prost(message, repeated, tag = "5")]
@@ -106,6 +109,12 @@ pub struct ThreadRecord {
     pub ns_tid: u32,
     #[prost(string, tag = "4")]
     pub name: String,
+}
+
+#[derive(Clone, Message)]
+pub struct Hashes {
+    #[prost(fixed64, repeated, tag = "1")]
+    pub of_stacks: Vec<u64>,
 }
 
 /// Stacks as a prefix tree, whose root is node 0. Each stack adds a branch of new nodes, numbered
@@ -228,84 +237,13 @@ impl Row {
     }
 }
 
-/// Rows, column by column. A column whose values are all equal holds just one.
-#[derive(Clone, Message)]
-pub struct Columns {
-    /// Each counts from the row before.
-    #[prost(sint64, repeated, tag = "1")]
-    time_steps: Vec<i64>,
-    #[prost(uint64, repeated, tag = "2")]
-    threads: Vec<u64>,
-    #[prost(uint64, repeated, tag = "3")]
-    stacks: Vec<u64>,
-    #[prost(uint64, repeated, tag = "4")]
-    kinds: Vec<u64>,
-    #[prost(uint64, repeated, tag = "5")]
-    counts: Vec<u64>,
-    #[prost(uint64, repeated, tag = "6")]
-    weights_ns: Vec<u64>,
-    #[prost(uint64, repeated, tag = "7")]
-    durations_ns: Vec<u64>,
-}
-
-impl Columns {
-    pub fn from_rows(rows: &[Row]) -> Self {
-        let column = |field: fn(&Row) -> u64| {
-            let is_constant = rows.windows(2).all(|pair| field(&pair[0]) == field(&pair[1]));
-            rows.iter().take(if is_constant { 1 } else { usize::MAX }).map(field).collect()
-        };
-        let mut previous = 0;
-        Self {
-            time_steps: rows
-                .iter()
-                .map(|row| row.time - std::mem::replace(&mut previous, row.time))
-                .collect(),
-            threads: column(|row| row.thread.into()),
-            stacks: column(|row| row.stack.into()),
-            kinds: column(|row| row.kind.into()),
-            counts: column(|row| row.count),
-            weights_ns: column(|row| row.weight_ns),
-            durations_ns: column(|row| row.duration_ns),
-        }
-    }
-
-    pub fn rows(&self) -> Result<impl Iterator<Item = Row>> {
-        let columns = [
-            &self.threads,
-            &self.stacks,
-            &self.kinds,
-            &self.counts,
-            &self.weights_ns,
-            &self.durations_ns,
-        ];
-        ensure!(
-            columns.iter().all(|it| [1, self.time_steps.len()].contains(&it.len())),
-            "columns differ in length"
-        );
-        let mut time = 0_i64;
-        Ok(self.time_steps.iter().enumerate().map(move |(index, &step)| {
-            time = time.wrapping_add(step);
-            let [thread, stack, kind, count, weight_ns, duration_ns] =
-                columns.map(|it| it[index.min(it.len() - 1)]);
-            Row {
-                time,
-                thread: thread as u32,
-                stack: stack as u32,
-                kind: kind as u32,
-                count,
-                weight_ns,
-                duration_ns,
-            }
-        }))
-    }
-}
-
 /// What one commit adds to a partition, or several merged.
 #[derive(Default)]
 pub struct Block {
     /// The time that the daemon was watching, widened to hold every row.
     pub window: Window,
     pub keys: Keys,
+    pub stack_hashes: Vec<u64>,
     pub names: Names,
     pub tallies: Tallies,
     pub rows: Vec<Row>,
@@ -317,7 +255,7 @@ impl Block {
         (self.keys.encoded_len()
             + self.names.encoded_len()
             + self.tallies.encoded_len()
-            + 8 * self.rows.len()) as u64
+            + 8 * (self.rows.len() + self.stack_hashes.len())) as u64
     }
 
     pub fn samples(&self) -> u64 {
@@ -343,7 +281,7 @@ impl Block {
         };
         self.keys.processes.extend(later.keys.processes);
         self.keys.threads.extend(later.keys.threads);
-        self.keys.stack_hashes.extend(later.keys.stack_hashes);
+        self.stack_hashes.extend(later.stack_hashes);
         self.keys.waits.extend(later.keys.waits);
         self.keys.wait_ends.extend(later.keys.wait_ends);
         self.keys.wait_period_ns = self.keys.wait_period_ns.max(later.keys.wait_period_ns);

@@ -8,10 +8,7 @@ use super::{
     SampleHead,
     format::{Block, FrameRecord, ProcessRecord, ThreadRecord},
 };
-use crate::{
-    capture::name_of,
-    profile::{Frame, Process, stack_hash},
-};
+use crate::profile::{Frame, Process, name_of, stack_hash};
 
 /// Set in `Interner::nodes` on the first node of a branch.
 const STARTS_BRANCH: u32 = 1 << 31;
@@ -106,7 +103,7 @@ impl Interner {
             self.nodes.extend(rest);
         }
         block.names.node_frames.extend(branch);
-        block.keys.stack_hashes.push(hash);
+        block.stack_hashes.push(hash);
         block.names.branch_parents.push(parent);
         block.names.branch_lengths.push(branch.len() as u32);
         number

@@ -13,8 +13,9 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::{
-    Detail, Row, Snapshot,
-    format::{self, Block, Columns, pack},
+    Detail, Row, Snapshot, columns,
+    format::{self, Block, Hashes, pack},
+    rollup,
 };
 use crate::profile::Window;
 
@@ -29,8 +30,15 @@ const SCHEMA: &str = "
     CREATE TABLE blocks (
         id INTEGER PRIMARY KEY, sealed INTEGER NOT NULL,
         from_ms INTEGER NOT NULL, to_ms INTEGER NOT NULL, sample_count INTEGER NOT NULL,
-        tallies BLOB NOT NULL, keys BLOB NOT NULL, samples BLOB NOT NULL, names BLOB NOT NULL);
-    CREATE TABLE extras (name TEXT PRIMARY KEY, samples BLOB NOT NULL) WITHOUT ROWID;";
+        tallies BLOB NOT NULL, keys BLOB NOT NULL, minutes BLOB, hashes BLOB NOT NULL,
+        names BLOB NOT NULL, samples BLOB NOT NULL);
+    CREATE TABLE extras (name TEXT NOT NULL, samples BLOB NOT NULL);
+    CREATE INDEX extras_by_name ON extras (name);";
+
+/// The names of extras.
+pub const PROVISIONAL: &str = "provisional";
+pub const BY_PROCESS: &str = "by_process";
+pub const BY_LIKENESS: &str = "by_likeness";
 
 /// The files in a data folder with their numbers, oldest first.
 pub fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
@@ -110,6 +118,9 @@ pub struct Open {
     /// The blocks that are not yet sealed, as one.
     unsealed: Block,
     has_provisional: bool,
+    /// For each thread, and for each process, the first thread of that process.
+    owners: Vec<u32>,
+    first_threads: HashMap<u32, u32>,
 }
 
 impl Open {
@@ -124,11 +135,24 @@ impl Open {
              BEGIN; {SCHEMA}
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;"
         ))?;
-        Ok(Self { path, ends: 0, connection, unsealed: Block::default(), has_provisional: false })
+        Ok(Self {
+            path,
+            ends: 0,
+            connection,
+            unsealed: Block::default(),
+            has_provisional: false,
+            owners: vec![],
+            first_threads: HashMap::default(),
+        })
     }
 
     pub fn append(&mut self, mut block: Block, provisional: &[Row], seal: bool) -> Result<()> {
         self.ends = self.ends.max(block.window.to);
+        for thread in &block.keys.threads {
+            self.owners.push(
+                *self.first_threads.entry(thread.process).or_insert(self.owners.len() as u32),
+            );
+        }
         let transaction = self.connection.transaction()?;
         if seal
             || self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
@@ -136,15 +160,15 @@ impl Open {
         {
             self.unsealed.append(block);
             transaction.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
-            insert(&transaction, &mut std::mem::take(&mut self.unsealed), true)?;
+            insert(&transaction, &mut std::mem::take(&mut self.unsealed), Some(&self.owners))?;
         } else {
-            insert(&transaction, &mut block, false)?;
+            insert(&transaction, &mut block, None)?;
             self.unsealed.append(block);
         }
         if std::mem::replace(&mut self.has_provisional, !provisional.is_empty())
             || !provisional.is_empty()
         {
-            put_extra(&transaction, "provisional", provisional)?;
+            set_provisional(&transaction, provisional)?;
         }
         Ok(transaction.commit()?)
     }
@@ -152,42 +176,50 @@ impl Open {
     /// Provisional samples are dropped: the next partition has them.
     pub fn close(mut self) -> Result<()> {
         match self.unsealed.window {
-            window if window == Window::default() => {
-                put_extra(&self.connection, "provisional", &[])
-            }
+            window if window == Window::default() => set_provisional(&self.connection, &[]),
             window => self.append(Block { window, ..Block::default() }, &[], true),
         }
     }
 }
 
-fn insert(connection: &Connection, block: &mut Block, sealed: bool) -> Result<()> {
+/// With `owners`, the block is sealed.
+fn insert(connection: &Connection, block: &mut Block, owners: Option<&[u32]>) -> Result<()> {
     block.tidy();
-    let count = block.samples() as i64;
-    let Block { window, keys, names, tallies, rows } = block;
-    let samples = pack(&Columns::from_rows(rows))?;
+    let minutes = owners.map(|owners| columns::pack(&rollup::by_minute(&block.rows, owners)));
     connection.execute(
-        "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
-            sealed,
-            window.from,
-            window.to,
-            count,
-            pack(tallies)?,
-            pack(keys)?,
-            samples,
-            pack(names)?
+            owners.is_some(),
+            block.window.from,
+            block.window.to,
+            block.samples() as i64,
+            pack(&block.tallies)?,
+            pack(&block.keys)?,
+            minutes.transpose()?,
+            pack(&Hashes { of_stacks: block.stack_hashes.clone() })?,
+            pack(&block.names)?,
+            columns::pack(&block.rows)?,
         ],
     )?;
     Ok(())
 }
 
-fn put_extra(connection: &Connection, name: &str, rows: &[Row]) -> Result<()> {
-    let samples = pack(&Columns::from_rows(rows))?;
-    connection.execute("INSERT OR REPLACE INTO extras VALUES (?, ?)", params![name, samples])?;
+fn add_extra(connection: &Connection, name: &str, rows: &[Row]) -> Result<()> {
+    connection.execute("INSERT INTO extras VALUES (?, ?)", params![name, columns::pack(rows)?])?;
     Ok(())
 }
 
-/// Makes a partition that is no longer written, be it after a crash, final: it gets its roll-up
+fn set_provisional(connection: &Connection, rows: &[Row]) -> Result<()> {
+    connection.execute("DELETE FROM extras WHERE name = ?", [PROVISIONAL])?;
+    if rows.is_empty() { Ok(()) } else { add_extra(connection, PROVISIONAL, rows) }
+}
+
+/// Whether nothing more will be added.
+pub fn is_finished(connection: &Connection) -> Result<bool> {
+    Ok(connection.prepare("SELECT 1 FROM extras WHERE name = ?")?.exists([BY_PROCESS])?)
+}
+
+/// Makes a partition that is no longer written, be it after a crash, final: it gets its roll-ups
 /// and becomes a single file. Returns the time that it covers, and whether a reader was in the way.
 pub fn finish(path: &Path, drop_provisional: bool) -> Result<Option<(Window, bool)>> {
     let Some(mut connection) = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)? else {
@@ -195,44 +227,26 @@ pub fn finish(path: &Path, drop_provisional: bool) -> Result<Option<(Window, boo
     };
     let Some(window) = window(&connection)? else { return Ok(None) };
     if drop_provisional {
-        put_extra(&connection, "provisional", &[])?;
+        set_provisional(&connection, &[])?;
     }
-    if !connection.prepare("SELECT 1 FROM extras WHERE name = 'rollup'")?.exists([])? {
-        let rollup = Snapshot::read(&mut connection, Window::ALL, Detail::Samples)?
-            .map(|it| roll_up(&it))
-            .transpose()?;
+    if !is_finished(&connection)?
+        && let Some(snapshot) = Snapshot::read(path, &mut connection, Window::ALL, Detail::Samples)?
+    {
         let transaction = connection.transaction()?;
         transaction.execute("UPDATE blocks SET sealed = 1 WHERE NOT sealed", [])?;
-        put_extra(&transaction, "rollup", &rollup.unwrap_or_default())?;
+        let samples: i64 =
+            transaction.query_row("SELECT sum(sample_count) FROM blocks", [], |it| it.get(0))?;
+        rollup::by_stack(
+            &snapshot,
+            samples.clamp(0, 1 << 28) as u64,
+            |[by_process, by_likeness]| {
+                add_extra(&transaction, BY_PROCESS, &by_process)?;
+                add_extra(&transaction, BY_LIKENESS, &by_likeness)
+            },
+        )?;
         transaction.commit()?;
     }
     connection.busy_timeout(Duration::ZERO)?;
     let was_busy = connection.execute_batch("PRAGMA journal_mode = DELETE").is_err();
     Ok(Some((window, was_busy)))
-}
-
-/// One row for each process, stack and kind. Any one thread stands for its process.
-fn roll_up(snapshot: &Snapshot) -> Result<Vec<Row>> {
-    let mut first_threads = vec![None; snapshot.processes.len()];
-    let mut totals = HashMap::<_, (u64, u64)>::default();
-    snapshot.each_block(|rows| {
-        for row in rows {
-            let process = snapshot.threads[row.thread as usize].0 as usize;
-            let thread = *first_threads[process].get_or_insert(row.thread);
-            let total = totals.entry((thread, row.stack, row.kind)).or_default();
-            *total = (total.0 + row.count, total.1 + row.weight_ns);
-        }
-        Ok(())
-    })?;
-    let row = |((thread, stack, kind), (count, weight_ns))| Row {
-        thread,
-        stack,
-        kind,
-        count,
-        weight_ns,
-        ..Row::default()
-    };
-    let mut rows: Vec<_> = totals.into_iter().map(row).collect();
-    rows.sort_unstable();
-    Ok(rows)
 }

@@ -1,7 +1,9 @@
 //! Reads a data folder, whether or not a daemon is writing to it.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -19,6 +21,8 @@ use crate::profile::{self, Counts, Window};
 pub struct Reader {
     folder: PathBuf,
     retention: Option<Duration>,
+    /// The time that each finished partition covers, which saves opening it.
+    finished: Arc<Mutex<BTreeMap<u64, Window>>>,
 }
 
 #[derive(Default)]
@@ -33,7 +37,7 @@ pub struct Overview {
 impl Reader {
     /// With a `retention`, older samples are hidden while their partition waits to be deleted.
     pub fn open(folder: &Path, retention: Option<Duration>) -> Result<Self> {
-        let reader = Self { folder: folder.into(), retention };
+        let reader = Self { folder: folder.into(), retention, finished: Arc::default() };
         reader.files().map(|_| reader)
     }
 
@@ -57,8 +61,8 @@ impl Reader {
         detail: Detail,
         mut visit: impl FnMut(&Snapshot) -> Result<Result<()>>,
     ) -> Result<Vec<String>> {
-        self.each_file(|_, mut connection| {
-            let snapshot = Snapshot::read(&mut connection, window, detail);
+        self.each_file(window, |path, mut connection| {
+            let snapshot = Snapshot::read(path, &mut connection, window, detail);
             drop(connection);
             match snapshot {
                 Ok(Some(snapshot)) => visit(&snapshot),
@@ -67,14 +71,30 @@ impl Reader {
         })
     }
 
+    /// It may leave out those that do not overlap `window`.
     fn each_file(
         &self,
+        window: Window,
         mut visit: impl FnMut(&Path, Connection) -> Result<Result<()>>,
     ) -> Result<Vec<String>> {
-        let mut warnings = vec![];
-        for (_, path) in self.files()? {
+        let (mut warnings, files) = (vec![], self.files()?);
+        let finished = || self.finished.lock().unwrap_or_else(PoisonError::into_inner);
+        finished().retain(|number, _| files.binary_search_by_key(number, |it| it.0).is_ok());
+        for (number, path) in files {
+            let known = finished().get(&number).copied();
+            if known.is_some_and(|it| !it.overlaps(window)) {
+                continue;
+            }
             let outcome = match partition::open(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
-                Ok(Some(connection)) => visit(&path, connection)?,
+                Ok(Some(connection)) => {
+                    if known.is_none()
+                        && partition::is_finished(&connection).unwrap_or(false)
+                        && let Ok(Some(covered)) = partition::window(&connection)
+                    {
+                        finished().insert(number, covered);
+                    }
+                    visit(&path, connection)?
+                }
                 Err(error) if error.is::<NewerFormat>() => return Err(error),
                 other => other.map(drop),
             };
@@ -87,7 +107,7 @@ impl Reader {
 
     pub fn overview(&self) -> Result<Overview> {
         let mut overview = Overview::default();
-        overview.warnings = self.each_file(|path, connection| {
+        overview.warnings = self.each_file(Window::ALL, |path, connection| {
             overview.bytes += partition::bytes(path);
             Ok(overview.add(&connection))
         })?;

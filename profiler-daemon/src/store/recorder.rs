@@ -8,7 +8,7 @@ use std::{
         mpsc::{SyncSender, TrySendError, sync_channel},
     },
     thread::JoinHandle,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow};
@@ -57,7 +57,7 @@ pub struct Recorder {
     interner: Interner,
     /// Counts partitions, so that the writer knows when the dictionaries start afresh.
     epoch: u64,
-    epoch_began: Instant,
+    epoch_began: i64,
     partition_life: Duration,
     block: Block,
     provisional: Vec<Row>,
@@ -78,11 +78,16 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(writer: Writer, wait_period: Option<u64>) -> Result<Self> {
+        Self::start_at(writer, wait_period, profile::now())
+    }
+
+    /// From then on, it takes the time from its commits.
+    pub fn start_at(writer: Writer, wait_period: Option<u64>, now: i64) -> Result<Self> {
         let (commits, inbox) = sync_channel(MAX_QUEUED_COMMITS);
         Ok(Self {
             interner: Interner::default(),
             epoch: 0,
-            epoch_began: Instant::now(),
+            epoch_began: now,
             partition_life: writer.limits.partition_life(),
             block: Block::default(),
             provisional: vec![],
@@ -91,8 +96,8 @@ impl Recorder {
             wait_period,
             written_until: 0,
             counts: Counts::default(),
-            counted_since: profile::now(),
-            watched_since: profile::now(),
+            counted_since: now,
+            watched_since: now,
             progress: Progress::default(),
             feedback: writer.feedback.clone(),
             commits,
@@ -174,11 +179,12 @@ impl Recorder {
     fn rotate_if_due(&mut self) {
         if self.is_blank()
             && (self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
-                || self.epoch_began.elapsed() >= self.partition_life
+                || Duration::from_millis(self.counted_since.abs_diff(self.epoch_began))
+                    >= self.partition_life
                 || self.interner.bytes() > MAX_INTERNER_BYTES)
         {
             (self.interner, self.epoch, self.epoch_began) =
-                (Interner::default(), self.epoch + 1, Instant::now());
+                (Interner::default(), self.epoch + 1, self.counted_since);
             self.long_waits.start_partition(self.written_until);
         }
     }

@@ -1,33 +1,38 @@
 //! What a query needs of one partition. It is read in one short transaction and unpacked
 //! afterwards, so that a slow client never holds up the writer's checkpoints.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, ensure};
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OpenFlags};
 
 use super::{
     Row,
-    format::{Columns, Keys, Names, Tallies, WaitRecord, unpack, unpack_into},
+    columns::Unpacker,
+    format::{FrameRecord, Hashes, Keys, Names, Tallies, WaitRecord, unpack_into},
     partition,
 };
-use crate::profile::{Counts, Effect, Frame, Process, Reason, Thread, Window};
+use crate::profile::{Counts, Effect, Frame, Node, Process, Reason, Thread, Window};
 
+/// Rows are handed on in batches that stay in the cache.
+const BATCH_ROWS: usize = 4096;
+
+/// What a reader needs of the rows. Where less than `Samples` will do, it may get roll-ups.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     /// Each sample, with its time and thread.
     Samples,
-    /// A roll-up will do where the window holds the whole partition.
+    /// Process and stack.
     Totals,
-}
-
-/// A node of a prefix tree. Node 0 is the root, and parents come before their children.
-#[derive(Clone, Copy, Default)]
-pub struct Node {
-    pub parent: u32,
-    pub frame: u32,
+    /// Stack, and a process of the same likeness.
+    TotalsByLikeness,
+    /// Process and minute, of CPU time alone.
+    Minutes,
+    NoRows,
 }
 
 pub struct Tree {
-    pub frames: Vec<Frame>,
+    frames: Vec<FrameRecord>,
     pub nodes: Vec<Node>,
     /// The node at which each stack ends.
     pub leaves: Vec<u32>,
@@ -37,6 +42,7 @@ pub struct Snapshot {
     pub processes: Vec<Process>,
     /// Each with the number of its process.
     pub threads: Vec<(u32, Thread)>,
+    /// Empty where the detail has no stacks.
     pub stack_hashes: Vec<u64>,
     /// What went wrong in the window.
     pub counts: Counts,
@@ -46,15 +52,17 @@ pub struct Snapshot {
     pub watched: Vec<Window>,
     /// The sampling period, if waits were recorded.
     pub wait_period: Option<u64>,
-    /// Rows must lie in this window, unless they are a roll-up.
-    wanted: Option<Window>,
-    samples: Vec<Vec<u8>>,
+    wanted: Window,
+    has_stacks: bool,
+    /// Each with whether it is a roll-up, whose rows all count.
+    samples: Vec<(Vec<u8>, bool)>,
     long_waits: Vec<Row>,
-    names: Vec<Vec<u8>>,
+    path: PathBuf,
 }
 
 impl Snapshot {
     pub(super) fn read(
+        path: &Path,
         connection: &mut Connection,
         wanted: Window,
         detail: Detail,
@@ -63,22 +71,42 @@ impl Snapshot {
         let Some(window) = partition::window(&transaction)?.filter(|it| it.overlaps(wanted)) else {
             return Ok(None);
         };
-        let extra = |name: &str| {
-            let sql = "SELECT samples FROM extras WHERE name = ?";
-            transaction.query_row(sql, [name], |row| row.get::<_, Vec<u8>>(0)).optional()
+        let extras = |name: &str, is_rollup| -> Result<Vec<_>> {
+            let mut statement = transaction.prepare("SELECT samples FROM extras WHERE name = ?")?;
+            let blobs = statement.query_map([name], |row| Ok((row.get(0)?, is_rollup)))?;
+            Ok(blobs.collect::<Result<_, _>>()?)
         };
-        let rollup =
-            if detail == Detail::Totals && wanted.covers(window) { extra("rollup")? } else { None };
-        let is_rollup = rollup.is_some();
-        let mut samples = Vec::from_iter(if is_rollup { rollup } else { extra("provisional")? });
-        let (mut keys, mut tallies, mut names, mut watched) =
-            (Keys::default(), Tallies::default(), vec![], vec![]);
+        let mut samples = match detail {
+            Detail::Totals if wanted.covers(window) => extras(partition::BY_PROCESS, true)?,
+            Detail::TotalsByLikeness if wanted.covers(window) => {
+                extras(partition::BY_LIKENESS, true)?
+            }
+            _ => vec![],
+        };
+        let needs_blocks = samples.is_empty() && detail != Detail::NoRows;
+        if needs_blocks {
+            samples = extras(partition::PROVISIONAL, false)?;
+        }
+        let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
+        let (mut keys, mut hashes, mut tallies, mut watched) =
+            (Keys::default(), Hashes::default(), Tallies::default(), vec![]);
 
+        // SQLite reads a large column only if it is asked for.
         let mut statement = transaction.prepare(
-            "SELECT from_ms, to_ms, tallies, keys, names, iif(?1 AND from_ms < ?3 AND to_ms > ?2, samples, NULL)
+            "SELECT from_ms, to_ms, tallies, keys, iif(?1, hashes, x''),
+                    ?2 AND from_ms >= ?4 AND to_ms <= ?5 AND typeof(minutes) = 'blob',
+                    CASE WHEN NOT (?3 AND from_ms < ?5 AND to_ms > ?4) THEN NULL
+                         WHEN ?2 AND from_ms >= ?4 AND to_ms <= ?5 THEN coalesce(minutes, samples)
+                         ELSE samples END
              FROM blocks ORDER BY id",
         )?;
-        let mut blocks = statement.query((!is_rollup, wanted.from, wanted.to))?;
+        let mut blocks = statement.query((
+            has_stacks,
+            detail == Detail::Minutes,
+            needs_blocks,
+            wanted.from,
+            wanted.to,
+        ))?;
         while let Some(block) = blocks.next()? {
             let covered = Window { from: block.get(0)?, to: block.get(1)? };
             if covered.overlaps(wanted) {
@@ -86,11 +114,11 @@ impl Snapshot {
                 watched.push(covered.within(wanted));
             }
             unpack_into(block.get_ref(3)?.as_blob()?, &mut keys)?;
-            names.push(block.get(4)?);
-            samples.extend(block.get::<_, Option<Vec<u8>>>(5)?);
+            unpack_into(block.get_ref(4)?.as_blob()?, &mut hashes)?;
+            samples.extend(block.get::<_, Option<Vec<u8>>>(6)?.zip(block.get(5)?));
         }
 
-        let long_waits = if is_rollup { vec![] } else { long_waits(&keys, window.to)? };
+        let long_waits = if needs_blocks { long_waits(&keys, window.to)? } else { vec![] };
         let mut processes = vec![];
         for it in keys.processes {
             let process = Process {
@@ -119,14 +147,15 @@ impl Snapshot {
         Ok(Some(Self {
             processes,
             threads: threads.collect(),
-            stack_hashes: keys.stack_hashes,
+            stack_hashes: hashes.of_stacks,
             counts: tallies.within(wanted),
             watched,
-            wanted: (!is_rollup).then_some(wanted),
+            wanted,
+            has_stacks,
             wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
             long_waits,
             samples,
-            names,
+            path: path.into(),
             losses: (tallies.entries.iter())
                 .filter(|it| {
                     Reason::from_code(it.reason).is_some_and(|it| it.effect() == Effect::Lost)
@@ -136,39 +165,47 @@ impl Snapshot {
         }))
     }
 
-    /// Calls `visit` with the rows of each block, cut to the window. Their numbers are in range.
+    /// Calls `visit` with the rows, batch by batch and cut to the window. Their numbers are in range.
     pub fn each_block(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
-        let mut rows = vec![];
-        for blob in &self.samples {
-            self.select(unpack::<Columns>(blob)?.rows()?, &mut rows)?;
-            visit(&rows)?;
+        let (mut unpacker, mut batch) = (Unpacker::default(), Vec::with_capacity(BATCH_ROWS));
+        for (blob, is_rollup) in &self.samples {
+            self.each_batch(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;
         }
-        self.select(self.long_waits.iter().copied(), &mut rows)?;
-        visit(&rows)
+        self.each_batch(self.long_waits.iter().copied(), false, &mut batch, &mut visit)
     }
 
-    fn select(&self, all: impl Iterator<Item = Row>, rows: &mut Vec<Row>) -> Result<()> {
-        rows.clear();
-        match self.wanted {
-            Some(window) => rows.extend(
-                all.filter(|row| window.overlaps(row.span())).map(|row| row.within(window)),
-            ),
-            None => rows.extend(all),
+    fn each_batch(
+        &self,
+        rows: impl Iterator<Item = Row>,
+        is_rollup: bool,
+        batch: &mut Vec<Row>,
+        visit: &mut impl FnMut(&[Row]) -> Result<()>,
+    ) -> Result<()> {
+        let stacks = if self.has_stacks { self.stack_hashes.len() } else { usize::MAX };
+        batch.clear();
+        for row in rows.filter(|row| is_rollup || self.wanted.overlaps(row.span())) {
+            let is_defined =
+                (row.thread as usize) < self.threads.len() && (row.stack as usize) < stacks;
+            ensure!(is_defined, "a sample has no thread or no stack");
+            batch.push(row.within(self.wanted));
+            if batch.len() == BATCH_ROWS {
+                visit(batch)?;
+                batch.clear();
+            }
         }
-        let is_defined = |row: &Row| {
-            (row.thread as usize) < self.threads.len()
-                && (row.stack as usize) < self.stack_hashes.len()
-        };
-        ensure!(rows.iter().all(is_defined), "a sample has no thread or no stack");
-        Ok(())
+        visit(batch)
     }
 
+    /// Names are only ever added, so those that the file has now include all that we need.
     pub fn tree(&self) -> Result<Tree> {
-        let mut names = Names::default();
-        self.names.iter().try_for_each(|blob| unpack_into(blob, &mut names))?;
-        let frames: Vec<_> = (names.frames.iter())
-            .map(|it| Frame::new(it.kind(), &it.name, &it.module, Reason::from_code(it.flaw)))
-            .collect();
+        let connection = partition::open(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let connection = connection.context("it was deleted meanwhile")?;
+        let mut statement = connection.prepare("SELECT names FROM blocks ORDER BY id")?;
+        let (mut blocks, mut names) = (statement.query([])?, Names::default());
+        while let Some(block) = blocks.next()? {
+            unpack_into(block.get_ref(0)?.as_blob()?, &mut names)?;
+        }
+        let frames = names.frames;
         let mut nodes = Vec::with_capacity(names.node_frames.len() + 1);
         nodes.push(Node::default());
         let mut leaves = Vec::with_capacity(names.branch_parents.len());
@@ -185,7 +222,7 @@ impl Snapshot {
             }
             leaves.push(parent);
         }
-        ensure!(leaves.len() == self.stack_hashes.len(), "a stack has no frames");
+        ensure!(leaves.len() >= self.stack_hashes.len(), "a stack has no frames");
         Ok(Tree { frames, nodes, leaves })
     }
 }
@@ -206,17 +243,17 @@ fn long_waits(keys: &Keys, end: i64) -> Result<Vec<Row>> {
 }
 
 impl Tree {
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub fn frame(&self, number: u32) -> Frame {
+        let it = &self.frames[number as usize];
+        Frame::new(it.kind(), &it.name, &it.module, Reason::from_code(it.flaw))
+    }
+
     /// The numbers of a stack's frames, leaf first.
     pub fn stack(&self, stack: u32) -> impl Iterator<Item = u32> {
         Node::path(&self.nodes, self.leaves[stack as usize])
-    }
-}
-
-impl Node {
-    /// The frames from `node` up to the root.
-    pub fn path(nodes: &[Self], node: u32) -> impl Iterator<Item = u32> {
-        let ancestors =
-            std::iter::successors(Some(node), |&node| Some(nodes[node as usize].parent));
-        ancestors.take_while(|&node| node != 0).map(|node| nodes[node as usize].frame)
     }
 }

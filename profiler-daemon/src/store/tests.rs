@@ -5,15 +5,16 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     export::{Export, Format},
-    profile::{self, Filter, Frame, FrameKind, Process, State, Window},
-    query::{self, Profile, Selection},
+    profile::{self, Filter, Frame, FrameKind, Node, Process, State, Window},
+    query::{self, Grain, Grouping, Profile, Resolution, Selection},
     seeded,
 };
 
 /// Milliseconds after `START`, a PID, and function numbers from the leaf.
 type Made = (i64, u32, Vec<u8>);
 
-const START: i64 = 1_800_000_000_000;
+/// Far ahead, so that no retention deletes it.
+const START: i64 = 7_800_000_000_000;
 
 fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
     let process = Process {
@@ -43,8 +44,12 @@ fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Fram
 }
 
 fn commit(recorder: &mut Recorder) {
+    commit_at(recorder, profile::now());
+}
+
+fn commit_at(recorder: &mut Recorder, time: i64) {
     let (reply, done) = tokio::sync::oneshot::channel();
-    recorder.commit(profile::now(), vec![reply]);
+    recorder.commit(time, vec![reply]);
     done.blocking_recv().unwrap();
 }
 
@@ -64,7 +69,7 @@ fn write(folder: &Path, samples: &[Made], per_commit: usize) {
 fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
     query::profile(
         &Reader::open(folder, None)?,
-        &Selection { window, filter: Filter::default(), thread_time: false },
+        &Selection { window, ..Selection::default() },
         None,
         &|| false,
     )
@@ -99,6 +104,47 @@ proptest! {
             }
             prop_assert_eq!(stacks(&read(folder.path(), window).unwrap()), expected);
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(20))]
+
+    /// A filter for all threads selects everything, and can be answered only from the samples.
+    #[test]
+    fn every_rollup_gives_what_the_samples_give(
+        mut samples in prop::collection::vec((0_i64..400_000, 1_u32..7, prop::collection::vec(0_u8..3, 0..4)), 1..300),
+        (from, len) in (-100_000_i64..200_000, 180_000_i64..700_000),
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        let limits = Limits { retention: Duration::from_secs(8 * 150), ..Limits::NONE };
+        let mut recorder = Recorder::start_at(Writer::open(folder.path(), limits).unwrap(), None, START).unwrap();
+        samples.sort();
+        for batch in samples.chunks(7) {
+            for (process, head, frames) in batch.iter().map(parts) {
+                let process = Process { name: format!("p{}", process.pid % 3), ..Rc::unwrap_or_clone(process) };
+                recorder.add(&process.into(), &head, &frames);
+            }
+            commit_at(&mut recorder, START + batch.last().unwrap().0 + 1);
+        }
+        let reader = Reader::open(folder.path(), None).unwrap();
+        let window = Window { from: START + from, to: START + from + len };
+        let [rolled_up, raw] = [vec![], (10..70).collect()].map(|tids| {
+            let selection = Selection { window, filter: Filter { tids, ..Filter::default() }, ..Selection::default() };
+            let with = |grain| query::profile(&reader, &Selection { grain, ..selection.clone() }, None, &|| false).unwrap();
+            let mut folded = vec![];
+            Export { format: Format::Folded, name: "", profile: &with(Grain::Stacks), reader: &reader }.write(&mut folded).unwrap();
+            let processes = BTreeMap::from_iter(with(Grain::Processes).processes.iter().map(|it| (it.process.pid, it.weight)));
+            let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3 };
+            let timeline = query::timeline(&reader, &selection, resolution, None, &|| false).unwrap();
+            assert!(timeline.bucket_millis >= 60_000);
+            let buckets = Vec::from_iter(timeline.buckets.into_iter().map(|it| it.nanos));
+            (stacks(&with(Grain::Full)), folded, processes, timeline.groups, buckets)
+        });
+        let selected = samples.iter().filter(|it| window.contains(START + it.0)).count();
+        prop_assert_eq!(raw.0.values().sum::<u64>(), selected as u64);
+        prop_assert_eq!(rolled_up, raw);
+        recorder.finish().unwrap();
     }
 }
 
@@ -190,7 +236,8 @@ fn adjacent_windows_share_a_loss_without_counting_it_twice() {
     assert_eq!([500, 1000, 1500, 2000].map(lost), [0, 4, 3, 0]);
 }
 
-/// The fixture's first partition was closed in good order, and the second's daemon was killed.
+/// The fixture's first partition was closed in good order, and the second, which has thread time,
+/// was left by a daemon that was killed.
 #[test]
 fn a_store_of_format_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
@@ -202,8 +249,14 @@ fn a_store_of_format_1_opens_whole() {
         std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
     }
     let folded = || {
-        let (profile, reader) =
-            (read(folder.path(), Window::ALL).unwrap(), Reader::open(folder.path(), None).unwrap());
+        let reader = Reader::open(folder.path(), None).unwrap();
+        let all = Selection {
+            window: Window::ALL,
+            thread_time: true,
+            grain: Grain::Stacks,
+            ..Selection::default()
+        };
+        let profile = query::profile(&reader, &all, None, &|| false).unwrap();
         let mut text = vec![];
         Export { format: Format::Folded, name: "", profile: &profile, reader: &reader }
             .write(&mut text)

@@ -1,0 +1,107 @@
+//! Fills a store for `cargo xtask bench history`, through the daemon's own recorder and writer.
+//!
+//! usage: fill_store FOLDER HOURS, which prints the Unix milliseconds at which the samples end
+//!
+//! Eight CPUs are always busy at 97 Hz, with 20 services of 10 processes and 80 threads each. A
+//! service has 2,000 functions and 10,000 stacks of 20 to 60 frames, a few hot and with a long tail.
+#![allow(dead_code, unused_imports, reason = "only the writing side of these modules is used")]
+
+#[path = "../src/profile/mod.rs"]
+mod profile;
+#[path = "../src/store/mod.rs"]
+mod store;
+
+use std::{path::Path, rc::Rc};
+
+use anyhow::{Context, Result};
+use profile::{Frame, FrameKind, Process, State, label};
+use store::{Limits, Recorder, SampleHead, Writer};
+
+const PERIOD_NS: u64 = 1_000_000_000 / 97;
+const COMMIT_MILLIS: i64 = 3000;
+
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, limit: usize) -> usize {
+        self.0 += 1;
+        xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) as usize % limit
+    }
+}
+
+/// Leaf first. Each leaves an earlier one for its last 1 to 10 frames.
+fn stacks(service: usize, dice: &mut Dice) -> Vec<Vec<Rc<Frame>>> {
+    let function = |number: usize| {
+        let class = dice.below(1 << 24);
+        let name = format!(
+            "Service{service}.Area{}.Class{class:x}.Method{number}(int32, string)",
+            number / 100
+        );
+        Rc::new(Frame::new(FrameKind::Managed, &name, &format!("Service{service}"), None))
+    };
+    let functions: Vec<_> = (0..2000).map(function).collect();
+    let mut stacks = vec![functions[..40].to_vec()];
+    while stacks.len() < 10_000 {
+        let (earlier, new) = (&stacks[dice.below(stacks.len())], 1 + dice.below(10));
+        let kept = (earlier.len() - dice.below(11)).clamp(20 - new, 60 - new).min(earlier.len());
+        let inner = (0..new).map(|_| functions[dice.below(functions.len())].clone());
+        let stack = inner.chain(earlier[earlier.len() - kept..].iter().cloned()).collect();
+        stacks.push(stack);
+    }
+    stacks
+}
+
+fn main() -> Result<()> {
+    let [_, folder, hours] = Vec::from_iter(std::env::args())
+        .try_into()
+        .ok()
+        .context("usage: fill_store FOLDER HOURS")?;
+    let dice = &mut Dice(0);
+    let services: Vec<_> = (0..20).map(|service| stacks(service, dice)).collect();
+    let process = |number: u32| {
+        let labels = [(label::CONTAINER_NAME.into(), format!("replica-{number}"))].into();
+        let name = format!("service-{}", number % 20);
+        Rc::new(Process {
+            id: number.into(),
+            pid: 1000 + 10 * number,
+            ns_pid: 1,
+            name,
+            labels,
+            advice: String::new(),
+        })
+    };
+    let processes: Vec<_> = (0..200).map(process).collect();
+
+    let end = profile::now();
+    let start = end - hours.parse::<i64>()? * 3_600_000;
+    let mut recorder =
+        Recorder::start_at(Writer::open(Path::new(&folder), Limits::NONE)?, None, start)?;
+    let mut committed = start;
+    for time in (0..)
+        .map(|tick| start + (tick * PERIOD_NS / 8 / 1_000_000) as i64)
+        .take_while(|&it| it < end)
+    {
+        if time >= committed + COMMIT_MILLIS {
+            let (reply, written) = tokio::sync::oneshot::channel();
+            recorder.commit(time, vec![reply]);
+            written.blocking_recv()?;
+            committed = time;
+        }
+        let (number, thread) = (dice.below(processes.len()), dice.below(8) as u32);
+        let (process, stacks) = (&processes[number], &services[number % services.len()]);
+        let rank = (dice.below(1 << 16).pow(3) * stacks.len()) >> 48;
+        let head = SampleHead {
+            time,
+            tid: process.pid + thread,
+            ns_tid: 1 + thread,
+            thread_name: *b"worker\0\0\0\0\0\0\0\0\0\0",
+            state: State::Running,
+            weight_ns: PERIOD_NS,
+            duration_ns: 0,
+        };
+        recorder.add(process, &head, &stacks[rank]);
+    }
+    recorder.finish()?;
+    println!("{end}");
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! Records of time off a CPU. `docs/thread-time.md` explains how they add up.
 //!
-//! A thread is known by the address of its task, since an exec can change its id.
+//! A thread has a key of its own for each program that it runs.
 
 use crate::{MAX_CHAIN_FRAMES, SampleHeader};
 
@@ -48,6 +48,7 @@ pub struct End {
     pub since: u64,
     pub woke: u64,
     pub until: u64,
+    pub state: u64,
 }
 
 /// All the waits of a thread that had no `End`. In the ring, it means that the thread has exited,

@@ -72,7 +72,8 @@ fn end_wait(thread: &mut Thread, now: u64) {
         return;
     }
     let woke = if since <= thread.woke && thread.woke < now { thread.woke } else { now };
-    let end = End { thread: thread.ledger.thread, since, woke, until: now };
+    let end =
+        End { thread: thread.ledger.thread, since, woke, until: now, state: thread.state.into() };
     if thread.sampled == since && record::send_plain(&end) || thread.is_ignored != 0 {
         return;
     }

@@ -12,7 +12,7 @@ use crate::{
     setting, task,
 };
 
-/// The daemon sets the size.
+/// By the address of the task, since an exec can change its id. The daemon sets the size.
 #[map]
 static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, 0);
 
@@ -59,7 +59,8 @@ pub fn find_or_add(task: u64, now: u64) -> Option<&'static mut Thread> {
             return None;
         }
         let thread = find(task)?;
-        (thread.ledger.thread, thread.added_at, thread.exec_id) = (task, now, exec_id(task));
+        (thread.ledger.thread, thread.added_at, thread.exec_id) =
+            (task::mix(task, 0) ^ now, now, exec_id(task));
         Some(thread)
     })
 }

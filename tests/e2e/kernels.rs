@@ -51,6 +51,12 @@ fn check_kernel(series: &str) {
         .assert_none("*bpf_*");
     profile("deadlock").assert_share("waits;*;take_both;*;do_futex_[k];*[sleeping];", 0.66);
     assert_near(profile("ping-pong").with("waits;*;p*ng;*").total(), 4.0 * 199.0, 0.6 * 199.0);
+    // Three threads have waited for the four seconds since each step, and not for its length.
+    for step in ["step 3600", "step -7200"] {
+        let listing: serde_json::Value = serde_json::from_str(part(step)).unwrap();
+        let seconds = listing[0]["time_ns"].as_f64().unwrap() / 3e9;
+        assert!((3.5..15.0).contains(&seconds), "{seconds} after {step}");
+    }
     profile("kernel-threads")
         .assert_share("kworker*;kthread_[k];worker_thread_[k];*", 0.8)
         .assert_none("*[truncated]*");

@@ -72,7 +72,12 @@ fn each_thread_of_a_convoy_and_a_ping_pong_fills_the_window() {
 fn many_short_waits_and_a_few_long_ones_each_get_their_time() {
     let lab = lab!();
     lab.compile("waits", "waits", "");
-    let said = lab.run("profiler record --thread-time -o a.trace.zip -- ./waits mixed 6").stdout;
+    // A CPU that idles is slow to wake, and the thread's own clock would count that wait as running.
+    lab.compile("split", "split", "");
+    let _awake = lab.spawn("taskset -c 0 chrt --idle 0 ./split 60");
+    let said = lab
+        .run("profiler record --thread-time -o a.trace.zip -- taskset -c 0 ./waits mixed 6")
+        .stdout;
     let [short, medium] =
         [1, 2].map(|it| said.split_whitespace().nth(it).unwrap().parse::<f64>().unwrap() * 1000.0);
     let blocked = lab.trace("--thread-time a.trace.zip").with("*;BLOCKED_TIME;");
@@ -188,4 +193,23 @@ fn asking_for_what_was_not_recorded_is_an_error() {
     daemon.stop();
     let daemon = lab.daemon(&format!("--thread-time --pid {}", program.pid()));
     assert!(daemon.ask("top --thread-time").ok().stderr.contains("ran without --thread-time"));
+}
+
+#[test]
+fn a_container_that_blocks_before_it_has_its_name_is_found_by_it() {
+    let lab = lab!();
+    lab.compile("waits", "app/rootfs/waits", "-static");
+    lab.run("mkdir -p var/lib");
+    let daemon = lab.daemon_under(
+        "unshare --mount sh -c 'mount --bind var /var; exec \"$@\"' -",
+        "--thread-time --container shop",
+    );
+    let mut container =
+        lab.container("app", "ab", "docker/ID", &[], &["/waits", "deadlock", "600"]);
+    container.runc.read_line();
+    sleep(1.0);
+    let config = format!("var/lib/docker/containers/{}/config.v2.json", container.id);
+    lab.write(&config, r#"{"Name": "/shop"}"#);
+    eventually("it shows", || daemon.ask("top --thread-time --container shop").code == Some(0));
+    daemon.export("--thread-time --last 1s").assert_share("waits;*;take_both;*", 0.66);
 }

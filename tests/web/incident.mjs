@@ -50,12 +50,7 @@ async function readTimeline(page) {
   await press(page, "By container");
   assert.match(await page.innerText("#legend"), /checkout[^]*samples lost/);
   assert.match(await tooltipAt(page, await pointAt(page, started - 3000)), /No history/);
-  // Losses are dated by the commit that counts them, which can end before the stall does.
-  const told = [];
-  for (const time of [stall[0] - 1000, stall[0] - 200, stall[0], middle(stall)]) {
-    told.push(await tooltipAt(page, await pointAt(page, time)));
-  }
-  assert.match(told.join(), /samples were lost/);
+  assert.match(await tooltipAt(page, await pointAt(page, middle(stall))), /samples were lost/);
   assert.doesNotMatch(await tooltipAt(page, await pointAt(page, started - 3000)), /lost/);
   const isRed = (red, green, blue) => red > 200 && green < 60 && blue < 60;
   assert.ok((await countPixels(page, "#timeline-canvas", isRed)) > 50);

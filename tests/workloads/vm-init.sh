@@ -27,9 +27,21 @@ profile go -- deep
 profile naps --thread-time -- split 3 5 150
 
 waits deadlock 600 >/dev/null &
+deadlocked=$!
 sleep 1
-profile deadlock --thread-time --duration 1s --pid $!
+profile deadlock --thread-time --duration 1s --pid "$deadlocked"
+# The clock jumps an hour ahead, and then two back.
+profiler run --thread-time --pid "$deadlocked" --data-dir /tmp/data --socket /tmp/socket --http off 2>/dev/null &
+until [ -S /tmp/socket ]; do sleep 1; done
+sleep 12
+for step in 3600 -7200; do
+    date -s "@$(($(date +%s) + step))" >/dev/null
+    sleep 4
+    echo "=== step $step"
+    profiler ps --thread-time --socket /tmp/socket --last 50m --json 2>/dev/null
+done
 kill $!
+kill "$deadlocked"
 profile ping-pong --thread-time -- waits ping_pong 2
 
 # Making and destroying network namespaces keeps kernel threads busy.

@@ -229,7 +229,7 @@ impl Profiler for Service {
         if grouping == Grouping::Thread {
             return Err(Status::invalid_argument("only GetTimeline groups by thread"));
         }
-        self.compare(selection, base, Grain::Processes, move |compared, reply| {
+        self.compare(selection, base, Grain::Weights, move |compared, reply| {
             views::groups(compared, grouping, reply)
         })
         .await

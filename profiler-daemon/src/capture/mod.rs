@@ -72,7 +72,8 @@ pub struct Capture {
     pace: Option<Pace>,
     /// Whether the sampler had news for a sweep when we last looked.
     is_lively: bool,
-    failed_sweeps: u64,
+    needs_census: bool,
+    losses: Counts,
 }
 
 impl Capture {
@@ -85,7 +86,16 @@ impl Capture {
         let pace = options.thread_time.then(|| Pace::new(options.period_ns(), cpus.len()));
         let records = VecDeque::new();
         Ok((
-            Self { sampler, sideband, records, clock, pace, is_lively: true, failed_sweeps: 0 },
+            Self {
+                sampler,
+                sideband,
+                records,
+                clock,
+                pace,
+                is_lively: true,
+                needs_census: false,
+                losses: Counts::default(),
+            },
             control,
         ))
     }
@@ -141,20 +151,25 @@ impl Capture {
             When::Now | When::Edge => true,
         };
         let pace = self.pace.as_mut().filter(is_time)?;
-        let is_census = self.sampler.take_count(counter::EXITS_UNTOLD) > 0;
+        let untold = self.sampler.take_count(counter::EXITS_UNTOLD);
+        self.losses.add(Reason::WaitsOfUnknownThreads, untold);
+        self.needs_census |= untold > 0;
+        let is_census = self.needs_census;
         self.is_lively = self.sampler.take_count(counter::SWEEP_WANTED) > 0 || is_census;
         if !self.is_lively && when != When::Edge {
             return None;
         }
-        if when == When::Edge {
-            pace.reach_all();
-        }
-        let order = wait::Order { min_age: pace.reach.min_age, is_census: is_census.into() };
+        let min_age = match when {
+            When::Due => pace.reach.min_age,
+            _ => pace.min_age_for_query(now, when == When::Edge),
+        };
+        let order = wait::Order { min_age, is_census: is_census.into() };
         let before = Clock::thread_time();
         let sweep = self.sampler.sweep(order);
         let sleepers = sweep.as_ref().map_or(0, |sweep| sweep.sleepers.len() as u64);
         pace.note_sweep(now, Clock::thread_time() - before, sleepers);
-        self.failed_sweeps += u64::from(sweep.is_err());
+        self.losses.add(Reason::SweepFailed, sweep.is_err().into());
+        self.needs_census &= sweep.is_err();
         Some((sweep.ok()?, is_census))
     }
 
@@ -166,7 +181,7 @@ impl Capture {
     /// What the sampler has dropped since the last call.
     pub fn take_losses(&mut self) -> Counts {
         let mut losses = self.sampler.take_losses();
-        losses.add(Reason::SweepFailed, std::mem::take(&mut self.failed_sweeps));
+        losses.add_all(&std::mem::take(&mut self.losses));
         losses
     }
 

@@ -5,6 +5,7 @@ use super::{MILLISECOND, SECOND};
 /// A younger wait is likely to be over before its stack has been read.
 const YOUNGEST: u64 = 2 * MILLISECOND;
 const OLDEST: u64 = 30 * SECOND;
+const READ_ALL_INTERVAL: u64 = SECOND;
 /// Sweeps are ten periods apart, within these limits, or further if they are dear.
 const INTERVALS: (u64, u64) = (20 * MILLISECOND, 100 * MILLISECOND);
 const LONGEST_INTERVAL: u64 = 5 * SECOND;
@@ -31,12 +32,13 @@ pub struct Pace {
     period: u64,
     cpus: u64,
     swept_at: Option<u64>,
+    read_all_at: u64,
 }
 
 impl Pace {
     pub fn new(period: u64, cpus: usize) -> Self {
         let reach = Reach { min_age: YOUNGEST, interval: INTERVALS.1 };
-        Self { reach, next_at: 0, period, cpus: cpus as u64, swept_at: None }
+        Self { reach, next_at: 0, period, cpus: cpus as u64, swept_at: None, read_all_at: 0 }
     }
 
     /// After a sweep that took `cost` of CPU time, and asked for the stacks of `sleepers` threads.
@@ -60,9 +62,14 @@ impl Pace {
         self.next_at = now + *interval * 3 / 4 + die % (*interval / 2);
     }
 
-    /// No later sweep will catch what the next one leaves.
-    pub fn reach_all(&mut self) {
-        self.reach.min_age = YOUNGEST;
+    /// A wait with no stack is in no result while it lasts, so a query is worth reading them all.
+    /// A client that keeps asking gets that only now and then.
+    pub fn min_age_for_query(&mut self, now: u64, is_edge: bool) -> u64 {
+        if is_edge || now > self.read_all_at + READ_ALL_INTERVAL {
+            self.read_all_at = now;
+            return YOUNGEST;
+        }
+        self.reach.min_age
     }
 }
 

@@ -121,6 +121,15 @@ impl Late {
         self.samples.shrink_to(2 * self.samples.len());
     }
 
+    /// The clock was set by this much.
+    pub fn shift(&mut self, millis: i64) {
+        for sample in &mut self.samples {
+            if let Purpose::Cpu(head) = &mut sample.purpose {
+                head.time += millis;
+            }
+        }
+    }
+
     pub fn record_provisionally(&self, recorder: &mut Recorder) {
         for sample in &self.samples {
             if let Some(process) = &sample.process.borrow().sampled {

@@ -101,13 +101,14 @@ impl<S: Clone> Ledgers<S> {
 
     /// `is_sound` says whether the stack was read before the wait was over.
     pub fn end(&mut self, end: End, reach: Reach, is_sound: impl FnOnce(&S) -> bool) {
-        let End { thread: key, since, woke, until } = end;
+        let End { thread: key, since, woke, until, state } = end;
         let (thread, output) = self.thread(key, until);
         let open = thread.open.take_if(|open| open.start.since == since);
-        let state = open.as_ref().map_or(wait::state::SLEEPING, |open| open.start.state);
-        let parts = [(state, since, woke), (wait::state::RUNNABLE, woke, until)];
+
+        let parts = [(state as u32, since, woke), (wait::state::RUNNABLE, woke, until)];
         let parts = parts.into_iter().filter(|(_, from, until)| from < until);
-        let Some(Open { start, stack, is_stored }) = open.filter(|open| is_sound(&open.stack))
+        let Some(Open { start, stack, is_stored }) =
+            open.filter(|open| open.is_stored || is_sound(&open.stack))
         else {
             for (state, from, until) in parts {
                 thread.book().owe(wait::class(state, until - from), until - from, (from, until));
@@ -118,12 +119,14 @@ impl<S: Clone> Ledgers<S> {
         let at_switch = f64::from(start.chance) / f64::from(CERTAIN);
         let chance = 1.0 - (1.0 - at_switch) * (1.0 - reach.chance(until - since));
         let odds = 1.0 / chance.max(1.0 / f64::from(CERTAIN)) - 1.0;
+        output.ends.extend(
+            is_stored
+                .then_some((key, if start.state == wait::state::RUNNABLE { until } else { woke })),
+        );
         for (state, from, until) in parts {
             let (stack, nanos) = (stack.clone(), until - from);
             thread.book().add_sample(wait::class(state, nanos), nanos as f64 * odds, &stack);
-            if is_stored && state == start.state {
-                output.ends.push((key, until));
-            } else {
+            if !is_stored || state != start.state {
                 let state = state_of(state);
                 output.stretches.push(Stretch {
                     stack,

@@ -29,7 +29,13 @@ impl Sampler {
         self.now += nanos;
         match since {
             Some(since) => {
-                let end = End { thread: 1, since, woke: self.now, until: self.now };
+                let end = End {
+                    thread: 1,
+                    since,
+                    woke: self.now,
+                    until: self.now,
+                    state: SLEEPING.into(),
+                };
                 self.ledgers.end(end, NO_SWEEPS, |_| true);
             }
             None => self.ledger.totals[class(SLEEPING, nanos)] += nanos,

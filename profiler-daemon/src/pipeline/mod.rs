@@ -4,6 +4,7 @@ mod late;
 mod ledgers;
 #[cfg(test)]
 mod ledgers_tests;
+mod newcomers;
 mod sleepers;
 mod stages;
 mod thread;

@@ -17,6 +17,8 @@ use crate::{
 const JOB_BYTES: u64 = 1 << 20;
 /// Not counting those that hang.
 const MAX_JOBS: usize = 8;
+/// With this many, no more stacks are read, so that other work still finds workers.
+const MAX_HUNG_JOBS: usize = 16;
 
 pub type Sleeper = (OwnedSample, Rc<WaitStack>);
 /// With the time by which they had been read.
@@ -51,11 +53,12 @@ impl Sleepers {
     /// Those that have been read, or given up on, which leaves them with no bytes. A thread may have
     /// run meanwhile, which only a later drain tells.
     pub fn take_read(&mut self, is_patient: bool) -> Vec<Sleeper> {
-        let mut done = vec![];
+        let hung = self.by_pid.values().filter(|it| it.job.is_some() && it.reading.is_empty());
+        let (may_read, mut done) = (is_patient && hung.count() < MAX_HUNG_JOBS, vec![]);
         self.by_pid.retain(|_, queue| {
             let read = match queue.job.as_ref().map(Job::poll) {
                 Some(Err(ticket)) if is_patient && ticket.is_worth_waiting() => return true,
-                None if is_patient => return true,
+                None if may_read => return true,
                 Some(Ok(read)) => {
                     queue.job = None;
                     read.unwrap_or_default()
@@ -82,7 +85,9 @@ impl Sleepers {
 
     pub fn start_reading(&mut self, services: &Services) {
         let is_busy = |queue: &&Queue| !queue.reading.is_empty();
-        let room = MAX_JOBS.saturating_sub(self.by_pid.values().filter(is_busy).count());
+        let jobs = self.by_pid.values().filter(|queue| queue.job.is_some());
+        let room = (MAX_JOBS.saturating_sub(jobs.clone().filter(is_busy).count()))
+            .min((MAX_JOBS + MAX_HUNG_JOBS).saturating_sub(jobs.count()));
         for queue in self.by_pid.values_mut().filter(|queue| queue.job.is_none()).take(room) {
             let (mut headers, mut bytes) = (vec![], 0);
             while let Some(sleeper) = queue.waiting.pop_front_if(|_| bytes < JOB_BYTES) {

@@ -7,6 +7,7 @@ use profiler_common::{HINT_THRESHOLD, bound, policy};
 use super::{
     Options,
     late::{Late, LateSample, Purpose},
+    newcomers::Newcomers,
     sleepers::{Sleeper, Sleepers},
     wait_stack::{Copied, Frames, WaitStack},
     waits::{Waits, unix_millis},
@@ -52,8 +53,10 @@ pub struct Stages {
     /// Their bytes count once a drain has shown that they did not run meanwhile.
     read_sleepers: Vec<Sleeper>,
     waits: Waits,
+    newcomers: Newcomers,
     pub recorder: Recorder,
-    unix_offset: i64,
+    /// From the clock of samples to Unix time, as the store last heard of it.
+    pub unix_offset: i64,
     started: u64,
 }
 
@@ -63,6 +66,7 @@ impl Stages {
             waits: Waits::new(options.capture.period_ns()),
             sleepers: Sleepers::default(),
             read_sleepers: vec![],
+            newcomers: Newcomers::default(),
             options,
             control,
             table: Table::new(),
@@ -146,7 +150,6 @@ impl Stages {
 
     /// Goes on with the samples whose wait is over.
     pub fn resume(&mut self) {
-        self.unix_offset = self.services.clock.unix_offset();
         let mut parked = std::mem::take(&mut self.parked);
         parked.retain_mut(|it| {
             if self.is_patient && it.ticket.is_worth_waiting() {
@@ -193,14 +196,21 @@ impl Stages {
         };
         let is_wanted = (*is_followed || !self.options.only_commands)
             && self.options.filter.matches_process(&sampled.about);
+        let is_young = stack.is_some()
+            && self.newcomers.add(sampled.about.id, shared, task.start_time, header.time);
         if !is_wanted || !self.options.filter.matches_thread(task.ids.tid, task.ids.ns_tid) {
             let is_certain = self.options.filter.rules_out_by_name_or_pid(&sampled.about)
                 || self.options.only_commands && task.start_time < self.started
-                || header.time > sampled.first_seen + IGNORE_AFTER_NS;
+                || self.services.clock.now() > sampled.first_seen + IGNORE_AFTER_NS;
             if !is_wanted && is_certain {
                 self.control.set_policy(task, policy::IGNORE);
             }
-            stack.inspect(|stack| drop(stack.frames.replace(Frames::Unwanted)));
+            if let Some(stack) = stack {
+                stack.frames.replace(Frames::Unwanted);
+                if !is_wanted && !is_certain && is_young && self.options.filter.uses_labels() {
+                    self.newcomers.doubt((OwnedSample::new(sample), stack.clone()));
+                }
+            }
             return Ok(());
         }
         match stack.map(|stack| (stack, stack.copied.get())) {
@@ -313,7 +323,16 @@ impl Stages {
 
     /// Shares out the time of waits that had no stack. Unless `is_pressing`, some may be kept back.
     pub fn settle_waits(&mut self, is_pressing: bool) {
+        for (sample, stack) in self.newcomers.look_again(&mut self.services) {
+            stack.frames.replace(Frames::Pending);
+            self.attempt_or_park(stack.process.clone(), sample.get(), Some(stack));
+        }
         self.waits.ledgers.settle((!is_pressing).then(|| self.services.clock.now()));
+    }
+
+    pub fn step_clock(&mut self, millis: i64) {
+        self.late.shift(millis);
+        self.recorder.step_clock(millis);
     }
 
     pub fn end_waits(&mut self, time: u64) {
@@ -325,6 +344,11 @@ impl Stages {
         let is_unread = |stack: &Rc<WaitStack>| stack.copied.get() == Copied::NotYet;
         self.sleepers.oldest().is_some()
             || self.parked.iter().filter_map(|it| it.wait.as_ref()).any(is_unread)
+    }
+
+    /// Whether a commit should come early, since the recorder would soon turn samples away.
+    pub fn is_brimming(&self) -> bool {
+        self.recorder.is_brimming(self.waits.new_stretches())
     }
 
     /// Records all that is known, ready for a commit.

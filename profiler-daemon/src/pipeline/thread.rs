@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
-use super::{Options, Request, stages::Stages};
+use super::{Options, Request, stages::Stages, waits::unix_millis};
 use crate::{
     binary::Binaries,
     capture::{Capture, Clock, MILLISECOND, PidView, When},
@@ -30,6 +30,9 @@ const FLUSH_PATIENCE: u64 = 1_000 * MILLISECOND;
 /// How long the end waits for files and names.
 const STOP_PATIENCE: u64 = 12_000 * MILLISECOND;
 const CLOSE_PATIENCE: u64 = 2_000 * MILLISECOND;
+
+/// Less may be no more than our two readings of the clocks lying apart.
+const SMALLEST_STEP_MILLIS: i64 = 1000;
 
 pub struct Thread {
     capture: Capture,
@@ -91,8 +94,9 @@ impl Thread {
 
     pub fn run(mut self) -> Result<()> {
         let (mut tidy_at, mut commit_at) = (0, self.clock.now() + COMMIT_INTERVAL);
-        let mut drained_at = 0;
+        let mut drained_at = self.clock.now();
         while self.take_requests() {
+            self.follow_clock(drained_at);
             let now = self.clock.now();
             let is_asked = self.flush_times.1 > std::mem::replace(&mut drained_at, now);
             self.drain(if is_asked { When::Now } else { When::Due });
@@ -112,7 +116,7 @@ impl Thread {
                         .stages
                         .oldest_parked()
                         .is_none_or(|oldest| oldest > self.flush_times.1));
-            if is_flush_due || soon >= commit_at {
+            if is_flush_due || soon >= commit_at || self.stages.is_brimming() {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
@@ -137,6 +141,17 @@ impl Thread {
         }
     }
 
+    /// What was drained before the clock was set keeps the old time, and its partition ends there.
+    fn follow_clock(&mut self, drained_at: u64) {
+        let offset = self.clock.unix_offset();
+        let step = (offset - self.stages.unix_offset) / MILLISECOND as i64;
+        if step.abs() >= SMALLEST_STEP_MILLIS {
+            self.commit(drained_at, false);
+            self.stages.step_clock(step);
+        }
+        self.stages.unix_offset = offset;
+    }
+
     fn drain(&mut self, sweep: When) {
         self.stages.resume();
         self.capture.drain(sweep, |event| self.stages.handle(event));
@@ -149,12 +164,10 @@ impl Thread {
             self.stages.settle_waits(true);
         }
         self.stages.gather(self.capture.take_losses(), drained_at);
-        let complete_until =
-            self.stages.oldest_parked().map_or(drained_at, |oldest| oldest.min(drained_at));
         let waiting = if answers_flushes { std::mem::take(&mut self.flushes) } else { vec![] };
-        self.stages
-            .recorder
-            .commit((complete_until as i64 + self.clock.unix_offset()) / 1_000_000, waiting);
+        let (oldest, offset) = (self.stages.oldest_parked(), self.stages.unix_offset);
+        self.stages.recorder.expect_from(oldest.map(|time| unix_millis(time, offset)));
+        self.stages.recorder.commit(unix_millis(drained_at, offset), waiting);
     }
 
     fn sleep_until(&self, time: u64) -> Result<()> {

@@ -23,6 +23,8 @@ pub struct Waits {
     /// The leaf of each state's stacks.
     markers: [Rc<Frame>; 3],
     not_sampled: Rc<Frame>,
+    /// How many stretches the last commit had to leave.
+    held: usize,
 }
 
 /// A stretch as the recorder takes it.
@@ -38,7 +40,12 @@ impl Waits {
             ledgers: Ledgers::new(period),
             markers: State::WAITS.map(|state| state.marker().into()),
             not_sampled: Frame::truncated(Reason::WaitNotSampled).into(),
+            held: 0,
         }
+    }
+
+    pub fn new_stretches(&self) -> usize {
+        self.ledgers.output.stretches.len() - self.held
     }
 
     /// Records what is final.
@@ -55,6 +62,7 @@ impl Waits {
             _ => true,
         });
         stretches.shrink_to(2 * stretches.len());
+        self.held = stretches.len();
         let output = &mut self.ledgers.output;
         output.stretches = stretches;
         for (thread, time) in output.ends.drain(..) {

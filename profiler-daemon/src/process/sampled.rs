@@ -32,6 +32,8 @@ pub struct Sampled {
     pub is_go: bool,
     pub first_seen: u64,
     pub last_seen: u64,
+    /// A time at which it still had a thread waiting.
+    pub waiting_at: u64,
     pub advised_at: u64,
     inspection: Option<Inspection>,
     /// When, and for which `start_stack`, the mappings were last asked for.
@@ -65,6 +67,7 @@ impl Sampled {
             is_go: false,
             first_seen: time,
             last_seen: time,
+            waiting_at: 0,
             advised_at: 0,
             inspection: None,
             asked_for_mappings: (0, 0),
@@ -128,7 +131,7 @@ impl Process {
             && (asked_for != task.start_stack || sampled.last_seen > asked_at + SECOND);
         let samples_must_wait =
             wants_mappings || sampled.inspected_cgroups != Some(sampled.task.cgroups);
-        let age = sampled.last_seen.saturating_sub(sampled.first_seen);
+        let age = sampled.last_seen.max(sampled.waiting_at).saturating_sub(sampled.first_seen);
         let looks_due = SECOND_LOOKS.iter().filter(|&&at| at <= age).count();
         if !samples_must_wait && looks_due <= sampled.second_looks {
             return Ok(());

@@ -55,6 +55,10 @@ impl Filter {
         any(&self.tids, |&wanted| wanted == if self.uses_inner_ids() { ns_tid } else { tid })
     }
 
+    pub fn uses_labels(&self) -> bool {
+        self.uses_inner_ids() || !self.labels.is_empty()
+    }
+
     pub fn uses_inner_ids(&self) -> bool {
         !self.containers.is_empty() || !self.pods.is_empty()
     }

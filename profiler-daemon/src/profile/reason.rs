@@ -90,11 +90,21 @@ reasons! {
     RuntimeEventsLost = 64, "runtime_events_lost", Other,
         "times that a runtime dropped events, and was asked for all its methods again";
     WaitsOfUnknownThreads = 65, "threads_without_waits", Other,
-        "threads ended before any of their waits was sampled, so their blocked time is missing";
+        "threads of this host lack blocked time: they ended before any wait of theirs was sampled, or while the daemon was behind";
     TooManyThreads = 66, "waits_not_timed", Other,
         "waits were not timed, since the host has far more threads than when the profiler started; restart it";
     SweepFailed = 67, "sweeps_failed", Other,
         "searches for waiting threads failed, so blocked time may be late or missing";
+}
+
+impl Reason {
+    /// Whether it is counted over the whole host, and bears on a result of this kind.
+    pub fn concerns_host(self, has_waits: bool) -> bool {
+        match self {
+            Self::WaitsOfUnknownThreads | Self::TooManyThreads | Self::SweepFailed => has_waits,
+            _ => matches!(self.effect(), Effect::Lost | Effect::Other),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

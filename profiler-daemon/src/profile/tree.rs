@@ -22,17 +22,30 @@ impl Node {
 pub struct TreeBuilder {
     pub nodes: Vec<Node>,
     branches: HashMap<(u32, u32), u32>,
+    /// How many nodes the index knows of.
+    indexed: usize,
 }
 
 impl Default for TreeBuilder {
     fn default() -> Self {
-        Self { nodes: vec![Node::default()], branches: HashMap::default() }
+        Self { nodes: vec![Node::default()], branches: HashMap::default(), indexed: 1 }
     }
 }
 
 impl TreeBuilder {
+    /// Quicker than `child`, for one that is known to be new.
+    pub fn new_child(&mut self, parent: u32, frame: u32) -> u32 {
+        self.nodes.push(Node { parent, frame });
+        self.nodes.len() as u32 - 1
+    }
+
     /// Adds the child if it is new.
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
+        for (node, index) in self.nodes[self.indexed..].iter().zip(self.indexed as u32..) {
+            self.branches
+                .extend((node.parent + 1 != index).then_some(((node.parent, node.frame), index)));
+        }
+
         let (node, next) = (Node { parent, frame }, self.nodes.len() as u32);
         let child = match self.nodes.get(parent as usize + 1) {
             Some(&neighbour) if neighbour != node => {
@@ -43,6 +56,7 @@ impl TreeBuilder {
         if child == next {
             self.nodes.push(node);
         }
+        self.indexed = self.nodes.len();
         child
     }
 }

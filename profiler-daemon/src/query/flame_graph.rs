@@ -1,10 +1,8 @@
 //! A profile as one tree, in which processes and frames that read the same are merged.
 
-use std::{cmp::Reverse, hash::Hash};
+use std::cmp::Reverse;
 
-use foldhash::HashMap;
-
-use super::{Profile, Weight};
+use super::{Entry, Profile, Weight};
 use crate::profile::{Frame, Node, TreeBuilder};
 
 #[derive(Clone, Copy)]
@@ -31,94 +29,112 @@ pub struct FlameGraph<'a> {
 
 impl<'a> FlameGraph<'a> {
     /// Frames for which `identity` gives the same are merged.
-    pub fn new<K: Ord + Hash>(profile: &'a Profile, identity: impl Fn(Label<'a>) -> K) -> Self {
-        Self::widest(profile, identity, usize::MAX)
+    pub fn new<K: Ord>(profile: &'a Profile, identity: impl Fn(Label<'a>) -> K) -> Self {
+        Self::of_nodes(profile, identity, |_| true)
     }
 
-    /// Leaves out nodes that are narrower than `count` others and one more.
-    pub fn widest<K: Ord + Hash>(
+    /// May leave out nodes that are narrower than `count` others and one more. `identity` must tell
+    /// all frames apart.
+    pub fn widest<K: Ord>(
         profile: &'a Profile,
         identity: impl Fn(Label<'a>) -> K,
         count: usize,
     ) -> Self {
-        let frames = profile.frames.iter().map(Label::Frame);
-        let all = frames.chain(profile.processes.iter().map(|it| Label::Process(&it.process.name)));
-        let (mut labels, mut numbers) = (vec![], HashMap::default());
-        numbers.reserve(profile.frames.len());
-        let number = |label| {
-            *numbers.entry(identity(label)).or_insert_with(|| {
-                labels.push(label);
-                labels.len() as u32 - 1
-            })
-        };
-        let label_of: Vec<_> = all.map(number).collect();
-        let (nodes, leaves) = merge(profile, &label_of);
-
-        let mut widths = vec![0_u64; nodes.len()];
-        for (&leaf, entry) in leaves.iter().zip(&profile.entries) {
-            widths[leaf as usize] = widths[leaf as usize].saturating_add(entry.weight.nanos);
+        // A node of the profile is as wide as its nodes under all processes together.
+        let mut widths = vec![0_u64; profile.nodes.len()];
+        for entry in &profile.entries {
+            widths[entry.node as usize] =
+                widths[entry.node as usize].saturating_add(entry.weight.nanos);
         }
-        for (index, node) in nodes.iter().enumerate().skip(1).rev() {
+        for (index, node) in profile.nodes.iter().enumerate().skip(1).rev() {
             widths[node.parent as usize] =
                 widths[node.parent as usize].saturating_add(widths[index]);
         }
-        let narrowest = match widths[1..].to_vec() {
+        let mut narrowest = match widths[1..].to_vec() {
             mut all if count < all.len() => {
                 *all.select_nth_unstable_by_key(count, |&it| Reverse(it)).1
             }
             _ => 0,
         };
+        loop {
+            let graph = Self::of_nodes(profile, &identity, |node| widths[node] >= narrowest);
+            if narrowest == 0
+                || graph.nodes.iter().filter(|it| it.total.nanos >= narrowest).count() > count
+            {
+                return graph;
+            }
+            narrowest /= 2;
+        }
+    }
 
+    /// The parent of a node that is kept must be kept too.
+    fn of_nodes<K: Ord>(
+        profile: &'a Profile,
+        identity: impl Fn(Label<'a>) -> K,
+        is_kept: impl Fn(usize) -> bool,
+    ) -> Self {
         // Where each node went, or else the nearest of its ancestors that is kept.
-        let (mut drafts, mut places) = (vec![Draft::default()], vec![0; nodes.len()]);
-        for (index, node) in nodes.iter().enumerate().skip(1) {
+        let (mut kept, mut places) = (vec![Node::default()], vec![0; profile.nodes.len()]);
+        for (index, node) in profile.nodes.iter().enumerate().skip(1) {
             places[index] = places[node.parent as usize];
-            if widths[index] >= narrowest {
-                drafts.push(Draft { parent: places[index], label: node.frame, ..Draft::default() });
-                places[index] = drafts.len() as u32 - 1;
+            if is_kept(index) {
+                kept.push(Node { parent: places[index], frame: node.frame });
+                places[index] = kept.len() as u32 - 1;
             }
         }
+
+        let mut is_used = vec![false; profile.frames.len()];
+        kept.iter().skip(1).for_each(|node| is_used[node.frame as usize] = true);
+        let frames = profile.frames.iter().map(Label::Frame);
+        let all: Vec<_> = frames
+            .chain(profile.processes.iter().map(|it| Label::Process(&it.process.name)))
+            .collect();
+        let used = (0..all.len()).filter(|&index| is_used.get(index) != Some(&false));
+        let mut order: Vec<_> = used.map(|index| (identity(all[index]), index)).collect();
+        order.sort_unstable();
+        let (mut labels, mut label_of) = (vec![], vec![0; all.len()]);
+        for same in order.chunk_by(|a, b| a.0 == b.0) {
+            same.iter().for_each(|&(_, index)| label_of[index] = labels.len() as u32);
+            labels.push(all[same[0].1]);
+        }
+        let (frame_labels, process_labels) = label_of.split_at(profile.frames.len());
+        kept.iter_mut().skip(1).for_each(|node| node.frame = frame_labels[node.frame as usize]);
+
+        let end = |(entry, index): (&Entry, u32)| {
+            (process_labels[entry.process as usize], places[entry.node as usize], index)
+        };
+        let (nodes, leaves) = merge(&kept, profile.entries.iter().zip(0..).map(end).collect());
+        let draft =
+            |node: &Node| Draft { parent: node.parent, label: node.frame, ..Draft::default() };
+        let mut drafts: Vec<_> = nodes.iter().map(draft).collect();
         for (&leaf, entry) in leaves.iter().zip(&profile.entries) {
-            let draft = &mut drafts[places[leaf as usize] as usize];
+            let draft = &mut drafts[leaf as usize];
             draft.total += entry.weight;
-            if widths[leaf as usize] >= narrowest {
+            if entry.node == 0 || is_kept(entry.node as usize) {
                 draft.own += entry.weight;
             }
         }
-        drop((nodes, widths, places));
-
-        let mut ranks = vec![None; labels.len()];
-        drafts.iter().skip(1).for_each(|draft| ranks[draft.label as usize] = Some(0));
-        let mut used: Vec<_> = (0..labels.len()).filter(|&it| ranks[it].is_some()).collect();
-        used.sort_by_cached_key(|&it| identity(labels[it]));
-        used.iter().zip(0..).for_each(|(&label, rank)| ranks[label] = Some(rank));
-        drafts.iter_mut().skip(1).for_each(|it| it.label = ranks[it.label as usize].unwrap_or(0));
-        Self { labels: used.into_iter().map(|it| labels[it]).collect(), nodes: depth_first(drafts) }
+        Self { labels, nodes: depth_first(drafts) }
     }
 }
 
-/// A tree of labels, with processes at its top, and the node at which each entry ends.
-fn merge(profile: &Profile, label_of: &[u32]) -> (Vec<Node>, Vec<u32>) {
-    let (frame_labels, process_labels) = label_of.split_at(profile.frames.len());
-    let (mut tree, mut leaves) = (TreeBuilder::default(), vec![0; profile.entries.len()]);
-    // For each node of the profile, the process that last passed it, and its node there.
-    let mut visited = vec![(0, 0); profile.nodes.len()];
-    let entries = profile.entries.iter().zip(0_u32..);
-    let mut order: Vec<_> =
-        entries.map(|(it, index)| (process_labels[it.process as usize], index)).collect();
-    order.sort_unstable();
-    let mut path = vec![];
-    for (process, index) in order {
-        let root = tree.child(0, process);
+/// Gives each process a tree of its own from `shared`, whose frames are labels. Each of `ends` is a
+/// process's label, a shared node, and the place in the second result of the node that it became.
+fn merge(shared: &[Node], mut ends: Vec<(u32, u32, u32)>) -> (Vec<Node>, Vec<u32>) {
+    let (mut tree, mut leaves) = (TreeBuilder::default(), vec![0; ends.len()]);
+    // For each shared node, the process that last passed it, and its node there.
+    let (mut visited, mut path) = (vec![(0, 0); shared.len()], vec![]);
+    ends.sort_unstable();
+    for (process, node, index) in ends {
+        let (root, mut node) = (tree.child(0, process), node as usize);
         visited[0] = (root, root);
-        let mut node = profile.entries[index as usize].node as usize;
         while visited[node].0 != root {
             path.push(node);
-            node = profile.nodes[node].parent as usize;
+            node = shared[node].parent as usize;
         }
         let mut leaf = visited[node].1;
         while let Some(node) = path.pop() {
-            leaf = tree.child(leaf, frame_labels[profile.nodes[node].frame as usize]);
+            leaf = tree.child(leaf, shared[node].frame);
             visited[node] = (root, leaf);
         }
         leaves[index as usize] = leaf;

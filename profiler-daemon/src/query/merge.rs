@@ -5,10 +5,10 @@ use foldhash::HashMap;
 
 use super::{
     Entry, Grain, ProcessTotals, Profile, Refusal, Selection, States, Weight, gaps,
-    stacks::{Stack, Stacks, UNSET},
+    stacks::{EMPTY, Stack, Stacks, UNSET},
 };
 use crate::{
-    profile::{Counts, Effect, Filter, Node, Process, Reason, State, Window, stack_hash},
+    profile::{Counts, Filter, Node, Process, State, Window, stack_hash},
     store::Snapshot,
 };
 
@@ -89,39 +89,40 @@ impl<'a> Merger<'a> {
     pub fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
         let selected = self.selection.threads(snapshot);
         let mut is_active = vec![false; snapshot.processes.len()];
-        let mut is_used = vec![false; snapshot.stack_hashes.len()];
-        // For each of its processes: a number here, once it has a sample.
-        let mut processes = vec![UNSET; snapshot.processes.len()];
-        let (mut rows, mut firsts) = (vec![], vec![]);
-        snapshot.each_block(|batch| {
-            for row in batch {
-                let process = snapshot.threads[row.thread as usize].0;
-                is_active[process as usize] = true;
+        let (mut is_used, mut has_samples) =
+            (vec![false; snapshot.stack_hashes.len()], is_active.clone());
+        // Unpacking the rows twice costs less than keeping them.
+        snapshot.each_block(|rows| {
+            for row in rows {
+                let process = snapshot.threads[row.thread as usize].0 as usize;
+                is_active[process] = true;
                 if self.selection.takes(row, &selected) {
-                    is_used[row.stack as usize] = true;
-                    if std::mem::replace(&mut processes[process as usize], 0) == UNSET {
-                        firsts.push(process as usize);
-                    }
-                    rows.push((row.stack, process, Weight::of(row)));
+                    has_samples[process] = true;
+                    is_used.get_mut(row.stack as usize).into_iter().for_each(|it| *it = true);
                 }
             }
             Ok(())
         })?;
         let mut stacks = self.stacks.import(snapshot, &is_used)?;
-        if self.selection.grain == Grain::Processes {
+        if matches!(self.selection.grain, Grain::Processes | Grain::Weights) {
             let mut stand_ins = HashMap::default();
             for number in stacks.iter_mut().filter(|it| **it != UNSET) {
                 let Stack { state, flaws, .. } = self.stacks.stacks[*number as usize];
                 *number = *stand_ins.entry((state as u8, flaws)).or_insert(*number);
             }
         }
-        for process in firsts {
-            processes[process] = self.process(&snapshot.processes[process]);
-        }
+        let processes = snapshot.processes.iter().zip(has_samples);
+        let processes: Vec<_> =
+            processes.map(|(it, has)| if has { self.process(it) } else { UNSET }).collect();
         self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
-        for (stack, process, weight) in rows {
-            self.totals.add(stacks[stack as usize], processes[process as usize], weight);
-        }
+        snapshot.each_block(|rows| {
+            for row in rows.iter().filter(|row| self.selection.takes(row, &selected)) {
+                let process = processes[snapshot.threads[row.thread as usize].0 as usize];
+                let stack = stacks.get(row.stack as usize).copied().unwrap_or(EMPTY);
+                self.totals.add(stack, process, Weight::of(row));
+            }
+            Ok(())
+        })?;
 
         if !(self.selection.filter.containers.is_empty() && self.selection.filter.pods.is_empty()) {
             for (process, is_active) in snapshot.processes.iter().zip(is_active) {
@@ -129,9 +130,10 @@ impl<'a> Merger<'a> {
                     is_active;
             }
         }
-        let for_whole_host =
-            |reason: Reason| matches!(reason.effect(), Effect::Lost | Effect::Other);
-        for (reason, count) in snapshot.counts.iter().filter(|it| for_whole_host(it.0)) {
+
+        for (reason, count) in
+            snapshot.counts.iter().filter(|it| it.0.concerns_host(self.selection.thread_time))
+        {
             self.profile.counts.add(reason, count);
         }
         self.watched.extend(&snapshot.watched);

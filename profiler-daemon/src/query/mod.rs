@@ -50,6 +50,8 @@ pub enum Grain {
     Stacks,
     /// One stack stands for all that have the same state and flaws.
     Processes,
+    /// As `Processes`, but the flaws may be left out too.
+    Weights,
 }
 
 /// A failure that the person who asked can do something about.
@@ -160,6 +162,7 @@ pub fn profile(
     let detail = match selection.grain {
         _ if !selection.filter.tids.is_empty() => Detail::Samples,
         Grain::Stacks if selection.filter == by_name => Detail::TotalsByLikeness,
+        Grain::Weights if !selection.thread_time => Detail::Minutes,
         _ => Detail::Totals,
     };
     let readable = reader.clip(selection.window);

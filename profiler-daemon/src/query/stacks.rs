@@ -10,6 +10,8 @@ use crate::{
 };
 
 pub const UNSET: u32 = u32::MAX;
+/// The stack with no frames.
+pub const EMPTY: u32 = 0;
 
 /// Why a stack is cut, and why the frame nearest its leaf has no name.
 pub type Flaws = [Option<Reason>; 2];
@@ -21,7 +23,6 @@ pub struct Stack {
     pub flaws: Flaws,
 }
 
-#[derive(Default)]
 pub struct Stacks {
     pub frames: Vec<Frame>,
     pub tree: TreeBuilder,
@@ -31,33 +32,46 @@ pub struct Stacks {
     stack_numbers: HashMap<u64, u32>,
     /// Of the stack that ends at each node.
     node_flaws: Vec<Flaws>,
+    /// What is asked of each frame again and again, packed so that it stays in the cache.
+    traits: Vec<(State, Option<Reason>)>,
+}
+
+impl Default for Stacks {
+    fn default() -> Self {
+        let (frames, tree, frame_numbers, stack_numbers, traits) = Default::default();
+        let empty = Stack { node: 0, state: State::Running, flaws: Flaws::default() };
+        Self {
+            frames,
+            tree,
+            stacks: vec![empty],
+            frame_numbers,
+            stack_numbers,
+            node_flaws: vec![empty.flaws],
+            traits,
+        }
+    }
 }
 
 impl Stacks {
     /// The number here of each stack of the partition that `is_used`.
     pub fn import(&mut self, snapshot: &Snapshot, is_used: &[bool]) -> Result<Vec<u32>> {
-        let number = |(hash, &is_used)| self.stack_numbers.get(hash).filter(|_| is_used).copied();
-        let hashes = snapshot.stack_hashes.iter().zip(is_used);
-        let mut numbers: Vec<_> =
-            hashes.map(|it| if *it.1 { number(it) } else { None }.unwrap_or(UNSET)).collect();
+        let number = |(hash, &is_used): (&u64, &bool)| {
+            is_used.then(|| self.stack_numbers.get(hash)).flatten().copied().unwrap_or(UNSET)
+        };
+        let mut numbers: Vec<_> = snapshot.stack_hashes.iter().zip(is_used).map(number).collect();
         let new: Vec<_> =
             (0..numbers.len()).filter(|&it| is_used[it] && numbers[it] == UNSET).collect();
         if new.is_empty() {
             return Ok(numbers);
         }
         let tree = snapshot.tree()?;
-        let mut copy = Copied {
-            nodes: vec![UNSET; tree.nodes.len()],
-            frames: vec![UNSET; tree.frame_count()],
-            path: vec![],
-        };
-        copy.nodes[0] = 0;
+        let nodes = self.copy(&tree, new.iter().map(|&stack| tree.leaves[stack]));
         self.stack_numbers.reserve(new.len());
-        self.node_flaws.resize(self.tree.nodes.len(), Flaws::default());
+        self.stacks.reserve(new.len());
         for stack in new {
-            let node = self.copy_path(&tree, tree.leaves[stack], &mut copy);
+            let node = nodes[tree.leaves[stack] as usize];
             let leaf = Node::path(&self.tree.nodes, node).next();
-            let state = leaf.map_or(State::Running, |it| State::of_leaf(&self.frames[it as usize]));
+            let state = leaf.map_or(State::Running, |it| self.traits[it as usize].0);
             numbers[stack] = self.stacks.len() as u32;
             self.stack_numbers.insert(snapshot.stack_hashes[stack], numbers[stack]);
             self.stacks.push(Stack { node, state, flaws: self.node_flaws[node as usize] });
@@ -65,38 +79,46 @@ impl Stacks {
         Ok(numbers)
     }
 
-    fn copy_path(&mut self, tree: &Tree, leaf: u32, copy: &mut Copied) -> u32 {
-        let mut local = leaf as usize;
-        while copy.nodes[local] == UNSET {
-            copy.path.push(local);
-            local = tree.nodes[local].parent as usize;
-        }
-        let mut node = copy.nodes[local];
-        while let Some(local) = copy.path.pop() {
-            let (parent, local_frame) = (node, tree.nodes[local].frame);
-            let frame = &mut copy.frames[local_frame as usize];
-            if *frame == UNSET {
-                let (new, next) = (tree.frame(local_frame), self.frames.len() as u32);
-                *frame = *self.frame_numbers.entry(new.hash).or_insert(next);
-                self.frames.extend((*frame == next).then_some(new));
+    /// Copies the paths to `leaves`, and says where their nodes went. It goes through the nodes in
+    /// order, since following each path would miss the cache at every turn.
+    fn copy(&mut self, tree: &Tree, leaves: impl Iterator<Item = u32>) -> Vec<u32> {
+        let (mut nodes, mut frames) =
+            (vec![UNSET; tree.nodes.len()], vec![UNSET; tree.frame_count()]);
+        leaves.chain([0]).for_each(|leaf| nodes[leaf as usize] = 0);
+        for (index, node) in tree.nodes.iter().enumerate().rev() {
+            if nodes[index] == 0 {
+                nodes[node.parent as usize] = 0;
             }
-            node = self.tree.child(parent, *frame);
-            copy.nodes[local] = node;
-            if node as usize == self.node_flaws.len() {
+        }
+        // The nodes of one partition differ from each other.
+        let is_first = self.tree.nodes.len() == 1;
+
+        for (index, local) in tree.nodes.iter().enumerate().skip(1) {
+            if nodes[index] == UNSET {
+                continue;
+            }
+            let (parent, frame) = (nodes[local.parent as usize], &mut frames[local.frame as usize]);
+            if *frame == UNSET {
+                *frame = self.frame(tree.frame(local.frame));
+            }
+            let add = if is_first { TreeBuilder::new_child } else { TreeBuilder::child };
+            nodes[index] = add(&mut self.tree, parent, *frame);
+            if nodes[index] as usize == self.node_flaws.len() {
                 let mut flaws = self.node_flaws[parent as usize];
-                if let Some(flaw) = self.frames[*frame as usize].flaw {
+                if let Some(flaw) = self.traits[*frame as usize].1 {
                     flaws[usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
                 }
                 self.node_flaws.push(flaws);
             }
         }
-        node
+        nodes
     }
-}
 
-/// Where a partition's nodes and frames have gone.
-struct Copied {
-    nodes: Vec<u32>,
-    frames: Vec<u32>,
-    path: Vec<usize>,
+    fn frame(&mut self, frame: Frame) -> u32 {
+        *self.frame_numbers.entry(frame.hash).or_insert_with(|| {
+            self.traits.push((State::of_leaf(&frame), frame.flaw));
+            self.frames.push(frame);
+            self.frames.len() as u32 - 1
+        })
+    }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::{Group, Grouping, Refusal, Selection, Weight, gaps, watched::Watched};
 use crate::{
-    profile::{Counts, Effect, Process, Window},
+    profile::{Counts, Process, Window},
     store::{Detail, Progress, Reader, Snapshot},
 };
 
@@ -186,7 +186,7 @@ impl Builder {
             spread_loss(buckets, *bucket_millis, selection.window, during, count);
         }
         for (reason, count) in snapshot.counts.iter() {
-            if matches!(reason.effect(), Effect::Lost | Effect::Other) {
+            if reason.concerns_host(false) {
                 self.timeline.counts.add(reason, count);
             }
         }

@@ -47,6 +47,10 @@ impl LongWaits {
         self.open.shrink_to(2 * self.open.len());
     }
 
+    pub fn shift_unwritten(&mut self, millis: i64) {
+        self.open.values_mut().filter(|it| it.1.is_none()).for_each(|it| it.0.head.time += millis);
+    }
+
     /// Adds those that the open partition lacks, and gives the time at which the first began.
     pub fn write(&mut self, interner: &mut Interner, block: &mut Block) -> Option<i64> {
         let mut new: Vec<_> = self.open.values_mut().filter(|it| it.1.is_none()).collect();

@@ -234,16 +234,11 @@ pub fn finish(path: &Path, drop_provisional: bool) -> Result<Option<(Window, boo
     {
         let transaction = connection.transaction()?;
         transaction.execute("UPDATE blocks SET sealed = 1 WHERE NOT sealed", [])?;
-        let samples: i64 =
-            transaction.query_row("SELECT sum(sample_count) FROM blocks", [], |it| it.get(0))?;
-        rollup::by_stack(
-            &snapshot,
-            samples.clamp(0, 1 << 28) as u64,
-            |[by_process, by_likeness]| {
-                add_extra(&transaction, BY_PROCESS, &by_process)?;
-                add_extra(&transaction, BY_LIKENESS, &by_likeness)
-            },
-        )?;
+
+        rollup::by_stack(&snapshot, |[by_process, by_likeness]| {
+            add_extra(&transaction, BY_PROCESS, &by_process)?;
+            add_extra(&transaction, BY_LIKENESS, &by_likeness)
+        })?;
         transaction.commit()?;
     }
     connection.busy_timeout(Duration::ZERO)?;

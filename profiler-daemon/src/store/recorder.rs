@@ -67,6 +67,11 @@ pub struct Recorder {
     wait_period: Option<u64>,
     /// The end of the last block.
     written_until: i64,
+    /// One partition must not hold times from both sides of a step of the clock.
+    needs_partition: bool,
+    /// The writer had no room for the last commit.
+    is_stalled: bool,
+    expected_from: Option<i64>,
     counts: Counts,
     counted_since: i64,
     watched_since: i64,
@@ -95,6 +100,9 @@ impl Recorder {
             long_waits: LongWaits::default(),
             wait_period,
             written_until: 0,
+            needs_partition: false,
+            is_stalled: false,
+            expected_from: None,
             counts: Counts::default(),
             counted_since: now,
             watched_since: now,
@@ -149,6 +157,19 @@ impl Recorder {
         self.provisional.push(row);
     }
 
+    /// The clock was set by this much. It must come right after a commit.
+    pub fn step_clock(&mut self, millis: i64) {
+        self.long_waits.shift_unwritten(millis);
+        (self.counted_since, self.watched_since) =
+            (self.counted_since + millis, self.watched_since + millis);
+        self.written_until = self.counted_since;
+        self.needs_partition = true;
+    }
+
+    pub fn is_brimming(&self, more_rows: usize) -> bool {
+        !self.is_stalled && self.block.rows.len() + more_rows > MAX_UNSENT_ROWS / 4
+    }
+
     pub fn count(&mut self, counts: &Counts) {
         self.counts.add_all(counts);
     }
@@ -179,6 +200,7 @@ impl Recorder {
     fn rotate_if_due(&mut self) {
         if self.is_blank()
             && (self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
+                || self.needs_partition
                 || Duration::from_millis(self.counted_since.abs_diff(self.epoch_began))
                     >= self.partition_life
                 || self.interner.bytes() > MAX_INTERNER_BYTES)
@@ -186,18 +208,24 @@ impl Recorder {
             (self.interner, self.epoch, self.epoch_began) =
                 (Interner::default(), self.epoch + 1, self.counted_since);
             self.long_waits.start_partition(self.written_until);
+            self.needs_partition = false;
         }
     }
 
-    /// Hands what was added to the writer, which answers `waiting` when queries can see it.
-    pub fn commit(&mut self, complete_until: i64, waiting: Vec<oneshot::Sender<Progress>>) {
-        let commit = self.prepare(complete_until, waiting, false);
+    /// The time of the oldest sample that has been taken and is yet to be added.
+    pub fn expect_from(&mut self, time: Option<i64>) {
+        self.expected_from = time;
+    }
+
+    /// Hands what was added up to `now` to the writer, which answers `waiting` when queries can see it.
+    pub fn commit(&mut self, now: i64, waiting: Vec<oneshot::Sender<Progress>>) {
+        let commit = self.prepare(now, waiting, false);
         if commit.block.is_none() && commit.waiting.is_empty() {
             return;
         }
-        if let Err(TrySendError::Full(unsent) | TrySendError::Disconnected(unsent)) =
-            self.commits.try_send(commit)
-        {
+        let sent = self.commits.try_send(commit);
+        self.is_stalled = sent.is_err();
+        if let Err(TrySendError::Full(unsent) | TrySendError::Disconnected(unsent)) = sent {
             (self.block, self.had_provisional) = (unsent.block.unwrap_or_default(), true);
             let stalled = Progress { complete_until: 0, idle_since: None, ..unsent.progress };
             unsent.waiting.into_iter().for_each(|reply| drop(reply.send(stalled.clone())));
@@ -218,7 +246,7 @@ impl Recorder {
         let (from, to) = (since.min(now - 1), now);
         self.block.tallies.add(Window { from, to }, &counts);
         self.progress.counts.add_all(&counts);
-        self.progress.complete_until = now;
+        self.progress.complete_until = self.expected_from.map_or(now, |time| time.min(now));
 
         // An idle machine causes no writes: the next block covers the time since the last. Long waits
         // last only as far as the blocks do, so with thread time there is always news.

@@ -8,7 +8,7 @@ use super::{Row, Snapshot};
 
 const MINUTE: i64 = 60_000;
 /// A partition is added up in several passes, each for about this many rows, to save memory.
-const ROWS_PER_PASS: u64 = 400_000;
+const ROWS_PER_PASS: usize = 400_000;
 
 #[derive(Default)]
 struct Sums(HashMap<(i64, u32, u32, u32), (u64, u64)>);
@@ -50,7 +50,6 @@ pub fn by_minute(rows: &[Row], owners: &[u32]) -> Vec<Row> {
 /// same with processes that are alike taken as one.
 pub fn by_stack(
     snapshot: &Snapshot,
-    rows: u64,
     mut put: impl FnMut([Vec<Row>; 2]) -> Result<()>,
 ) -> Result<()> {
     let first_threads = |key: &dyn Fn(u32) -> u64| {
@@ -59,7 +58,12 @@ pub fn by_stack(
     };
     let of_process = first_threads(&|process| process.into());
     let of_likeness = first_threads(&|process| snapshot.processes[process as usize].likeness());
-    let passes = rows.div_ceil(ROWS_PER_PASS).max(1) as usize;
+    let mut rows = 0;
+    snapshot.each_block(|batch| {
+        rows += batch.len();
+        Ok(())
+    })?;
+    let passes = rows.div_ceil(ROWS_PER_PASS).max(1);
     let stacks_per_pass = snapshot.stack_hashes.len().div_ceil(passes).max(1) as u32;
     for pass in 0..passes as u32 {
         let (mut by_process, mut by_likeness) = (Sums::default(), Sums::default());

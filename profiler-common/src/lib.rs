@@ -140,6 +140,7 @@ pub struct Settings {
     pub proc_namespace: u32,
     pub local_namespace: u32,
     pub stack_copy: u32,
+    /// How often a CPU may copy the stack of a wait.
     pub period_ns: u32,
     /// The daemon is woken when the ring holds more than this.
     pub wake_bytes: u32,

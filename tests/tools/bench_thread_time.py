@@ -29,7 +29,7 @@ def trial(tool: str, app: int) -> tuple[float, str]:
     """Round trips a second, and what came of the trace."""
     # The recorders need a PID, so the shell waits to become the ping-pong.
     line = f"echo; sleep 1; exec ./waits ping_pong {SECONDS}"
-    with running( "sh", "-c", line) as ping_pong:
+    with running("sh", "-c", line) as ping_pong:
         next_line(ping_pong)
         pids, seconds = f"{ping_pong.pid},{app}", SECONDS + 1
         ours = ["collect", "a", "-threadtime", "-pid", pids, "-collectsec", str(seconds)]
@@ -55,6 +55,11 @@ def trial(tool: str, app: int) -> tuple[float, str]:
         if "System." not in shown or "read" not in shown:
             sys.exit(f"the trace lacks the workloads:\n{shown}")
     size = Path("a.trace.zip").stat().st_size / 1e6
+    if tool == "perf":
+        subprocess.run("zip -q a.trace.zip perf.data".split(), check=True)
+        print(
+            f"  with perf.data in it, as perfcollect has: {os.stat('a.trace.zip').st_size / 1e6:.1f} MB"
+        )
     os.remove("a.trace.zip")
     losses = "; ".join(re.findall(r"^.*\blost\b.*$", said, re.MULTILINE)) or "nothing lost"
     return trips, f"zip of {size:.2f} MB ready {late:.1f} s after the end, {losses}"
@@ -78,6 +83,22 @@ def ping_pong() -> None:
         print(f"ping-pong beside {tool}: {median:.0f} trips/s ({spread}), {change}")
 
 
+def one_cpu() -> None:
+    """The worst case: nothing but switches, each as quick as can be."""
+    command = "taskset -c 0 ./waits ping_pong 2".split()
+    record = [PROFILER, "record", "--thread-time", "-o", "a.folded", "--"]
+    runs = [
+        [
+            int(subprocess.check_output(it, stderr=subprocess.DEVNULL).split()[-1])
+            for it in (command, record + command)
+        ]
+        for _ in range(7)
+    ]
+    # Two switches for each trip, in two seconds.
+    alone, timed = (1e9 / statistics.median(trips) for trips in zip(*runs, strict=True))
+    print(f"a switch of a ping-pong on one CPU: {alone:.0f} ns alone, {timed:.0f} ns at 97 Hz")
+
+
 def always_on(*workloads: str) -> None:
     with ExitStack() as stack:
         programs = [stack.enter_context(running("./waits", *it.split())) for it in workloads]
@@ -87,7 +108,7 @@ def always_on(*workloads: str) -> None:
         for options in ([], ["--thread-time"]):
             with tempfile.TemporaryDirectory() as data:
                 run = ["run", "--data-dir", data, "--socket", "socket", "--pid", pids]
-                cost = measure(14, 12, [PROFILER, *run, *options])
+                cost = measure(14, 10, [PROFILER, *run, *options])
                 status = subprocess.check_output([PROFILER, "status", "--data-dir", data, "--json"])
             cost["stored_kib"] = json.loads(status)["stored_bytes"] // 1024
             print(" and ".join(workloads), *options, json.dumps(cost))
@@ -100,6 +121,7 @@ if __name__ == "__main__":
         subprocess.run(["cc", "-O2", WORKLOADS / "waits.c", "-o", "waits"], check=True)
         build_dotnet(DOTNET, "work")
         ping_pong()
+        one_cpu()
         # Timing BPF programs slows them, so it comes last.
         time_bpf_programs()
         always_on("idle 3600 10000")

@@ -36,6 +36,12 @@ impl Options {
     pub fn period_ns(self) -> u64 {
         1_000_000_000 / u64::from(self.frequency)
     }
+
+    /// How often a CPU may copy the stack of a wait. Totals are exact at any rate, so a high one would
+    /// mostly slow the threads that switch.
+    fn wait_period_ns(self) -> u64 {
+        self.period_ns().max(5 * MILLISECOND)
+    }
 }
 
 pub enum Event<'a> {
@@ -83,7 +89,7 @@ impl Capture {
         // Side-band first, so that no sample comes before the records that explain it.
         let sideband = Sideband::open(&cpus)?;
         let (sampler, control) = Sampler::start(options, pids, &cpus)?;
-        let pace = options.thread_time.then(|| Pace::new(options.period_ns(), cpus.len()));
+        let pace = options.thread_time.then(|| Pace::new(options.wait_period_ns(), cpus.len()));
         let records = VecDeque::new();
         Ok((
             Self {

@@ -6,8 +6,8 @@ use super::{MILLISECOND, SECOND};
 const YOUNGEST: u64 = 2 * MILLISECOND;
 const OLDEST: u64 = 30 * SECOND;
 const READ_ALL_INTERVAL: u64 = SECOND;
-/// Sweeps are ten periods apart, within these limits, or further if they are dear.
-const INTERVALS: (u64, u64) = (20 * MILLISECOND, 100 * MILLISECOND);
+/// Sweeps are this far apart, or further if they are dear.
+const SHORTEST_INTERVAL: u64 = 100 * MILLISECOND;
 const LONGEST_INTERVAL: u64 = 5 * SECOND;
 /// Sweeps may take this much CPU time in each period, which is about what one sample does.
 const BUDGET: u64 = 20_000;
@@ -37,7 +37,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(period: u64, cpus: usize) -> Self {
-        let reach = Reach { min_age: YOUNGEST, interval: INTERVALS.1 };
+        let reach = Reach { min_age: YOUNGEST, interval: SHORTEST_INTERVAL };
         Self { reach, next_at: 0, period, cpus: cpus as u64, swept_at: None, read_all_at: 0 }
     }
 
@@ -52,11 +52,11 @@ impl Pace {
         } else if sleepers <= affordable / 4 {
             *min_age = (*min_age / 2).max(YOUNGEST);
         }
-        let shortest = (10 * self.period).clamp(INTERVALS.0, INTERVALS.1);
+
         // A sweep that met a burst of sleepers says little of what the next will cost.
         *interval = (cost.saturating_mul(self.period) / BUDGET)
             .min(2 * *interval)
-            .clamp(shortest, LONGEST_INTERVAL);
+            .clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         // Uneven, so that no program's rhythm can lock on.
         let die = xxhash_rust::xxh3::xxh3_64(&now.to_ne_bytes());
         self.next_at = now + *interval * 3 / 4 + die % (*interval / 2);

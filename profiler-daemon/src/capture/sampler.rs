@@ -61,7 +61,7 @@ pub struct Sampler {
 impl Sampler {
     pub fn start(options: Options, pids: &PidView, cpus: &[u32]) -> Result<(Self, Control)> {
         refuse_throttled_rate(options.frequency)?;
-        // As many stacks again are those of waits.
+        // Up to as many stacks again are those of waits.
         let per_second = (1 + u64::from(options.thread_time))
             * cpus.len() as u64
             * u64::from(options.frequency)
@@ -72,7 +72,7 @@ impl Sampler {
             proc_namespace: pids.proc_namespace,
             local_namespace: pids.local_namespace,
             stack_copy: options.stack_copy,
-            period_ns: options.period_ns() as u32,
+            period_ns: options.wait_period_ns() as u32,
             wake_bytes: ring_bytes / 2,
         });
         let mut bpf = EbpfLoader::new()

@@ -45,7 +45,8 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
     let mut archive = ZipWriter::new_stream(out);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
     let entry = format!("{}.trace/perf.data.txt", names::word(export.name));
-    archive.start_file(entry, options.compression_level(Some(6)).large_file(true))?;
+    let level = if export.profile.cpu_samples > COMFORTABLE_SAMPLES { 3 } else { 9 };
+    archive.start_file(entry, options.compression_level(Some(level)).large_file(true))?;
 
     let profile = export.profile;
     let mut containers = profile.processes.iter().map(|it| it.process.label(label::CONTAINER_ID));

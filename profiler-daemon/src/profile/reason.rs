@@ -64,7 +64,7 @@ reasons! {
         "the callers are on another stack, as for a handler on a signal stack";
     Compat32 = 26, "32_bit_process", Truncated, "32-bit programs are not unwound";
     WaitNotSampled = 27, "wait_not_sampled", Truncated,
-        "the time is exact, but no wait like these had its stack taken; raise --frequency";
+        "the time is exact, but no wait like these had its stack taken";
 
     NoSymbol = 40, "no_symbol", Unnamed,
         "the binary is stripped; install its debug symbols where the process can see them";

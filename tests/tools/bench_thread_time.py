@@ -57,9 +57,8 @@ def trial(tool: str, app: int) -> tuple[float, str]:
     size = Path("a.trace.zip").stat().st_size / 1e6
     if tool == "perf":
         subprocess.run("zip -q a.trace.zip perf.data".split(), check=True)
-        print(
-            f"  with perf.data in it, as perfcollect has: {os.stat('a.trace.zip').st_size / 1e6:.1f} MB"
-        )
+        whole = Path("a.trace.zip").stat().st_size / 1e6
+        print(f"  with perf.data in it, as perfcollect has: {whole:.1f} MB")
     os.remove("a.trace.zip")
     losses = "; ".join(re.findall(r"^.*\blost\b.*$", said, re.MULTILINE)) or "nothing lost"
     return trips, f"zip of {size:.2f} MB ready {late:.1f} s after the end, {losses}"

@@ -39,15 +39,10 @@ fn queries_agree_with_each_other() {
     assert_eq!(descend["total_samples"].as_f64(), Some(profile.with("*;descend;*").total()));
     let status = daemon.ask("status --json").json();
     assert!(status["samples"].as_f64().unwrap() >= profile.total() && status["lost_samples"] == 0);
+    let table = daemon.ask("top --name split").ok().stdout;
     assert!(
-        daemon
-            .ask("top --name split")
-            .ok()
-            .stdout
-            .lines()
-            .nth(2)
-            .unwrap()
-            .ends_with("split      spin")
+        table.lines().nth(2).unwrap().split_whitespace().skip(3).eq(["split", "spin"]),
+        "{table}"
     );
     assert!(
         daemon.ask("ps").ok().stdout.contains("split")

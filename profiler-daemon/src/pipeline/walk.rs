@@ -51,10 +51,12 @@ impl Walk {
         self.missed_mapping = false;
     }
 
-    /// Cuts what a kernel chain from a switch has above the scheduler, which is our own program.
+    /// Cuts the end of a kernel chain from a switch: our own program, and what every wait has.
     pub fn drop_own_frames(&mut self) {
         if let Some(scheduler) = self.frames.iter().position(|it| &*it.name == "__schedule") {
-            self.frames.drain(..=scheduler);
+            let has_wrapper =
+                self.frames.get(scheduler + 1).is_some_and(|it| &*it.name == "schedule");
+            self.frames.drain(..=scheduler + usize::from(has_wrapper));
         }
     }
 

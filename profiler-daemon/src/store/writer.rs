@@ -149,6 +149,10 @@ impl Writer {
             let samples = block.rows.len() as u64;
             block.tallies.add(block.window, &std::mem::take(&mut self.unwritten));
             let counts = block.tallies.within(Window::ALL);
+            // The last partition gets its roll-ups first, since they take room too.
+            if self.epoch != Some(commit.epoch) {
+                self.close();
+            }
             self.tidy(block.largest_size());
             match self.write(commit.epoch, block, &commit.provisional) {
                 Ok(()) if self.failure.take().is_some() => {
@@ -175,7 +179,6 @@ impl Writer {
 
     fn write(&mut self, epoch: u64, block: Block, provisional: &[Row]) -> Result<()> {
         if self.epoch.replace(epoch) != Some(epoch) {
-            self.close();
             let path = partition::path(&self.folder, self.next_number);
             self.next_number += 1;
             let created = Open::create(path.clone(), self.limits.log_bytes());

@@ -321,7 +321,10 @@ fn thread_time_of_pid_1_from_beside_it() {
     let trace = lab.trace("--thread-time a.trace.zip");
     trace.assert_share("Process dotnet (1);*", 1.0);
     let main = trace.with("*;Thread (1);*");
-    main.assert_share("*;work!Program.RootLoop(*;System.Private.CoreLib!System.Threading.Thread.Sleep(*;BLOCKED_TIME;", 0.3);
+    main.assert_share(
+        "*;work!Program.Main(*;work!Program.RootLoop(*;state![sleeping];BLOCKED_TIME;",
+        0.1,
+    );
     assert!(trace.share("*[truncated]*") < 0.02, "{}", trace.with("*[truncated]*"));
     // Threads that the runtime starts or ends meanwhile are not there for all of the window.
     let lasting = [

@@ -59,8 +59,9 @@ pub fn find_or_add(task: u64, now: u64) -> Option<&'static mut Thread> {
             return None;
         }
         let thread = find(task)?;
+        let tid: u32 = member(task, setting!(offsets.task_pid));
         (thread.ledger.thread, thread.added_at, thread.exec_id) =
-            (task::mix(task, 0) ^ now, now, exec_id(task));
+            (task::mix(now, tid.into()), now, exec_id(task));
         Some(thread)
     })
 }

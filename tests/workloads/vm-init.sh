@@ -32,7 +32,7 @@ sleep 1
 profile deadlock --thread-time --duration 1s --pid "$deadlocked"
 # The clock jumps an hour ahead, and then two back.
 profiler run --thread-time --pid "$deadlocked" --data-dir /tmp/data --socket /tmp/socket --http off 2>/dev/null &
-until [ -S /tmp/socket ]; do sleep 1; done
+until [ -S /tmp/socket ] || ! kill -0 $!; do sleep 1; done
 sleep 12
 for step in 3600 -7200; do
     date -s "@$(($(date +%s) + step))" >/dev/null

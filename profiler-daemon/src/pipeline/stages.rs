@@ -202,7 +202,8 @@ impl Stages {
             let is_certain = self.options.filter.rules_out_by_name_or_pid(&sampled.about)
                 || self.options.only_commands && task.start_time < self.started
                 || self.services.clock.now() > sampled.first_seen + IGNORE_AFTER_NS;
-            if !is_wanted && is_certain {
+            // A sample that waited may be from before the process changed its name.
+            if !is_wanted && is_certain && task.process_name == sampled.task.process_name {
                 self.control.set_policy(task, policy::IGNORE);
             }
             if let Some(stack) = stack {

@@ -73,7 +73,12 @@ fn assert_managed_frames_are_named(trace: &Folded) {
     );
     assert!(
         managed.total() > 1000.0 && frames >= 0.99 && stacks >= 0.95,
-        "{frames} and {stacks}:\n{flawed}"
+        "{frames} and {stacks}; unnamed: {:?}",
+        flawed
+            .0
+            .iter()
+            .flat_map(|it| it.0.split(';').filter(is_unnamed))
+            .collect::<std::collections::BTreeSet<_>>()
     );
     assert!(managed.share("*![truncated];*") < 0.02, "{}", managed.with("*![truncated];*"));
 }
@@ -108,7 +113,10 @@ fn check_in_container(project: &str, version: &str) {
                 container.pid
             ))
         });
-        lab.run(&format!("profiler record --container {} --name dotnet --duration 8s --frequency 499 -o a.trace.zip", container.id));
+        // Start-up frees dynamic methods, which leaves those in samples from before the attach unnamed.
+        sleep(if project == "web" { 2.5 } else { 0.0 });
+        let said = lab.run(&format!("profiler record --container {} --name dotnet --duration 8s --frequency 499 -o a.trace.zip", container.id));
+        println!("{}", said.stderr);
         let trace = lab.trace("a.trace.zip");
         assert_managed_frames_are_named(&trace);
         trace.assert_share("Process dotnet (1);*", 1.0);

@@ -181,7 +181,8 @@ fn churn_leaves_nothing_behind() {
     lab.compile("shapes", "shapes", "-DWORK=work_0000");
     let original = std::fs::read(lab.path("shapes")).unwrap();
     let at = original.windows(9).position(|it| it == b"work_0000").unwrap();
-    let daemon = lab.daemon("");
+    // Whatever else runs on the host would bring binaries of its own.
+    let daemon = lab.daemon("--name shapes --name distinct --name true --name env --name xargs");
     lab.run("./shapes in_syscall 0.5; cp /bin/busybox true; for i in $(seq 500); do ./true; done");
     daemon.export("");
     let before = footprint(&daemon);

@@ -17,7 +17,7 @@ from pathlib import Path
 from bench_support import WORKLOADS, build_dotnet, next_line, running
 from measure_cost import measure, time_bpf_programs
 
-ROUNDS, SECONDS = 5, 10
+ROUNDS, SECONDS = 3, 10
 PROFILER, DOTNET = sys.argv[1:]
 PERF = """mount -t tracefs none /sys/kernel/tracing
 perf record -g -e cpu-clock -e sched:sched_switch -o perf.data -p {pids} -- sleep {seconds}

@@ -287,8 +287,8 @@ fn a_frozen_app_holds_up_neither_queries_nor_the_daemon_s_exit() {
 fn the_app_carries_on_when_the_daemon_is_stopped_or_killed_mid_stream() {
     let lab = lab!();
     build(&lab, "work", "10");
-    // This load hangs .NET 10.0.0 once its perf map is on. With no profiler at all, it now and then
-    // crashes on a GC hole in the runtime's hijacking of returns, which the setting turns off.
+    // This load hangs .NET 10.0.0 once its perf map is on. It can also meet a known GC hole
+    // in the runtime's hijacking of returns, which the setting turns off.
     let mut app = lab.spawn(&format!("env TMPDIR=$PWD DOTNET_INTERNAL_ThreadSuspendInjection=0 {} app/rootfs/app/work.dll stubs 20", host("10")));
     assert_eq!(app.read_line(), "ready 10.0.0");
     let cpu_ticks =

@@ -13,6 +13,7 @@ mod process;
 mod profile;
 mod query;
 mod runtime;
+mod secret;
 mod store;
 mod symbolize;
 mod system;

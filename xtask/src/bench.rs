@@ -52,3 +52,10 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
     }
     Ok(())
 }
+
+pub fn soak(shell: &Shell, minutes: u32) -> Result<()> {
+    let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
+    let (python, minutes) = (tools::python_tools(shell)?, minutes.to_string());
+    Ok(cmd!(shell, "env {root...} {python}/python -Bu tests/tools/soak.py {profiler} {minutes}")
+        .run()?)
+}

@@ -40,6 +40,11 @@ enum Task {
         /// Run only these benchmarks
         only: Vec<bench::Benchmark>,
     },
+    /// Run the daemon under process churn and queries, and fail if its memory or open files grow
+    Soak {
+        #[arg(long, default_value = "30")]
+        minutes: u32,
+    },
 }
 
 fn main() -> Result<()> {
@@ -51,6 +56,7 @@ fn main() -> Result<()> {
         Task::Lint => lint(&shell),
         Task::BuildEbpf { check } => ebpf::build(&shell, check),
         Task::Bench { only } => bench::run(&shell, &only),
+        Task::Soak { minutes } => bench::soak(&shell, minutes),
     }
 }
 

@@ -7,11 +7,14 @@ use xshell::{Shell, cmd};
 
 const TEST_PACKAGES: &[&str] = &[
     "busybox-static",
+    "clickhouse-server",
     "cpio",
+    "curl",
     "g++",
     "libc6-dbg",
     "nodejs",
     "openjdk-17-jdk-headless",
+    "openssl",
     "perl",
     "python3",
     "python3-venv",
@@ -20,6 +23,17 @@ const TEST_PACKAGES: &[&str] = &[
     "util-linux",
     "wrk",
     "xz-utils",
+];
+
+const PYTHON_PACKAGES: &[&str] = &[
+    "chdb",
+    "grpcio",
+    "grpcio-tools",
+    "mypy",
+    "opentelemetry-proto",
+    "prometheus-client",
+    "pyyaml",
+    "ruff",
 ];
 
 pub fn cache(shell: &Shell) -> Result<PathBuf> {
@@ -98,9 +112,10 @@ fn micromamba(shell: &Shell) -> Result<&'static str> {
 pub fn python_tools(shell: &Shell) -> Result<PathBuf> {
     apt(shell, &["python3-venv"])?;
     let folder = once(shell, "python-tools", |folder| {
-        cmd!(shell, "/usr/bin/python3 -m venv {folder}").run()?;
-        Ok(cmd!(shell, "{folder}/bin/pip install -q grpcio grpcio-tools mypy ruff").run()?)
+        Ok(cmd!(shell, "/usr/bin/python3 -m venv {folder}").run()?)
     })?;
+    // With all of them there, this asks no index.
+    cmd!(shell, "{folder}/bin/pip install -q {PYTHON_PACKAGES...}").run()?;
     Ok(folder.join("bin"))
 }
 

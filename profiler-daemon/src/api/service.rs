@@ -357,6 +357,7 @@ impl Profiler for Service {
             stored_bytes: stored.bytes,
             warnings,
             page_url: self.page_url.clone(),
+            shipping: vec![],
         }))
     }
 }

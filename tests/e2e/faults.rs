@@ -1,0 +1,1 @@
+//! Faults that the daemon must survive.

@@ -1,0 +1,1 @@
+//! Shipping to ClickHouse, and queries over it.

@@ -1,0 +1,1 @@
+//! The config file, metrics and packages.

@@ -1,0 +1,1 @@
+//! Shipping to an OpenTelemetry receiver.

@@ -1,4 +1,4 @@
-// The token of the link. It is taken out of the address, which is then safe to share.
+// The token, as typed or from the link. It is taken out of the address, which is then safe to share.
 
 const KEY = "token";
 let token = "";
@@ -16,7 +16,9 @@ export function takeTokenFromAddress() {
 
 /** @param {string} text A link, or a bare token. */
 export function keepToken(text) {
-  token = /[0-9a-f]{32}/.exec(text)?.[0] ?? "";
+  const given = /[#&]token=([0-9a-f]{32})/.exec(text)?.[1] ?? text.trim();
+  // Anything else would not fit in a header, and would keep the page from asking again.
+  token = /^[ -~]*$/.test(given) ? given : "";
   try {
     localStorage.setItem(KEY, token);
   } catch {

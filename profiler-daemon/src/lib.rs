@@ -8,6 +8,7 @@ mod capture;
 mod cli;
 mod doctor;
 mod export;
+mod net;
 mod pipeline;
 mod process;
 mod profile;

@@ -120,7 +120,6 @@ fn the_link_is_told_only_where_others_cannot_read_it() {
 
     let run = "profiler run --attach none --name none --data-dir other --socket other.sock --http";
     open.try_run(&format!("{run} {}", one.address)).fails(1, "choose another --http");
-    open.try_run(&format!("{run} 0.0.0.0:7097")).fails(2, "ssh -L");
     first.stop();
     assert!(
         open.daemon("--name none --http off").ask("status --json").json()["page_url"].is_null()

@@ -22,6 +22,8 @@ export async function withBrowser(origin, use) {
     const context = await browser.newContext({
       viewport: { width: 1400, height: 820 },
       timezoneId: "Asia/Kolkata",
+      // The tests make their own authority.
+      ignoreHTTPSErrors: true,
     });
     context.setDefaultTimeout(30_000);
     const faults = [];

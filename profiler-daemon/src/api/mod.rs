@@ -1,12 +1,16 @@
 //! The gRPC API, `profiler.v1`. Commands use it too, even with no daemon.
 
 mod convert;
+mod remote;
 mod reply;
+mod server;
 mod service;
 mod transport;
 mod views;
 mod watch;
 
+pub use remote::{DEFAULT_PORT, ServerUrl};
+pub use server::serve;
 pub use service::{Live, Service};
 pub use transport::{Client, Socket, connect, connect_in_process};
 

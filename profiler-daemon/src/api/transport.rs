@@ -8,28 +8,52 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use axum::http::Uri;
 use hyper_util::rt::TokioIo;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{UnixListener, UnixStream},
+use tokio::net::{UnixListener, UnixStream};
+use tokio_stream::StreamExt;
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, Endpoint, Server},
 };
-use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
-use tonic::transport::{Channel, Endpoint, Server};
 
 use super::{
     Service,
-    proto::{self, profiler_client::ProfilerClient, profiler_server::ProfilerServer},
+    proto::{profiler_client::ProfilerClient, profiler_server::ProfilerServer},
 };
+use crate::net::{Door, Stream, Token};
 
-pub type Client = ProfilerClient<Channel>;
+pub type Client = ProfilerClient<InterceptedService<Channel, Bearer>>;
 
-const MAX_REQUEST_BYTES: usize = 256 << 10;
+/// Puts a token, if there is one, on each request.
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Bearer {
+    pub(super) fn new(token: Option<Token>) -> Result<Self> {
+        let Some(token) = token else { return Ok(Self(None)) };
+        let mut value: AsciiMetadataValue = format!("Bearer {}", token.expose()).parse()?;
+        value.set_sensitive(true);
+        Ok(Self(Some(value)))
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
 
 /// The daemon's socket. Its file goes when it does.
 pub struct Socket {
-    path: PathBuf,
-    listener: Option<UnixListener>,
+    pub path: PathBuf,
+    pub door: Door,
 }
 
 impl Socket {
@@ -49,24 +73,7 @@ impl Socket {
         }
         let listener =
             listen_privately(path).with_context(|| format!("cannot listen on {shown}"))?;
-        Ok(Self { path: path.into(), listener: Some(listener) })
-    }
-
-    pub async fn serve(&mut self, service: Service) -> Result<()> {
-        let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_serving::<ProfilerServer<Service>>().await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let server = Server::builder()
-            .add_service(health)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .add_service(ProfilerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
-        let listener = self.listener.take().context("the socket is already being served")?;
-        Ok(server.serve_with_incoming(UnixListenerStream::new(listener)).await?)
+        Ok(Self { path: path.into(), door: Door::unix(listener) })
     }
 }
 
@@ -107,14 +114,17 @@ pub async fn connect_in_process(service: Service) -> Result<Client> {
     client_over(near).await
 }
 
-async fn client_over(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> Result<Client> {
+async fn client_over(stream: impl Stream) -> Result<Client> {
+    let channel = channel_over(stream, Uri::from_static("http://localhost")).await?;
+    Ok(ProfilerClient::with_interceptor(channel, Bearer(None)))
+}
+
+/// `origin` is what requests name as their scheme and authority.
+pub(super) async fn channel_over(stream: impl Stream, origin: Uri) -> Result<Channel> {
     let mut stream = Some(TokioIo::new(stream));
     let connector = tower::service_fn(move |_| {
         std::future::ready(stream.take().ok_or("the daemon has gone away"))
     });
-    Ok(Client::new(
-        Endpoint::from_static("http://localhost").connect_with_connector(connector).await?,
-    ))
+    let endpoint = Endpoint::from_static("http://localhost").origin(origin);
+    Ok(endpoint.connect_with_connector(connector).await?)
 }

@@ -1,18 +1,18 @@
 //! The commands, and the groups of options that several of them take.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Parser};
 use profiler_common::MAX_STACK_COPY;
 
+pub use super::source::Source;
 use super::{Usage, daemon, diff, doctor, export, lists, perfcollect, record, status, time, watch};
 use crate::{
-    api::{self, Client, Service, proto},
+    api::proto,
     profile::{self, Filter, Window},
     runtime::Attach,
-    store::Reader,
 };
 
 pub const DEFAULT_SOCKET: &str = "/run/profiler/profiler.sock";
@@ -41,28 +41,6 @@ pub enum Command {
     Status(status::Arguments),
     /// Check that profiling works here, and say how to fix what does not
     Doctor(doctor::Arguments),
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Source")]
-pub struct Source {
-    /// The daemon's socket
-    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
-    socket: PathBuf,
-    /// Read this data folder instead of asking a daemon
-    #[arg(long, value_name = "DIR", conflicts_with = "socket")]
-    data_dir: Option<PathBuf>,
-}
-
-impl Source {
-    pub async fn connect(&self) -> Result<Client> {
-        match &self.data_dir {
-            Some(folder) => {
-                api::connect_in_process(Service::new(Reader::open(folder, None)?, None)).await
-            }
-            None => api::connect(&self.socket).await,
-        }
-    }
 }
 
 #[derive(Args)]

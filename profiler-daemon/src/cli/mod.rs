@@ -1,16 +1,19 @@
 //! The command line.
 
+mod address;
 mod args;
 mod daemon;
 mod diff;
 mod doctor;
 mod export;
+mod listeners;
 mod lists;
 mod page;
 mod perfcollect;
 mod record;
 mod report;
 mod sampling;
+mod source;
 mod status;
 mod time;
 mod view;

@@ -1,15 +1,16 @@
 //! Keeps out other users of the host, and other sites that are open in the user's browser.
 
-use std::{io, net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
+    Extension,
     extract::{Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use rustix::rand::{GetRandomFlags, getrandom};
-use subtle::ConstantTimeEq;
+
+use crate::net::{Denial, Visit};
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -26,37 +27,40 @@ const HEADERS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-/// It lasts as long as the daemon, so it is worth nothing to whoever has the port next.
-#[derive(Clone)]
-pub struct Token(Arc<str>);
-
-impl Token {
-    pub fn new() -> io::Result<Self> {
-        // Up to 256 bytes always come whole.
-        let mut bytes = [0; 16];
-        getrandom(&mut bytes, GetRandomFlags::empty())?;
-        Ok(Self(format!("{:032x}", u128::from_ne_bytes(bytes)).into()))
-    }
-
-    pub fn text(&self) -> &str {
-        &self.0
-    }
+/// How a browser may know this server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Site {
+    /// Another name in `Host` may be one that a site has pointed at loopback. Any port will do,
+    /// since a tunnel changes it.
+    Loopback,
+    /// Under any name, since the browser holds it against the certificate.
+    Encrypted,
+    /// Under any name, and perhaps behind a proxy that adds TLS. A site that points its own name
+    /// here still has no token.
+    Unencrypted,
 }
 
-/// The token is no cookie, since a browser sends those to every port of a host.
-pub async fn require_token(State(token): State<Token>, request: Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
-    match given.and_then(|it| it.strip_prefix(b"Bearer ")) {
-        Some(given) if given.ct_eq(token.text().as_bytes()).into() => next.run(request).await,
-        _ => {
-            let text = "the token is missing or out of date: `profiler status` gives the link";
+pub async fn admit(
+    Extension(visit): Extension<Arc<Visit>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match visit.admit(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(Denial::Full) => {
+            let text = "too many connections are open: try again when one has ended";
+            (StatusCode::TOO_MANY_REQUESTS, text).into_response()
+        }
+        Err(Denial::NoToken | Denial::OtherUser) => {
+            let text = "the token is missing or wrong: give the configured one, or else the one in \
+                        the link that `profiler status` shows";
             (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text).into_response()
         }
     }
 }
 
-pub async fn require_own_site(request: Request, next: Next) -> Response {
-    let mut response = match refusal(request.headers()) {
+pub async fn require_own_site(State(site): State<Site>, request: Request, next: Next) -> Response {
+    let mut response = match refusal(site, request.headers()) {
         Some(why) => (StatusCode::FORBIDDEN, why).into_response(),
         None => next.run(request).await,
     };
@@ -66,21 +70,24 @@ pub async fn require_own_site(request: Request, next: Next) -> Response {
     response
 }
 
-/// Another name in `Host` may be one that a site has pointed at loopback. Any port will do, since
-/// a tunnel changes it.
-fn refusal(headers: &HeaderMap) -> Option<&'static str> {
+fn refusal(site: Site, headers: &HeaderMap) -> Option<&'static str> {
     let host = headers.get(header::HOST).and_then(|it| it.to_str().ok()).unwrap_or("");
-    let is_loopback = host.parse::<Authority>().is_ok_and(|it| {
-        it.host().eq_ignore_ascii_case("localhost")
-            || it.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    });
-    if !is_loopback || host.contains('@') {
+    let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else {
+        return Some("the request names no host");
+    };
+    let name = authority.host().trim_matches(['[', ']']);
+    let is_loopback = name.eq_ignore_ascii_case("localhost")
+        || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    if site == Site::Loopback && !is_loopback {
         return Some("open this page as localhost or 127.0.0.1, if need be through an SSH tunnel");
     }
-    let is_foreign = |origin: &HeaderValue| *origin != format!("http://{host}");
-    headers
-        .get_all(header::ORIGIN)
-        .iter()
-        .any(is_foreign)
+    let schemes: &[_] = match site {
+        Site::Loopback => &["http"],
+        Site::Encrypted => &["https"],
+        Site::Unencrypted => &["http", "https"],
+    };
+    let is_own =
+        |origin: &HeaderValue| schemes.iter().any(|it| *origin == format!("{it}://{host}"));
+    (!headers.get_all(header::ORIGIN).iter().all(is_own))
         .then_some("other sites may not use this page")
 }

@@ -1,73 +1,83 @@
-//! The web page, and the HTTP server that gives it the API.
+//! The web page, and the HTTP server that gives it the API and gives Prometheus its metrics.
 
 mod assets;
+mod cost;
 mod guard;
+mod metrics;
 mod routes;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc};
 
-use axum::middleware::{from_fn, from_fn_with_state};
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
+use axum::{
+    Extension,
+    middleware::{from_fn, from_fn_with_state},
 };
-use tokio::{net::TcpListener, sync::Semaphore, time};
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use tokio::{net::TcpListener, time};
+use tokio_rustls::TlsAcceptor;
+use tower::Layer;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use self::guard::Token;
-use crate::api::Service;
-
-/// Further connections wait in the kernel. Each carries one request.
-const MAX_CONNECTIONS: usize = 64;
-const MAX_HEADER_BYTES: usize = 64 << 10;
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
-/// Long enough to download days of history through a tunnel.
-const LONGEST_CONNECTION: Duration = Duration::from_secs(30 * 60);
+pub use self::guard::Site;
+use crate::{
+    api::Service,
+    net::{self, Access, Door, Stream, Token, Visit},
+};
 
 pub struct Server {
-    pub address: SocketAddr,
-    listener: TcpListener,
-    token: Token,
+    pub url: String,
+    door: Door,
+    site: Site,
+    /// Stands in when no credentials are configured. It lasts as long as the daemon, so it is worth
+    /// nothing to whoever has the port next.
+    own_token: Option<Token>,
 }
 
 impl Server {
-    pub async fn bind(address: SocketAddr) -> io::Result<Self> {
-        let listener = TcpListener::bind(address).await?;
-        Ok(Self { address: listener.local_addr()?, listener, token: Token::new()? })
+    pub fn new(
+        url: String,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        access: Option<Access>,
+        site: Site,
+    ) -> io::Result<Self> {
+        let (access, own_token) = match access {
+            Some(access) => (access, None),
+            None => Token::random().map(|token| (Access::Token(token.clone()), Some(token)))?,
+        };
+        Ok(Self { url, door: Door::tcp(listener, tls, access), site, own_token })
     }
 
-    /// The token follows a `#`, which a browser sends nowhere.
-    pub fn url(&self) -> String {
-        format!("http://{}/#token={}", self.address, self.token.text())
+    /// Our own token follows a `#`, which a browser sends nowhere. A configured one is never told.
+    pub fn link(&self) -> String {
+        match &self.own_token {
+            Some(token) => format!("{}#token={}", self.url, token.expose()),
+            None => self.url.clone(),
+        }
     }
 
-    pub async fn serve(self, service: Service) {
-        let router = routes::router(service)
-            .route_layer(from_fn_with_state(self.token, guard::require_token))
-            .merge(assets::router())
-            .layer(RequestBodyTimeoutLayer::new(REQUEST_PATIENCE))
-            .layer(from_fn(guard::require_own_site));
+    pub async fn serve(&self, service: Service) -> Infallible {
+        let (api, metrics) = (routes::router(service.clone()), metrics::router(service));
+        // Prometheus cannot know a token that is new at each start, and the metrics name nothing.
+        let (private, open) = match self.own_token {
+            Some(_) => (api, assets::router().merge(metrics)),
+            None => (api.merge(metrics), assets::router()),
+        };
+        let router = private
+            .route_layer(from_fn(guard::admit))
+            .merge(open)
+            .layer(RequestBodyTimeoutLayer::new(net::PATIENCE))
+            .layer(from_fn_with_state(self.site, guard::require_own_site));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(REQUEST_PATIENCE)
-            .max_buf_size(MAX_HEADER_BYTES)
-            .keep_alive(false);
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = self.listener.accept().await else {
-                // Most likely we are out of files, and trying again at once would spin.
-                time::sleep(Duration::from_millis(200)).await;
-                continue;
-            };
-            stream.set_nodelay(true).ok();
-            let service = TowerToHyperService::new(router.clone());
+        // Each connection carries one request, so the door's patience covers its head.
+        http.header_read_timeout(None).max_buf_size(net::MAX_HEADER_BYTES).keep_alive(false);
+        let talk = move |stream: Box<dyn Stream>, visit: Arc<Visit>| async move {
+            let service = TowerToHyperService::new(Extension(visit).layer(router));
             // When the browser hangs up, this drops the query's stream, which cancels the query.
             let connection = http.serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move {
-                time::timeout(LONGEST_CONNECTION, connection).await.ok();
-                drop(place);
-            });
-        }
+            time::timeout(net::LONGEST_ANSWER, connection).await.ok();
+        };
+        self.door.serve(talk).await
     }
 }

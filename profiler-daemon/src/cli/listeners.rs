@@ -1,0 +1,201 @@
+//! Where a service is offered, and to whom: `check` the options, `bind` them, and `serve`.
+
+use std::{convert::Infallible, future, net::SocketAddr, path::PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Args;
+use tokio::net::TcpListener;
+
+use super::{
+    Usage,
+    address::{self, Address},
+    args::DEFAULT_SOCKET,
+    page, report,
+};
+use crate::{
+    api::{self, Service, Socket},
+    net::{Access, Door, Token, tls},
+    web,
+};
+
+const SHORTEST_GOOD_TOKEN: usize = 16;
+
+#[derive(Args)]
+#[command(next_help_heading = "Serving")]
+pub struct ListenerArguments {
+    /// Where gRPC is served, to this user alone
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+    /// Also serve gRPC over TCP, for --server: an address such as 0.0.0.0:7098, or a port on loopback
+    #[arg(long, value_name = "ADDR", value_parser = address::for_grpc)]
+    listen: Option<Address>,
+    /// Where the web page and /metrics are served: an address, a port on loopback, or off [default:
+    /// 127.0.0.1:7097, or a free port if that is taken]
+    #[arg(long, value_name = "ADDR|off", value_parser = address::for_page)]
+    http: Option<Address>,
+    /// Encrypt --listen and --http with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Require of clients a certificate that this authority signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Require of clients the token in this file [default: the one in PROFILER_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Allow the network to be used without encryption or authentication
+    #[arg(long)]
+    pub insecure: bool,
+}
+
+pub struct Checked {
+    arguments: ListenerArguments,
+    tls: Option<tls::Server>,
+    /// Not set if neither a token nor client certificates are configured.
+    access: Option<Access>,
+}
+
+pub struct Listeners {
+    socket: Socket,
+    /// With its URL.
+    port: Option<(Door, String)>,
+    page: Option<web::Server>,
+}
+
+impl ListenerArguments {
+    /// Reads the token and the certificates, and refuses what is unsafe. It changes nothing, so it
+    /// comes before all else.
+    pub fn check(self) -> Result<Checked> {
+        let token = Token::configured(self.token_file.as_deref())?;
+        if token.as_ref().is_some_and(|it| it.expose().len() < SHORTEST_GOOD_TOKEN) {
+            report::say("warning: the token is short enough to guess: try `openssl rand -hex 32`");
+        }
+        let by_certificate = self.tls_client_ca.as_ref().map(|_| Access::Connected);
+        let access = token.map(Access::Token).or(by_certificate);
+        for (option, address) in [("--listen", self.listen), ("--http", self.http)] {
+            if let Some(address) = address.and_then(Address::get) {
+                self.check_exposure(option, address, access.is_some())?;
+            }
+        }
+        let tls = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| {
+            tls::Server::new(tls::Identity { certificate, key }, self.tls_client_ca.as_deref())
+        });
+        Ok(Checked { tls: tls.transpose()?, access, arguments: self })
+    }
+
+    fn check_exposure(&self, option: &str, address: SocketAddr, has_access: bool) -> Result<()> {
+        let lacks = [
+            self.tls_cert.is_none().then_some("encryption (--tls-cert and --tls-key)"),
+            (!has_access)
+                .then_some("authentication (--token-file, PROFILER_TOKEN or --tls-client-ca)"),
+        ];
+        let lacks = Vec::from_iter(lacks.into_iter().flatten()).join(" or ");
+        if address.ip().is_loopback() || lacks.is_empty() {
+            return Ok(());
+        }
+        let problem = format!("{option} {address} is open to other hosts without {lacks}");
+        let port = address.port();
+        ensure!(
+            self.insecure,
+            Usage(format!(
+                "{problem}\nAdd that; or listen on 127.0.0.1:{port}, and from another machine run \
+                 `ssh -L {port}:127.0.0.1:{port} HOST`; or accept the risk with --insecure"
+            ))
+        );
+        report::say(&format!("warning: {problem}"));
+        Ok(())
+    }
+}
+
+impl Checked {
+    pub async fn bind(self) -> Result<Listeners> {
+        let Self { arguments, tls, access } = self;
+        let acceptor = |protocol| tls.as_ref().map(|it| it.acceptor(protocol));
+        let url = |listener: &TcpListener| listener.local_addr().map(|it| url(it, tls.is_some()));
+        let socket = Socket::bind(&arguments.socket)?;
+
+        let mut port = None;
+        if let Some(address) = arguments.listen.and_then(Address::get) {
+            let listener = TcpListener::bind(address).await.map_err(|error| {
+                anyhow!("cannot listen on {address}: {error}; choose another --listen")
+            })?;
+            // Every user of the host can reach loopback, so it is kept as private as the socket.
+            let unconfigured = if arguments.insecure { Access::Connected } else { Access::OwnUser };
+            let is_unconfigured = access.is_none();
+            let (access, url) = (access.clone().unwrap_or(unconfigured), url(&listener)?);
+            if arguments.insecure && is_unconfigured {
+                report::say(&format!("warning: whoever can reach {url} can read all profiles"));
+            }
+            port = Some((Door::tcp(listener, acceptor("h2"), access), url));
+        }
+
+        let page = page::listen(arguments.http).await?.map(|listener| {
+            let site = match (&tls, arguments.insecure) {
+                (Some(_), _) => web::Site::Encrypted,
+                (None, true) => web::Site::Unencrypted,
+                (None, false) => web::Site::Loopback,
+            };
+            web::Server::new(url(&listener)? + "/", listener, acceptor("http/1.1"), access, site)
+        });
+        Ok(Listeners { socket, port, page: page.transpose()? })
+    }
+}
+
+impl Listeners {
+    /// Says where the service is, and serves it until the future is dropped.
+    pub async fn serve(self, service: Service) -> Result<()> {
+        self.announce();
+        // Only the socket tells the page's own token.
+        let (link, url) =
+            self.page.as_ref().map(|page| (page.link(), page.url.clone())).unwrap_or_default();
+        let (private, public) = (service.clone().with_page_url(link), service.with_page_url(url));
+        let port = self.port.as_ref().map(|(door, _)| api::serve(door, public.clone()));
+        let page = self.page.as_ref().map(|page| page.serve(public));
+        tokio::select! {
+            Err(error) = api::serve(&self.socket.door, private) => Err(error),
+            Err(error) = if_any::<Result<Infallible>>(port) => Err(error),
+            never = if_any(page) => match never {},
+        }
+    }
+
+    fn announce(&self) {
+        let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
+        let profiler =
+            format!("{sudo}{}", std::env::args_os().next().unwrap_or_default().display());
+        let source = match &self.socket.path {
+            path if path.as_os_str() == DEFAULT_SOCKET => String::new(),
+            path => format!(" --socket {}", path.display()),
+        };
+        report::say("In another terminal, try:");
+        for example in ["top", "ps", "export --last 1m -o flame.svg"] {
+            report::say(&format!("  {profiler} {example}{source}"));
+        }
+        if let Some((_, url)) = &self.port {
+            report::say(&format!("  {profiler} status --server {url}"));
+        }
+        if let Some(page) = &self.page {
+            page::announce(page, &format!("{profiler} status{source}"));
+        }
+    }
+}
+
+async fn if_any<T>(work: Option<impl Future<Output = T>>) -> T {
+    match work {
+        Some(work) => work.await,
+        None => future::pending().await,
+    }
+}
+
+fn url(address: SocketAddr, is_encrypted: bool) -> String {
+    let scheme = if is_encrypted { "https" } else { "http" };
+    if !address.ip().is_unspecified() {
+        return format!("{scheme}://{address}");
+    }
+    format!(
+        "{scheme}://{}:{}",
+        rustix::system::uname().nodename().to_string_lossy(),
+        address.port()
+    )
+}

@@ -8,7 +8,9 @@ use clap::{Args, Parser};
 use profiler_common::MAX_STACK_COPY;
 
 pub use super::source::Source;
-use super::{Usage, daemon, diff, doctor, export, lists, perfcollect, record, status, time, watch};
+use super::{
+    Usage, daemon, diff, doctor, export, lists, manual, perfcollect, record, status, time, watch,
+};
 use crate::{
     api::proto,
     profile::{self, Filter, Window},
@@ -41,6 +43,11 @@ pub enum Command {
     Status(status::Arguments),
     /// Check that profiling works here, and say how to fix what does not
     Doctor(doctor::Arguments),
+    /// Print a script that completes commands and options in a shell
+    Completions(manual::CompletionArguments),
+    /// Write the man pages, for packaging
+    #[command(hide = true)]
+    ManPages(manual::PageArguments),
 }
 
 #[derive(Args)]

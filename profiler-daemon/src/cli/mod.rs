@@ -8,11 +8,13 @@ mod doctor;
 mod export;
 mod listeners;
 mod lists;
+mod manual;
 mod page;
 mod perfcollect;
 mod record;
 mod report;
 mod sampling;
+mod settings;
 mod source;
 mod status;
 mod time;
@@ -23,7 +25,6 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use args::Command;
-use clap::Parser;
 
 /// A mistake in the command line that only shows once the arguments are looked at together.
 #[derive(Debug)]
@@ -46,7 +47,7 @@ pub fn main() -> ExitCode {
         .and_then(|runtime| {
             let outcome = match perfcollect::own_arguments() {
                 Some(words) => runtime.block_on(perfcollect::run(words)),
-                None => runtime.block_on(run(Command::parse())),
+                None => settings::parse().and_then(|command| runtime.block_on(run(command))),
             };
             runtime.shutdown_background();
             outcome
@@ -82,5 +83,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Watch(args) => watch::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(&args),
+        Command::Completions(args) => manual::completions(&args),
+        Command::ManPages(args) => manual::pages(&args),
     }
 }

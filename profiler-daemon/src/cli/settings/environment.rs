@@ -1,0 +1,73 @@
+//! `PROFILER_MAX_DISK` stands for `--max-disk`, and so on.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use anyhow::{Context, Result};
+use clap::{Arg, Command};
+
+use super::{OF_QUERIES, Setting, all_flags, is_list, key, nearest};
+
+const PREFIX: &str = "PROFILER_";
+
+/// Our variables, without those that are empty.
+pub struct Environment(BTreeMap<String, OsString>);
+
+impl Environment {
+    pub fn new(variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
+        let named = variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let is_blank = |value: &OsString| value.as_encoded_bytes().trim_ascii().is_empty();
+        Self(named.filter(|(name, value)| name.starts_with(PREFIX) && !is_blank(value)).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Result<Option<&str>> {
+        let name = variable(key);
+        let text = self.0.get(&name).map(|value| value.to_str().map(str::trim));
+        text.map(|text| text.with_context(|| format!("{name} is not UTF-8"))).transpose()
+    }
+
+    pub fn settings<'a>(&self, flags: impl Iterator<Item = &'a Arg>) -> Result<Vec<Setting<'a>>> {
+        let mut settings = vec![];
+        for flag in flags {
+            let Some(text) = self.get(key(flag))? else { continue };
+            let parts = text.split(|mark| is_list(flag) && [',', '\n'].contains(&mark));
+            let values = parts.map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
+            settings.push(Setting { flag, values, origin: variable(key(flag)) });
+        }
+        Ok(settings)
+    }
+
+    /// As `PROFILER_TOKEN` is for `--token-file`.
+    pub fn has_secret_for(&self, flag: &Arg) -> bool {
+        key(flag).strip_suffix("-file").is_some_and(|key| self.0.contains_key(&variable(key)))
+    }
+
+    /// Names the variables that count, and those that mean nothing. The latter are no error, since
+    /// others write to the environment too.
+    pub fn remarks(&self, root: &Command, used: &[Setting<'_>]) -> Vec<String> {
+        let keys = || {
+            let secrets = all_flags(root).filter_map(|it| key(it).strip_suffix("-file"));
+            all_flags(root).map(key).chain(secrets).chain(OF_QUERIES).chain(["config"])
+        };
+        // The tests', and those that Kubernetes sets for a Service whose name starts as ours does.
+        let is_foreign = |name: &str| {
+            name.starts_with("PROFILER_TEST_")
+                || name.split('_').any(|word| ["PORT", "SERVICE"].contains(&word))
+        };
+        let unknown =
+            self.0.keys().filter(|&it| !is_foreign(it) && !keys().any(|key| variable(key) == *it));
+        let mut remarks = Vec::from_iter(unknown.map(|name| {
+            let hint = nearest(&name[PREFIX.len()..].to_lowercase().replace('_', "-"), keys());
+            let hint = hint.map(|key| format!(": did you mean {}?", variable(key)));
+            format!("warning: {name} is no setting, and is ignored{}", hint.unwrap_or_default())
+        }));
+        if !used.is_empty() {
+            let names = Vec::from_iter(used.iter().map(|it| &*it.origin)).join(", ");
+            remarks.push(format!("The environment sets {names}."));
+        }
+        remarks
+    }
+}
+
+fn variable(key: &str) -> String {
+    format!("{PREFIX}{}", key.to_uppercase().replace('-', "_"))
+}

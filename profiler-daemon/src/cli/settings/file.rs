@@ -1,0 +1,152 @@
+//! The config file. Its errors give a line's number and never its value, which may be a secret.
+
+use std::{collections::BTreeSet, fs::File, io::Read, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Arg, Command};
+use toml::de::{DeTable, DeValue};
+
+use super::{
+    CONFIGURABLE, Setting, all_flags, flags, is_configurable, is_list, is_path, key, nearest,
+};
+use crate::cli::report;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Those for `command`. The others' keys are only checked, so that one file serves them all.
+pub fn settings<'a>(
+    path: &Path,
+    root: &'a Command,
+    command: &'a Command,
+) -> Result<Vec<Setting<'a>>> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read the config file {}", path.display()))?;
+    ensure!(text.len() as u64 <= MAX_BYTES, "{} is too large for a config file", path.display());
+    let file = ConfigFile { path, text: &text, root, command };
+    let table = DeTable::parse(&text).map_err(|error| {
+        let place = file.place(error.span().unwrap_or_default().start);
+        anyhow!("{place}: this is not TOML: {}", error.message())
+    })?;
+    file.read(table.get_ref(), None)
+}
+
+struct ConfigFile<'a, 'b> {
+    path: &'b Path,
+    text: &'b str,
+    root: &'a Command,
+    command: &'a Command,
+}
+
+impl<'a> ConfigFile<'a, '_> {
+    /// `section` is the command whose own table this is, as in `[serve]`.
+    fn read(&self, table: &DeTable<'_>, section: Option<&Command>) -> Result<Vec<Setting<'a>>> {
+        let (mut settings, mut of_section, mut seen) = (vec![], vec![], BTreeSet::new());
+        let is_ours = section.is_none_or(|it| it.get_name() == self.command.get_name());
+        for (typed, value) in table {
+            let (place, name) = (self.place(typed.span().start), normal(typed.get_ref()));
+            ensure!(seen.insert(name.clone()), "{place}: `{name}` is given twice");
+            let inner = self.root.find_subcommand(&name).filter(|it| is_configurable(it));
+            if let (None, Some(inner), DeValue::Table(table)) = (section, inner, value.get_ref()) {
+                of_section.extend(self.read(table, Some(inner))?);
+                continue;
+            }
+            self.check_key(&name, section).context(place.clone())?;
+            if let Some(flag) = flags(self.command).find(|it| is_ours && key(it) == name) {
+                let origin = format!("{place}, `{name}`");
+                let values = self.values(flag, value.get_ref()).context(origin.clone())?;
+                settings.push(Setting { flag, values, origin });
+            }
+        }
+        settings.retain(|it| of_section.iter().all(|other| other.flag != it.flag));
+        settings.extend(of_section);
+        Ok(settings)
+    }
+
+    fn check_key(&self, name: &str, section: Option<&Command>) -> Result<()> {
+        let keys: Vec<_> = match section {
+            Some(command) => flags(command).map(key).collect(),
+            None => all_flags(self.root).map(key).collect(),
+        };
+        if keys.contains(&name) {
+            return Ok(());
+        }
+        if keys.contains(&&*format!("{name}-file")) {
+            bail!(
+                "a secret does not belong here: put it in a file of its own, named by `{name}-file`"
+            );
+        }
+        if let Some(section) = section.filter(|_| all_flags(self.root).any(|it| key(it) == name)) {
+            bail!("`{name}` is not an option of `{}`", section.get_name());
+        }
+        let sections = CONFIGURABLE.into_iter().filter(|&it| section.is_none() && it != name);
+        match nearest(name, keys.into_iter().chain(sections)) {
+            Some(key) => bail!("unknown key `{name}`: did you mean `{key}`?"),
+            None => bail!(
+                "unknown key `{name}`: the keys are the options in `profiler {} --help`",
+                section.unwrap_or(self.command).get_name()
+            ),
+        }
+    }
+
+    fn values(&self, flag: &Arg, value: &DeValue<'_>) -> Result<Vec<String>> {
+        let takes_pairs = flag.get_value_names().is_some_and(|names| names[0].contains('='));
+        let values = match value {
+            DeValue::Table(table) if takes_pairs => self.pairs(flag, table)?,
+            // It is one value with commas, and not a flag that repeats.
+            DeValue::Array(_) if key(flag) == "attach" => vec![texts(value)?.join(",")],
+            _ => texts(value)?,
+        };
+        // A service's working folder is seldom the one that its author had in mind.
+        let folder = self.path.parent().filter(|_| is_path(flag));
+        let beside_file = |value: String| match folder {
+            Some(folder) if !value.is_empty() => folder.join(value).to_string_lossy().into(),
+            _ => value,
+        };
+        Ok(values.into_iter().map(beside_file).collect())
+    }
+
+    fn pairs(&self, flag: &Arg, table: &DeTable<'_>) -> Result<Vec<String>> {
+        let mut pairs = vec![];
+        for (name, value) in table {
+            if all_flags(self.root).any(|it| !is_list(it) && key(it) == normal(name.get_ref())) {
+                report::say(&format!(
+                    "warning: {}: `{}` counts as part of [{}]; to set the option, move it above",
+                    self.place(name.span().start),
+                    name.get_ref(),
+                    key(flag)
+                ));
+            }
+            let values = texts(value.get_ref())?;
+            pairs.extend(values.iter().map(|value| format!("{}={value}", name.get_ref())));
+        }
+        Ok(pairs)
+    }
+
+    fn place(&self, offset: usize) -> String {
+        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{} line {line}", self.path.display())
+    }
+}
+
+fn normal(key: &str) -> String {
+    key.trim().trim_start_matches('-').to_lowercase().replace('_', "-")
+}
+
+fn texts(value: &DeValue<'_>) -> Result<Vec<String>> {
+    Ok(vec![match value {
+        DeValue::String(text) => text.trim().into(),
+        DeValue::Integer(it) => i128::from_str_radix(it.as_str(), it.radix())?.to_string(),
+        DeValue::Float(number) => number.as_str().into(),
+        DeValue::Boolean(truth) => truth.to_string(),
+        DeValue::Datetime(time) => time.to_string(),
+        DeValue::Array(items) => {
+            let lists = items.iter().map(|item| texts(item.get_ref()));
+            return Ok(lists.collect::<Result<Vec<_>>>()?.concat());
+        }
+        DeValue::Table(_) => {
+            bail!("expected a value, and not a table; a key with a dot needs quotes")
+        }
+    }])
+}

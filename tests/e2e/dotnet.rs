@@ -158,8 +158,10 @@ fn every_version_reads_as_a_developer_expects() {
         build_shop(&lab, version);
         let app = start(&lab, "", version, "Shop.Core.dll steady 100");
         // This ends before the process is old enough to be asked.
-        lab.run(&format!("profiler record --pid {} --duration 1s -o a.trace.zip", app.pid()));
+        let said =
+            lab.run(&format!("profiler record --pid {} --duration 1s -o a.trace.zip", app.pid()));
         lab.trace("a.trace.zip").assert_share("*;Shop.Core!Shop.Cart.Add(int32);*", 0.85);
+        assert!(!said.stderr.contains("dropped events"), "{version}: {}", said.stderr);
     }
 }
 

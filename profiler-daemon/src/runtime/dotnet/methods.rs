@@ -104,11 +104,11 @@ impl<'a> Methods<'a> {
 
     pub fn unload(&mut self, method: &Method, time: u64) {
         self.churned.add(method.start);
-        lock(&self.target.names).remove(
-            method.start,
-            method.start.saturating_add(method.len.into()),
-            time,
-        );
+        let mut names = lock(&self.target.names);
+        // Events are in order only within a block, so its successor may be here already.
+        if names.find(method.start, u64::MAX).is_some_and(|it| it.since <= time) {
+            names.remove(method.start, method.start.saturating_add(method.len.into()), time);
+        }
     }
 
     pub fn flush(&mut self) {
@@ -124,6 +124,7 @@ impl<'a> Methods<'a> {
         };
         let mut names = lock(&self.target.names);
         let since = match (it.since, names.find(it.start, u64::MAX).map(|known| known.since)) {
+            (Since::Loaded(time), Some(known)) if known > time => return,
             (Since::Loaded(time), _) => time,
             // The live trace knows better.
             (Since::Listed(began), Some(known)) if known >= began => return,

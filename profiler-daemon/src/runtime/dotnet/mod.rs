@@ -61,6 +61,7 @@ impl Runtime for Dotnet {
         }
         // Rundowns leave out precompiled P/Invoke stubs.
         (miss.calls_library
+            && shared.was_rundown_whole
             && (miss.time < shared.last_rundown || shared.nameless.contains(&miss.address)))
         .then(names::stub)
     }

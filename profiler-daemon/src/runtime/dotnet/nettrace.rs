@@ -7,6 +7,9 @@ const PREAMBLE: &[u8] = b"Nettrace\x14\0\0\0!FastSerialization.1";
 const END_OF_STREAM: u8 = 1;
 const BEGIN_OBJECT: u8 = 5;
 const END_OBJECT: u8 = 6;
+/// An object says which version a reader must know to make sense of it.
+const TRACE_VERSION: u32 = 4;
+const BLOCK_VERSION: u32 = 2;
 const TRACE_OBJECT_BYTES: usize = 48;
 /// The runtime's blocks have at most 100 KiB.
 const MAX_BLOCK_BYTES: usize = 1 << 20;
@@ -40,6 +43,7 @@ pub enum Event {
     },
     /// The runtime's buffer was full.
     Dropped,
+    /// A stream that stops without this was cut short.
     End,
 }
 
@@ -58,6 +62,7 @@ pub struct Parser {
     position: u64,
     ticks_per_second: u64,
     types: HashMap<u32, Type>,
+    /// The number of each thread's last event. A thread counts from 1, dropped events included.
     sequences: HashMap<u64, u32>,
 }
 
@@ -140,7 +145,8 @@ impl Parser {
             return Some(Ok(1));
         }
         // Three tags, two versions, and the name of the object's type.
-        let (tags, _versions, name_len) = (bytes.array::<3>()?, bytes.u64()?, bytes.u32()?);
+        let (tags, _version) = (bytes.array::<3>()?, bytes.u32()?);
+        let (needed_version, name_len) = (bytes.u32()?, bytes.u32()?);
         if tags[..2] != [BEGIN_OBJECT; 2] || name_len > 64 {
             return Some(Err(Malformed));
         }
@@ -157,11 +163,12 @@ impl Parser {
         let (content, [end]) = (Bytes(bytes.take(len)?), bytes.array()?);
         let outcome = match name {
             _ if end != END_OBJECT => None,
+            b"Trace" if needed_version > TRACE_VERSION => None,
             b"Trace" => self.trace(content, visit),
+            b"MetadataBlock" | b"EventBlock" | b"SPBlock" if needed_version > BLOCK_VERSION => None,
             b"MetadataBlock" => self.block(content, |parser, _, payload| parser.define(payload)),
-            b"EventBlock" => {
-                self.block(content, |parser, header, payload| parser.event(header, payload, visit))
-            }
+            b"EventBlock" => self.events(content, visit),
+            b"SPBlock" => self.sequence_point(content, visit),
             _ => Some(()),
         };
         Some(outcome.map(|()| all.len() - bytes.0.len()).ok_or(Malformed))
@@ -179,6 +186,47 @@ impl Parser {
             .checked_div(self.ticks_per_second.into())?
             .try_into()
             .ok()
+    }
+
+    /// The runtime writes one thread's events, and then the next one's. But it matters whether one
+    /// thread freed an address before another used it.
+    fn events(&mut self, content: Bytes<'_>, visit: &mut impl FnMut(u64, Event)) -> Option<()> {
+        let mut events = vec![];
+        self.block(content, |parser, header, payload| {
+            parser.event(header, payload, &mut |time, event| events.push((time, event)))
+        })?;
+        events.sort_by_key(|(time, _)| *time);
+        events.into_iter().for_each(|(time, event)| visit(time, event));
+        Some(())
+    }
+
+    /// Says how far each thread has counted. Nothing else shows that a thread's last events were
+    /// dropped, and those are the ones that a rundown loses.
+    fn sequence_point(
+        &mut self,
+        mut content: Bytes<'_>,
+        visit: &mut impl FnMut(u64, Event),
+    ) -> Option<()> {
+        let (time, mut has_dropped) = (self.nanos(content.u64()?)?, false);
+        for _ in 0..content.u32()? {
+            let (thread, at_least) = (content.u64()?, content.u32()?);
+            let last = self.last_sequence(thread);
+            if at_least.wrapping_sub(*last).cast_signed() > 0 {
+                (*last, has_dropped) = (at_least, true);
+            }
+        }
+        if has_dropped {
+            visit(time, Event::Dropped);
+        }
+        Some(())
+    }
+
+    /// A thread that is forgotten seems to have dropped events, which costs a rundown.
+    fn last_sequence(&mut self, thread: u64) -> &mut u32 {
+        if self.sequences.len() > MAX_THREADS {
+            self.sequences.clear();
+        }
+        self.sequences.entry(thread).or_default()
     }
 
     /// Each event's header gives only what differs from the one before it.
@@ -235,15 +283,9 @@ impl Parser {
         visit: &mut impl FnMut(u64, Event),
     ) -> Option<()> {
         let time = self.nanos(header.ticks)?;
-        if self.sequences.len() > MAX_THREADS {
-            self.sequences.clear();
-        }
-        // A lower number is a new thread with an old id.
-        if self
-            .sequences
-            .insert(header.thread, header.sequence)
-            .is_some_and(|last| header.sequence > last.saturating_add(1))
-        {
+        let last = std::mem::replace(self.last_sequence(header.thread), header.sequence);
+        // A new thread may have an old id.
+        if ![1, last.wrapping_add(1)].contains(&header.sequence) {
             visit(time, Event::Dropped);
         }
         let event = match self.types.get(&header.type_id) {

@@ -167,7 +167,8 @@ struct Rundown {
     reading: Reading,
     /// The addresses that it is meant to name.
     sought: Addresses,
-    is_whole: bool,
+    has_dropped: bool,
+    has_end: bool,
     /// Closed only afterwards, so that the runtime can send its reply.
     _stop: std::os::unix::net::UnixStream,
 }
@@ -257,7 +258,8 @@ impl Session<'_> {
         self.rundown = Some(Rundown {
             reading: Reading::new(trace, (began, self.target.clock.now())),
             sought,
-            is_whole: true,
+            has_dropped: false,
+            has_end: false,
             _stop,
         });
         Ok(())
@@ -265,14 +267,14 @@ impl Session<'_> {
 
     fn read_rundown(&mut self) -> io::Result<()> {
         let Some(rundown) = &mut self.rundown else { return Ok(()) };
-        let (methods, began, mut is_whole) = (&mut self.methods, rundown.reading.started.0, true);
+        let (methods, began) = (&mut self.methods, rundown.reading.started.0);
         let len = rundown.reading.read(self.target, |_, event| match event {
             Event::Load(method) => methods.add(&method, Since::Listed(began)),
             Event::Module { id, path } => methods.add_module(id, &path),
-            Event::Dropped => is_whole = false,
-            _ => {}
+            Event::Dropped => rundown.has_dropped = true,
+            Event::End => rundown.has_end = true,
+            Event::Start | Event::Unload(_) => {}
         })?;
-        rundown.is_whole &= is_whole;
         if let Some(rundown) = self.rundown.take_if(|_| len == 0) {
             self.methods.flush();
             self.finish_rundown(rundown, began);
@@ -280,7 +282,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn finish_rundown(&mut self, Rundown { mut sought, is_whole, .. }: Rundown, began: u64) {
+    fn finish_rundown(&mut self, rundown: Rundown, began: u64) {
+        let Rundown { mut sought, has_dropped, has_end, .. } = rundown;
         let (now, before) = (self.target.clock.now(), sought.len());
         let names = lock(&self.target.names);
         sought.retain(|&address| names.find(address, u64::MAX).is_none());
@@ -291,7 +294,9 @@ impl Session<'_> {
         if is_first {
             shared.phase = Phase::Attached;
         }
-        if is_whole && shared.knows_all_code.is_none() && began >= self.dropped_at {
+        shared.counts.add(Reason::RuntimeEventsLost, has_dropped.into());
+        shared.was_rundown_whole = has_end && !has_dropped;
+        if shared.was_rundown_whole && shared.knows_all_code.is_none() && began >= self.dropped_at {
             shared.knows_all_code = Some((if is_first { 0 } else { began }, u64::MAX));
         }
         if is_first && !self.methods.churned.is_empty() {

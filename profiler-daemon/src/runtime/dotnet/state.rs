@@ -36,6 +36,8 @@ pub struct Shared {
     pub stub_heaps: Heaps,
     /// When the last finished rundown began.
     pub last_rundown: u64,
+    /// Otherwise a method that it left out may be more than a stub.
+    pub was_rundown_whole: bool,
     /// Addresses that even a rundown did not name.
     pub nameless: Addresses,
     missed: Addresses,
@@ -55,6 +57,7 @@ impl Shared {
             doubtful_until: 0,
             stub_heaps,
             last_rundown: 0,
+            was_rundown_whole: false,
             nameless,
             missed,
             earliest_rundown,

@@ -45,10 +45,11 @@ fn utf16(text: &str) -> Vec<u8> {
 }
 
 fn push_object(stream: &mut Vec<u8>, name: &str, content: &[u8]) {
+    let version = if name == "Trace" { 4 } else { 2 };
     stream.extend(
         [
             &[5, 5, 1][..],
-            &[4, 0, 0, 0, 4, 0, 0, 0],
+            &[version, 0, 0, 0, version, 0, 0, 0],
             &(name.len() as u32).to_le_bytes(),
             name.as_bytes(),
             &[6],
@@ -73,7 +74,8 @@ fn block(type_id: u8, payloads: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     block
 }
 
-fn stream(methods: &[Method]) -> Vec<u8> {
+/// Up to its first event. Type 9 is the load of a method.
+fn head() -> Vec<u8> {
     let mut stream = b"Nettrace\x14\0\0\0!FastSerialization.1".to_vec();
     push_object(&mut stream, "Trace", &[&[0; 24][..], &1000_u64.to_le_bytes(), &[0; 16]].concat());
     let definition = [
@@ -84,20 +86,95 @@ fn stream(methods: &[Method]) -> Vec<u8> {
     .concat();
     push_object(&mut stream, "MetadataBlock", &block(0, [definition].into_iter()));
     push_object(&mut stream, "StackBlock", &[0; 7]);
-    let payload = |it: &Method| {
-        let numbers = [0, it.module, it.start, it.len.into()].map(u64::to_le_bytes);
-        [
-            numbers.as_flattened(),
-            &u32::from(it.is_dynamic).to_le_bytes(),
-            &utf16(&it.class),
-            &utf16(&it.name),
-            &utf16(&it.signature),
-        ]
-        .concat()
-    };
+    stream
+}
+
+fn payload(it: &Method) -> Vec<u8> {
+    let numbers = [0, it.module, it.start, it.len.into()].map(u64::to_le_bytes);
+    [
+        numbers.as_flattened(),
+        &u32::from(it.is_dynamic).to_le_bytes(),
+        &utf16(&it.class),
+        &utf16(&it.name),
+        &utf16(&it.signature),
+    ]
+    .concat()
+}
+
+fn stream(methods: &[Method]) -> Vec<u8> {
+    let mut stream = head();
     push_object(&mut stream, "EventBlock", &block(9, methods.iter().map(payload)));
     stream.push(1);
     stream
+}
+
+/// Of loads, each with its thread, sequence number and tick.
+fn loads(events: &[(u8, u32, u64)]) -> Vec<u8> {
+    let (class, name, signature) = Default::default();
+    let payload =
+        payload(&Method { module: 0, start: 0, len: 1, is_dynamic: false, class, name, signature });
+    let (mut block, mut last) = (block(9, [].into_iter()), (0_u32, 0));
+    for &(thread, sequence, tick) in events {
+        block.extend([0x83, 9]);
+        let step = sequence.wrapping_sub(last.0).wrapping_sub(1);
+        for number in
+            [step.into(), thread.into(), 0, tick.wrapping_sub(last.1), payload.len() as u64]
+        {
+            prost::encoding::encode_varint(number, &mut block);
+        }
+        block.extend(&payload);
+        last = (sequence, tick);
+    }
+    block
+}
+
+fn sequence_point(threads: &[(u64, u32)]) -> Vec<u8> {
+    let mut block = [&[0; 8][..], &(threads.len() as u32).to_le_bytes()].concat();
+    for (thread, sequence) in threads {
+        block.extend([&thread.to_le_bytes()[..], &sequence.to_le_bytes()].concat());
+    }
+    block
+}
+
+fn read(objects: &[(&str, Vec<u8>)]) -> Vec<(u64, Event)> {
+    let (mut stream, mut events) = (head(), vec![]);
+    objects.iter().for_each(|(name, content)| push_object(&mut stream, name, content));
+    Parser::default().feed(&stream, |time, event| events.push((time, event))).unwrap();
+    events
+}
+
+#[test]
+fn every_way_of_dropping_events_is_noticed_once() {
+    let drops = |before: &[(u8, u32)], point: &[(u64, u32)], after: &[(u8, u32)]| {
+        let block = |events: &[(u8, u32)]| {
+            ("EventBlock", loads(&Vec::from_iter(events.iter().map(|it| (it.0, it.1, 1)))))
+        };
+        let events = read(&[block(before), ("SPBlock", sequence_point(point)), block(after)]);
+        events.iter().filter(|(_, event)| *event == Event::Dropped).count()
+    };
+    assert_eq!(drops(&[(7, 1), (7, 2), (8, 1)], &[(7, 2), (8, 1), (9, 0)], &[(7, 3), (9, 1)]), 0);
+    assert_eq!(drops(&[(7, 1), (7, 2)], &[(7, 1)], &[(7, 3)]), 0, "a point is a lower bound");
+    assert_eq!(drops(&[(7, 1), (7, 2), (7, 1)], &[], &[]), 0, "a thread's id came again");
+    assert_eq!(drops(&[(7, 1), (7, 3)], &[(7, 3)], &[]), 1, "in the middle");
+    assert_eq!(drops(&[(7, 2)], &[], &[]), 1, "a thread's first");
+    assert_eq!(drops(&[(7, 1)], &[(7, 5)], &[(7, 6)]), 1, "a thread's last");
+    assert_eq!(drops(&[], &[(7, 5)], &[]), 1, "all of a thread's");
+    assert_eq!(drops(&[(7, u32::MAX), (7, 0)], &[(7, u32::MAX)], &[]), 1, "none by wrapping");
+}
+
+#[test]
+fn the_events_of_several_threads_come_in_order_of_time() {
+    let events = read(&[("EventBlock", loads(&[(7, 1, 1), (7, 2, 5), (8, 1, 3)]))]);
+    assert_eq!(Vec::from_iter(events.iter().map(|(time, _)| time / 1_000_000)), [0, 1, 3, 5]);
+}
+
+#[test]
+fn a_block_that_needs_a_newer_reader_is_refused() {
+    let (mut stream, needed_version) = (head(), head().len() + 7);
+    push_object(&mut stream, "EventBlock", &loads(&[]));
+    assert!(Parser::default().feed(&stream, |_, _| {}).is_ok());
+    stream[needed_version] += 1;
+    assert!(Parser::default().feed(&stream, |_, _| {}).is_err());
 }
 
 fn any_methods() -> impl Strategy<Value = Vec<Method>> {

@@ -6,20 +6,25 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, Ordering},
     },
+    thread::ThreadId,
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use rustix::event::{EventfdFlags, eventfd};
 
-const MAX_THREADS: usize = 64;
-/// Further jobs fail at once.
-const MAX_QUEUED: usize = 4096;
+/// A thread whose job takes this long is replaced, up to `MAX_STUCK` of them.
+const STUCK_AFTER: Duration = Duration::from_millis(700);
+const MAX_STUCK: usize = 1024;
+/// Room for a few jobs of every process on a large host. Further ones fail at once.
+const MAX_QUEUED: usize = 1 << 18;
 const IDLE_LIFE: Duration = Duration::from_secs(5);
-/// How long samples wait for a job.
+/// How long samples wait for a job, and how much longer for each job that is ahead of it.
 const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_PER_JOB: Duration = Duration::from_millis(1);
 
 /// Our locks guard data that stays usable when a job panics.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -53,6 +58,8 @@ impl Bell {
 #[derive(Clone)]
 pub struct Ticket {
     done: Arc<AtomicBool>,
+    /// When it was asked for, or the job ahead of it in its lane began.
+    began: Instant,
     deadline: Instant,
 }
 
@@ -61,7 +68,11 @@ impl Ticket {
         !self.is_done() && Instant::now() < self.deadline
     }
 
-    pub fn is_done(&self) -> bool {
+    pub fn age(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    fn is_done(&self) -> bool {
         self.done.load(Ordering::Acquire)
     }
 }
@@ -72,73 +83,186 @@ pub struct Job<T> {
 }
 
 impl<T> Job<T> {
-    pub fn ticket(&self) -> Ticket {
-        self.ticket.clone()
-    }
-
     /// The result, once; `None` if the job panicked or was refused.
     pub fn poll(&self) -> Result<Option<T>, Ticket> {
         if self.ticket.is_done() { Ok(lock(&self.result).take()) } else { Err(self.ticket.clone()) }
     }
 }
 
+/// Its ticket is done when it is dropped, whether it has run or not.
+struct Task {
+    work: Option<Box<dyn FnOnce() + Send>>,
+    lane: Option<u64>,
+    /// Dead once the `Job` has been dropped.
+    result: Weak<dyn Send + Sync>,
+    done: Arc<AtomicBool>,
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.done.store(true, Ordering::Release);
+    }
+}
+
+/// One of its tasks is ready or running, and the others wait here.
+struct Lane {
+    moved_at: Instant,
+    waiting: VecDeque<Task>,
+}
+
 #[derive(Default)]
 struct Queue {
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    ready: VecDeque<Task>,
+    lanes: HashMap<u64, Lane>,
+    in_lanes: usize,
+    /// With the time at which each began its job.
+    busy: HashMap<ThreadId, Instant>,
     threads: usize,
-    idle: usize,
+    stuck: usize,
 }
 
 #[derive(Clone)]
 pub struct Workers {
     shared: Arc<(Mutex<Queue>, Condvar)>,
     bell: Bell,
+    max_threads: usize,
 }
 
 impl Workers {
-    pub fn new(bell: Bell) -> Self {
-        Self { shared: Arc::default(), bell }
+    pub fn new(bell: Bell, max_threads: usize) -> Self {
+        Self { shared: Arc::default(), bell, max_threads }
     }
 
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Job<T> {
-        let ticket = Ticket { done: Arc::default(), deadline: Instant::now() + PATIENCE };
-        let job = Job { result: Arc::default(), ticket };
-        let (result, done, bell) = (job.result.clone(), job.ticket.done.clone(), self.bell.clone());
-        let mut queue = lock(&self.shared.0);
-        if queue.jobs.len() >= MAX_QUEUED {
-            done.store(true, Ordering::Release);
-            return job;
+        self.run_in_lane(None, work)
+    }
+
+    /// The jobs of one lane run one after another, so they take a single thread if they hang.
+    pub fn run_in_lane<T: Send + 'static>(
+        &self,
+        lane: Option<u64>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Job<T> {
+        let (result, done) = (Arc::new(Mutex::new(None)), Arc::<AtomicBool>::default());
+        let place = Arc::downgrade(&result);
+        let task = Task {
+            lane,
+            result: place.clone(),
+            done: done.clone(),
+            work: Some(Box::new(move || {
+                let outcome = catch_unwind(AssertUnwindSafe(work)).ok();
+                if let Some(place) = place.upgrade() {
+                    *lock(&place) = outcome;
+                }
+            })),
+        };
+        let (began, ahead) = self.submit(task);
+        let deadline = began + PATIENCE + PATIENCE_PER_JOB * ahead as u32;
+        Job { result, ticket: Ticket { done, began, deadline } }
+    }
+
+    /// Says when the wait for it began, and how many jobs are ahead of it.
+    fn submit(&self, task: Task) -> (Instant, usize) {
+        let (mut guard, now) = (lock(&self.shared.0), Instant::now());
+        let queue = &mut *guard;
+        let ahead = queue.ready.len();
+        if ahead + queue.in_lanes >= MAX_QUEUED {
+            return (now, 0);
         }
-        queue.jobs.push_back(Box::new(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(work)).ok();
-            *lock(&result) = outcome;
-            done.store(true, Ordering::Release);
-            bell.ring();
-        }));
-        if queue.jobs.len() > queue.idle && queue.threads < MAX_THREADS {
-            let shared = self.shared.clone();
-            let thread =
-                std::thread::Builder::new().name("worker".into()).spawn(move || serve(&shared));
-            queue.threads += usize::from(thread.is_ok());
+        if let Some(key) = task.lane {
+            if let Some(lane) = queue.lanes.get_mut(&key) {
+                lane.waiting.push_back(task);
+                queue.in_lanes += 1;
+                return (lane.moved_at, ahead + lane.waiting.len());
+            }
+            queue.lanes.insert(key, Lane { moved_at: now, waiting: VecDeque::new() });
         }
-        drop(queue);
+        queue.ready.push_back(task);
+        self.hire(queue);
+        drop(guard);
         self.shared.1.notify_one();
-        job
+        (now, ahead)
+    }
+
+    fn hire(&self, queue: &mut Queue) {
+        let limit = self.max_threads + queue.stuck.min(MAX_STUCK);
+        while queue.threads < limit.min(queue.busy.len() + queue.ready.len()) {
+            let workers = self.clone();
+            let thread = std::thread::Builder::new().name("worker".into());
+            if thread.spawn(move || workers.serve()).is_err() {
+                break;
+            }
+            queue.threads += 1;
+        }
+    }
+
+    /// Replaces the threads that hang, and drops the jobs behind them that nobody waits for.
+    pub fn sweep(&self) {
+        let queue = &mut *lock(&self.shared.0);
+        queue.stuck = queue.busy.values().filter(|began| began.elapsed() > STUCK_AFTER).count();
+        self.hire(queue);
+        for lane in queue.lanes.values_mut() {
+            lane.waiting.retain(|task| task.result.strong_count() > 0);
+        }
+        queue.in_lanes = queue.lanes.values().map(|lane| lane.waiting.len()).sum();
+        queue.ready.shrink_to(64.max(2 * queue.ready.len()));
+    }
+
+    fn serve(&self) {
+        let ((queue, arrival), id) = (&*self.shared, std::thread::current().id());
+        let mut guard = lock(queue);
+        loop {
+            let waited = arrival.wait_timeout_while(guard, IDLE_LIFE, |it| it.ready.is_empty());
+            guard = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let Some(mut task) = guard.ready.pop_front() else {
+                guard.threads -= 1;
+                return;
+            };
+            guard.busy.insert(id, Instant::now());
+            drop(guard);
+            task.work.take().into_iter().for_each(|work| work());
+            let lane = task.lane;
+            drop(task);
+            self.bell.ring();
+            guard = lock(queue);
+            guard.busy.remove(&id);
+            lane.into_iter().for_each(|key| guard.move_lane(key));
+        }
     }
 }
 
-fn serve((queue, arrival): &(Mutex<Queue>, Condvar)) {
-    loop {
-        let mut guard = lock(queue);
-        guard.idle += 1;
-        let waited = arrival.wait_timeout_while(guard, IDLE_LIFE, |queue| queue.jobs.is_empty());
-        let (mut guard, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        guard.idle -= 1;
-        let Some(job) = guard.jobs.pop_front() else {
-            guard.threads -= 1;
-            return;
-        };
-        drop(guard);
-        job();
+impl Queue {
+    fn move_lane(&mut self, key: u64) {
+        let Some(mut lane) = self.lanes.remove(&key) else { return };
+        if let Some(next) = lane.waiting.pop_front() {
+            self.in_lanes -= 1;
+            self.ready.push_back(next);
+            self.lanes.insert(key, Lane { moved_at: Instant::now(), ..lane });
+        }
     }
+}
+
+#[test]
+fn jobs_that_hang_take_one_thread_for_each_lane_and_hold_up_no_others() {
+    let (workers, gate) = (Workers::new(Bell::new().unwrap(), 2), Arc::new(Mutex::new(())));
+    let closed = lock(&gate);
+    let hang = |number: u64| {
+        let gate = gate.clone();
+        workers.run_in_lane(Some(number % 2), move || drop(lock(&gate)))
+    };
+    let hung: Vec<_> = (0..100).map(hang).collect();
+    let others: Vec<_> = (0..10_000).map(|_| workers.run(|| ())).collect();
+    let finish = |job: &Job<()>| loop {
+        match job.poll() {
+            Ok(result) => return result.unwrap(),
+            Err(ticket) => assert!(ticket.age() < Duration::from_secs(60)),
+        }
+        workers.sweep();
+        std::thread::sleep(Duration::from_millis(10));
+    };
+    others.iter().for_each(finish);
+    assert!(hung.iter().all(|job| job.poll().is_err()));
+    assert_eq!(lock(&workers.shared.0).in_lanes, 98);
+    drop(closed);
+    hung.iter().for_each(finish);
 }

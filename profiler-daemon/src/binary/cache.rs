@@ -15,12 +15,16 @@ use foldhash::HashMap;
 use procfs::process::MMapPath;
 
 use super::{Binary, Contents, contents::VDSO, module_name};
-use crate::{process::Root, profile::Reason, workers::lock};
+use crate::{memory, process::Root, profile::Reason, workers::lock};
 
 /// Limits on binaries in use. Further ones go unnamed.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_BINARIES: usize = 8192;
+/// Only so many large files are read at once, which bounds the memory that reading takes.
+const MAX_LARGE_READS: usize = 4;
 const LARGE_FILE_BYTES: u64 = 16 << 20;
+/// A longer read may hang, and is no longer waited for.
+const LARGE_READ_PATIENCE: Duration = Duration::from_secs(3);
 /// Binaries that nothing maps are kept up to this size in all, in case they run again.
 const MAX_UNUSED_BYTES: usize = 64 << 20;
 const UNUSED_LIFE: Duration = Duration::from_secs(5);
@@ -40,24 +44,20 @@ struct Shelves {
     by_stamp: HashMap<Stamp, Arc<Mutex<Weak<Contents>>>>,
     by_digest: HashMap<u128, (Weak<Contents>, usize)>,
     bytes: usize,
+    /// When each began, and on which device.
+    large_reads: Vec<Weak<(Instant, u64)>>,
 }
 
 /// The half of the cache that workers use.
 #[derive(Clone)]
 pub struct Loader {
     shelves: Arc<Mutex<Shelves>>,
-    /// Only so many large files are read at once, which bounds the memory that reading takes.
-    gates: Arc<[Mutex<()>; 4]>,
     seed: u64,
 }
 
 impl Loader {
     pub fn new() -> Self {
-        Self {
-            shelves: Arc::default(),
-            gates: Arc::default(),
-            seed: RandomState::new().hash_one(0),
-        }
+        Self { shelves: Arc::default(), seed: RandomState::new().hash_one(0) }
     }
 
     /// `path` is where the file is, or was, under `root`.
@@ -76,12 +76,30 @@ impl Loader {
         if let Some(known) = place.upgrade() {
             return Ok(Some(known));
         }
-        let gate = &self.gates[about.ino() as usize % self.gates.len()];
-        let _turn = (about.len() > LARGE_FILE_BYTES).then(|| lock(gate));
+        let _turn = (about.len() > LARGE_FILE_BYTES).then(|| self.wait_for_turn(about.dev()));
+        // Large sections make claims of their own.
+        let _room = memory::claim(about.len().min(256 << 10)).ok_or(Reason::FileTooLarge)?;
         let Some(contents) = Contents::read(file, path, root, self.seed)? else { return Ok(None) };
         let contents = self.shelve(contents)?;
         *place = Arc::downgrade(&contents);
         Ok(Some(contents))
+    }
+
+    /// One file system gets half of the turns, since all of its files may hang.
+    fn wait_for_turn(&self, device: u64) -> Arc<(Instant, u64)> {
+        loop {
+            let mut shelves = lock(&self.shelves);
+            let reads = &mut shelves.large_reads;
+            reads.retain(|it| it.upgrade().is_some_and(|it| it.0.elapsed() < LARGE_READ_PATIENCE));
+            let nearby = reads.iter().filter_map(Weak::upgrade).filter(|it| it.1 == device).count();
+            if reads.len() < MAX_LARGE_READS && nearby < MAX_LARGE_READS / 2 {
+                let turn = Arc::new((Instant::now(), device));
+                reads.push(Arc::downgrade(&turn));
+                return turn;
+            }
+            drop(shelves);
+            std::thread::sleep(Duration::from_millis(20));
+        }
     }
 
     fn shelve(&self, contents: Contents) -> Result<Arc<Contents>, Reason> {
@@ -162,6 +180,13 @@ impl Binaries {
             self.entries.values().for_each(|entry| entry.binary.forget());
         }
         self.entries.len() < before
+    }
+
+    /// Keeps only the tables of binaries in use.
+    pub fn shed(&mut self) {
+        self.entries.retain(|_, entry| Rc::strong_count(&entry.binary) > 1);
+        self.entries.values().for_each(|entry| entry.binary.forget());
+        self.loader.sweep();
     }
 }
 

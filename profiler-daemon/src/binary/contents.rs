@@ -27,6 +27,8 @@ pub struct Contents {
     pub digest: u128,
     pub symbols: SealedTable,
     pub is_stripped: bool,
+    /// Why an address may have no name.
+    pub why_nameless: Reason,
     /// The file offsets of each executable segment, and its address.
     code: Vec<(Range<u64>, u64)>,
     plt: Vec<Range<u64>>,
@@ -50,7 +52,14 @@ impl Contents {
         let debug =
             root.filter(|_| !has_symbols).and_then(|root| debug_file::find(&elf, path, root));
         // Whatever is wrong with the names, the unwind tables are still of use.
-        functions::add_symbols(debug.as_ref().unwrap_or(&elf), ".symtab", false, &mut names).ok();
+        let mut why_nameless = Reason::NoSymbol;
+        let all = debug.as_ref().unwrap_or(&elf);
+        if let Err(why) = functions::add_symbols(all, ".symtab", false, &mut names) {
+            why_nameless = why;
+        }
+        if why_nameless == Reason::FileTooLarge {
+            names = TableBuilder::default();
+        }
         functions::add_symbols(&elf, ".dynsym", &*module == VDSO, &mut names).ok();
         functions::add_plt(&elf, &mut names).ok();
         // Every dynamic program begins here, in code that a stripped linker has no symbol or table for.
@@ -72,7 +81,15 @@ impl Contents {
         );
         let (code, plt) = (code.collect(), functions::plt_ranges(&elf));
         let (eh_frame, mut digest) = (EhFrame::new(data, address), Xxh3::with_seed(seed));
-        (&module, &code, &plt, address, eh_frame.data(), go.as_ref().map(GoTable::depths))
+        (
+            &module,
+            why_nameless,
+            &code,
+            &plt,
+            address,
+            eh_frame.data(),
+            go.as_ref().map(GoTable::depths),
+        )
             .hash(&mut digest);
         let symbols = names.seal(&mut digest).map_err(|_| Reason::FileTooLarge)?;
         let is_stripped = !has_symbols && debug.is_none() && go.is_none();
@@ -81,6 +98,7 @@ impl Contents {
             digest: digest.digest128(),
             symbols,
             is_stripped,
+            why_nameless,
             code,
             plt,
             eh_frame,

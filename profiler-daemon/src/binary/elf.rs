@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt};
 
 use object::{NativeEndian, elf, pod::Pod};
 
-use crate::{arch, profile::Reason};
+use crate::{arch, memory, profile::Reason};
 
 pub const ENDIAN: NativeEndian = NativeEndian {};
 /// The most that is read of one section.
@@ -63,6 +63,9 @@ impl Elf {
         if len > MAX_READ {
             return Err(Reason::FileTooLarge);
         }
+        // Half as much again for what is made of it, such as an index.
+        let claim = || memory::claim(len + len / 2).ok_or(Reason::FileTooLarge);
+        let _room = (len > 256 << 10).then(claim).transpose()?;
         let mut bytes = vec![0; len as usize];
         self.file.read_exact_at(&mut bytes, offset).map_err(|_| Reason::FileUnreadable)?;
         Ok(bytes)
@@ -126,7 +129,7 @@ impl Elf {
     }
 
     pub fn crc32(&self) -> Option<u32> {
-        const CHUNK: u64 = 1 << 20;
+        const CHUNK: u64 = 256 << 10;
         let mut checksum = crc32fast::Hasher::new();
         for offset in (0..self.len.min(4 << 30)).step_by(CHUNK as usize) {
             checksum.update(&self.read(offset, CHUNK.min(self.len - offset)).ok()?);

@@ -14,7 +14,7 @@ pub use contents::{Contents, module_name};
 use foldhash::HashMap;
 
 use crate::{
-    profile::{Frame, FrameKind, Reason},
+    profile::{Frame, FrameKind},
     symbolize::{Table, demangle},
     unwind::{Recipe, Rule},
 };
@@ -63,7 +63,7 @@ impl Binary {
         let module = &self.contents.module;
         let frame = || match symbol {
             Some(symbol) => Frame::new(FrameKind::Native, &demangle(symbol.name), module, None),
-            None => Frame::at_offset(FrameKind::Native, module, start, Reason::NoSymbol),
+            None => Frame::at_offset(FrameKind::Native, module, start, self.contents.why_nameless),
         };
         let frame = self.frames.borrow_mut().entry(start).or_insert_with(|| frame().into()).clone();
         Step { rule, frame }

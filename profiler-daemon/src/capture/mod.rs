@@ -2,6 +2,7 @@
 
 pub mod btf;
 mod clock;
+mod hotplug;
 mod pace;
 mod pid_view;
 mod sample;
@@ -9,21 +10,35 @@ mod sampler;
 pub mod sideband;
 mod switches;
 
-use std::{collections::VecDeque, os::fd::BorrowedFd};
+use std::{
+    collections::VecDeque,
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
 
 use anyhow::Result;
 pub use clock::{Clock, MILLISECOND, SECOND};
+use hotplug::Hotplug;
 use pace::Pace;
 pub use pace::Reach;
 pub use pid_view::PidView;
 use profiler_common::{counter, wait};
+use rustix::event::epoll;
 pub use sample::{OwnedSample, Sample};
 pub use sampler::{Control, highest_frequency};
 use sampler::{Sampler, read_plain};
-use sideband::{Record, Sideband};
+use sideband::{Change, Record, Sideband};
 use switches::Sweep;
 
-use crate::profile::{Counts, Reason};
+use crate::{
+    memory,
+    profile::{Counts, Reason},
+    sizes::Sizes,
+};
+
+/// Less may be no more than our two readings of the clocks lying apart.
+const SHORTEST_SUSPENSION: u64 = SECOND / 2;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -69,8 +84,14 @@ pub enum When {
 }
 
 pub struct Capture {
+    pub sizes: Sizes,
     sampler: Sampler,
     sideband: Sideband,
+    hotplug: Hotplug,
+    poller: OwnedFd,
+    period: u64,
+    /// As of the last look for a suspension.
+    monotonic_offset: i64,
     /// Read but not yet delivered, in time order.
     records: VecDeque<Record>,
     clock: Clock,
@@ -86,30 +107,88 @@ impl Capture {
     pub fn start(options: Options, pids: &PidView, clock: Clock) -> Result<(Self, Control)> {
         crate::arch::ensure_supported()?;
         let cpus = online_cpus()?;
+        // Up to as many stacks again are those of waits.
+        let rate = options.frequency * (1 + u32::from(options.thread_time));
+        let sizes = Sizes::new(cpus.len(), rate, memory::limit());
+        let (sampler, control) = Sampler::load(options, pids, sizes.ring_bytes)?;
+        let mut capture = Self {
+            sizes,
+            sampler,
+            sideband: Sideband::default(),
+            hotplug: Hotplug::new(),
+            poller: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            period: options.period_ns(),
+            monotonic_offset: clock.monotonic_offset(),
+            records: VecDeque::new(),
+            clock,
+            pace: options.thread_time.then(|| Pace::new(options.wait_period_ns(), cpus.len())),
+            is_lively: true,
+            needs_census: false,
+            losses: Counts::default(),
+        };
+        capture.wake_on(capture.sampler.ring.as_fd())?;
         // Side-band first, so that no sample comes before the records that explain it.
-        let sideband = Sideband::open(&cpus)?;
-        let (sampler, control) = Sampler::start(options, pids, &cpus)?;
-        let pace = options.thread_time.then(|| Pace::new(options.wait_period_ns(), cpus.len()));
-        let records = VecDeque::new();
-        Ok((
-            Self {
-                sampler,
-                sideband,
-                records,
-                clock,
-                pace,
-                is_lively: true,
-                needs_census: false,
-                losses: Counts::default(),
-            },
-            control,
-        ))
+        cpus.iter().try_for_each(|&cpu| capture.listen_to(cpu))?;
+        cpus.iter().try_for_each(|&cpu| capture.sampler.attach(cpu))?;
+        if options.thread_time {
+            capture.sampler.attach_switches()?;
+        }
+        Ok((capture, control))
     }
 
-    /// These become ready when a buffer is filling or a sample is urgent. Poll them edge-triggered:
-    /// the ring counts as readable whenever it holds a sample.
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sampler.wakers().chain(self.sideband.wakers())
+    fn listen_to(&mut self, cpu: u32) -> Result<()> {
+        add_waker(&self.poller, self.sideband.open(cpu)?)
+    }
+
+    pub fn wake_on(&self, waker: BorrowedFd<'_>) -> Result<()> {
+        add_waker(&self.poller, waker)
+    }
+
+    /// Ends early when a buffer is filling, a sample is urgent, or a waker has news.
+    pub fn sleep_until(&self, time: u64) -> Result<()> {
+        let timeout = Duration::from_nanos(time.saturating_sub(self.clock.now())).try_into()?;
+        match epoll::wait(&self.poller, &mut [MaybeUninit::uninit(); 64], Some(&timeout)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// How long the host has been suspended since the last call, if it has.
+    pub fn take_suspension(&mut self) -> Option<u64> {
+        let offset = self.clock.monotonic_offset();
+        let slept = offset - std::mem::replace(&mut self.monotonic_offset, offset);
+        let slept = u64::try_from(slept).ok().filter(|&it| it >= SHORTEST_SUSPENSION);
+        self.hotplug.must_ask |= slept.is_some();
+        slept
+    }
+
+    /// Starts to sample CPUs that have come online, and counts what they missed.
+    pub fn follow_cpus(&mut self) {
+        let Some(since_last_look) = self.hotplug.look() else { return };
+        let (Ok(online), busy) = (online_cpus(), self.hotplug.take_busy_times()) else { return };
+        let ended = self.sideband.close_ended(&mut self.records, self.clock.now());
+        ended.keys().for_each(|cpu| self.sampler.detach(*cpu));
+        let mut longest = None;
+        for cpu in online {
+            if self.sampler.is_attached(cpu) {
+                continue;
+            }
+            let joined = self.listen_to(cpu).and_then(|()| self.sampler.attach(cpu));
+            if let Err(error) = joined {
+                tracing::warn!("{error:#}; trying again");
+                self.hotplug.must_ask = true;
+            }
+            let unwatched = ended.get(&cpu).copied().unwrap_or(since_last_look);
+            let missed = unwatched.min(busy.get(&cpu).copied().unwrap_or_default());
+            self.losses.add(Reason::CpuUnwatched, missed.as_nanos() as u64 / self.period);
+            longest = longest.max(Some(unwatched));
+        }
+        if let Some(longest) = longest {
+            let until = self.clock.now();
+            let time = until.saturating_sub(longest.as_nanos() as u64);
+            let place = self.records.partition_point(|record| record.time <= time);
+            self.records.insert(place, Record { time, change: Change::Lost { until } });
+        }
     }
 
     /// Delivers all that happened before the call. The time that it takes is bounded even if
@@ -192,8 +271,14 @@ impl Capture {
     }
 
     pub fn stop_sampling(&mut self) {
-        self.sampler.detach();
+        self.sampler.detach_all();
     }
+}
+
+/// Edge-triggered, since the ring counts as readable whenever it holds a sample.
+fn add_waker(poller: &OwnedFd, waker: BorrowedFd<'_>) -> Result<()> {
+    let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    Ok(epoll::add(poller, waker, epoll::EventData::new_u64(0), flags)?)
 }
 
 /// An entry of the ring, with its time.

@@ -1,6 +1,6 @@
-//! Loads the BPF program, attaches it to every CPU, and owns its maps.
+//! Loads the BPF program, attaches it to CPUs, and owns its maps.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -21,10 +21,6 @@ use super::{
 use crate::profile::{Counts, Reason};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../profiler-ebpf/sampler.bpf.o");
-
-/// The ring holds a second of samples of this size, within `RING_LIMITS`.
-const TYPICAL_ENTRY_BYTES: u64 = 8 << 10;
-const RING_LIMITS: (u64, u64) = (2 << 20, 64 << 20);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -50,7 +46,9 @@ pub fn read_plain<T: Integers>(bytes: &[u8]) -> Option<T> {
 
 pub struct Sampler {
     pub ring: RingBuf<MapData>,
-    links: Vec<PerfEventLink>,
+    period: u64,
+    /// By CPU.
+    links: BTreeMap<u32, PerfEventLink>,
     counters: PerCpuArray<MapData, u64>,
     reported: [u64; counter::COUNT as usize],
     log: EbpfLogger<&'static dyn log::Log>,
@@ -59,14 +57,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(options: Options, pids: &PidView, cpus: &[u32]) -> Result<(Self, Control)> {
+    pub fn load(options: Options, pids: &PidView, ring_bytes: u32) -> Result<(Self, Control)> {
         refuse_throttled_rate(options.frequency)?;
-        // Up to as many stacks again are those of waits.
-        let per_second = (1 + u64::from(options.thread_time))
-            * cpus.len() as u64
-            * u64::from(options.frequency)
-            * TYPICAL_ENTRY_BYTES;
-        let ring_bytes = per_second.next_power_of_two().clamp(RING_LIMITS.0, RING_LIMITS.1) as u32;
         let settings = Plain(Settings {
             offsets: btf::kernel_offsets()?,
             proc_namespace: pids.proc_namespace,
@@ -89,41 +81,47 @@ impl Sampler {
             .load(OBJECT)
             .context("cannot create the BPF maps")?;
         let log = EbpfLogger::init(&mut bpf)?;
-        let switches = options.thread_time.then(|| Switches::attach(&mut bpf)).transpose();
-        let switches = switches.context("the kernel refused the programs for --thread-time")?;
-
-        let program: &mut PerfEvent =
-            bpf.program_mut("sample").context("no sampler")?.try_into()?;
-        program.load().context("the kernel refused the BPF program")?;
-        let attach = |&cpu| {
-            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-            let period = SamplePolicy::Period(options.period_ns());
-            let link =
-                program.attach(clock, PerfEventScope::AllProcessesOneCpu { cpu }, period, false);
-            link.and_then(|link| program.take_link(link))
-                .with_context(|| format!("cannot sample CPU {cpu}"))
-        };
-        let links = cpus.iter().map(attach).collect::<Result<_>>()?;
+        program(&mut bpf)?.load().context("the kernel refused the BPF program")?;
 
         let mut map = |name| -> Result<Map> { bpf.take_map(name).context(name) };
         let control =
             Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
         let (ring, counters) = (map("SAMPLES")?.try_into()?, map("COUNTERS")?.try_into()?);
-        Ok((
-            Self { ring, links, counters, reported: Default::default(), log, switches, bpf },
-            control,
-        ))
+        let (links, reported, switches) = Default::default();
+        let period = options.period_ns();
+        Ok((Self { ring, period, links, counters, reported, log, switches, bpf }, control))
     }
 
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [self.ring.as_fd()].into_iter()
+    pub fn attach(&mut self, cpu: u32) -> Result<()> {
+        let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+        let (scope, period) =
+            (PerfEventScope::AllProcessesOneCpu { cpu }, SamplePolicy::Period(self.period));
+        let program = program(&mut self.bpf)?;
+        let link = program.attach(clock, scope, period, false).and_then(|it| program.take_link(it));
+        self.links.insert(cpu, link.with_context(|| format!("cannot sample CPU {cpu}"))?);
+        Ok(())
+    }
+
+    pub fn attach_switches(&mut self) -> Result<()> {
+        let switches = Switches::attach(&mut self.bpf);
+        self.switches =
+            Some(switches.context("the kernel refused the programs for --thread-time")?);
+        Ok(())
+    }
+
+    pub fn is_attached(&self, cpu: u32) -> bool {
+        self.links.contains_key(&cpu)
+    }
+
+    pub fn detach(&mut self, cpu: u32) {
+        self.links.remove(&cpu);
     }
 
     pub fn flush_log(&mut self) {
         self.log.flush();
     }
 
-    pub fn detach(&mut self) {
+    pub fn detach_all(&mut self) {
         self.links.clear();
         self.switches = None;
     }
@@ -151,6 +149,10 @@ impl Sampler {
         }
         losses
     }
+}
+
+fn program(bpf: &mut Ebpf) -> Result<&mut PerfEvent> {
+    Ok(bpf.program_mut("sample").context("no sampler")?.try_into()?)
 }
 
 /// Above this rate the kernel skips ticks, and every CPU time would come out too low.

@@ -1,11 +1,12 @@
 //! perf's records of fork, exec, exit and executable mappings, from one buffer per CPU.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     io,
     os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
     ptr,
     sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -64,25 +65,38 @@ pub struct Region {
     pub path: Box<[u8]>,
 }
 
+#[derive(Default)]
 pub struct Sideband {
-    buffers: Vec<Buffer>,
+    /// By CPU.
+    buffers: BTreeMap<u32, Buffer>,
     scratch: Vec<u8>,
 }
 
 impl Sideband {
-    pub fn open(cpus: &[u32]) -> Result<Self> {
-        let buffers = cpus.iter().map(|&cpu| Buffer::open(cpu)).collect::<Result<_>>()?;
-        Ok(Self { buffers, scratch: vec![] })
+    /// Gives what to poll.
+    pub fn open(&mut self, cpu: u32) -> Result<BorrowedFd<'_>> {
+        let buffer = self.buffers.entry(cpu).insert_entry(Buffer::open(cpu)?);
+        Ok(buffer.into_mut().event.as_fd())
     }
 
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.buffers.iter().map(|buffer| buffer.event.as_fd())
+    /// Closes the events that the kernel has ended, and says how long ago it did, not counting a
+    /// suspend. This interrupts every CPU.
+    pub fn close_ended(
+        &mut self,
+        records: &mut VecDeque<Record>,
+        now: u64,
+    ) -> BTreeMap<u32, Duration> {
+        let ended = self.buffers.iter_mut().filter_map(|(cpu, it)| Some((*cpu, it.ended()?)));
+        let ended = BTreeMap::from_iter(ended);
+        self.read_into(records, now);
+        self.buffers.retain(|cpu, _| !ended.contains_key(cpu));
+        ended
     }
 
     /// Keeps `records` in time order.
     pub fn read_into(&mut self, records: &mut VecDeque<Record>, now: u64) {
         let before = records.len();
-        for buffer in &mut self.buffers {
+        for buffer in self.buffers.values_mut() {
             buffer.take(&mut self.scratch);
             let (mut rest, mut last_time) = (&self.scratch[..], now);
             while let Some((record, later)) = field(rest, 6)
@@ -149,6 +163,7 @@ pub fn open_event(cpu: u32) -> io::Result<OwnedFd> {
         size: perf::PERF_ATTR_SIZE_VER6,
         config: perf::PERF_COUNT_SW_DUMMY.into(),
         sample_type: perf::PERF_SAMPLE_TIME.into(),
+        read_format: perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
         clockid: libc::CLOCK_BOOTTIME,
         ..Default::default()
     };
@@ -177,6 +192,8 @@ pub fn open_event(cpu: u32) -> io::Result<OwnedFd> {
 struct Buffer {
     event: OwnedFd,
     control: *mut perf::perf_event_mmap_page,
+    /// When the event was last seen running, and how long it had run by then.
+    last_seen: (Instant, Duration),
 }
 
 const MAPPED_BYTES: usize = PAGE_SIZE as usize + BUFFER_BYTES;
@@ -189,7 +206,24 @@ impl Buffer {
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
         let memory =
             unsafe { mmap(ptr::null_mut(), MAPPED_BYTES, access, MapFlags::SHARED, &event, 0) };
-        Ok(Self { event, control: memory.context(CANNOT_MAP)?.cast() })
+        let last_seen = (Instant::now(), Duration::ZERO);
+        Ok(Self { event, control: memory.context(CANNOT_MAP)?.cast(), last_seen })
+    }
+
+    /// How long ago the event stopped, if it has.
+    fn ended(&mut self) -> Option<Duration> {
+        let time_enabled = || {
+            let mut answer = [0; 16];
+            rustix::io::read(&self.event, &mut answer).ok();
+            Duration::from_nanos(field(&answer, 8).map_or(0, u64::from_ne_bytes))
+        };
+        let (first, second) = (time_enabled(), time_enabled());
+        if second > first {
+            self.last_seen = (Instant::now(), second);
+            return None;
+        }
+        let (seen_at, had_run) = self.last_seen;
+        Some(seen_at.elapsed().saturating_sub(second.saturating_sub(had_run)))
     }
 
     /// Replaces `bytes` with the unread records, and frees their room.

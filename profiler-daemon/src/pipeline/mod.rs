@@ -5,8 +5,12 @@ mod ledgers;
 #[cfg(test)]
 mod ledgers_tests;
 mod newcomers;
+mod output;
+mod parked;
+mod shedding;
 mod sleepers;
 mod stages;
+mod steering;
 mod thread;
 mod wait_stack;
 mod waits;

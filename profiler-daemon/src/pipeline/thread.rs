@@ -1,16 +1,14 @@
 //! When the pipeline drains, commits and tidies up.
 
-use std::{
-    mem::MaybeUninit,
-    os::fd::OwnedFd,
-    sync::mpsc::{Receiver, TryRecvError},
-};
+use std::sync::mpsc::{Receiver, TryRecvError};
 
 use anyhow::Result;
-use rustix::event::{Timespec, epoll};
 use tokio::sync::oneshot;
 
-use super::{Options, Request, stages::Stages, waits::unix_millis};
+use super::{
+    Options, Request, output::Output, parked::Parked, shedding::Shedding, stages::Stages,
+    steering::Steering,
+};
 use crate::{
     binary::Binaries,
     capture::{Capture, Clock, MILLISECOND, PidView, When},
@@ -31,15 +29,12 @@ const FLUSH_PATIENCE: u64 = 1_000 * MILLISECOND;
 const STOP_PATIENCE: u64 = 12_000 * MILLISECOND;
 const CLOSE_PATIENCE: u64 = 2_000 * MILLISECOND;
 
-/// Less may be no more than our two readings of the clocks lying apart.
-const SMALLEST_STEP_MILLIS: i64 = 1000;
-
 pub struct Thread {
     capture: Capture,
     stages: Stages,
     contacts: Contacts,
     clock: Clock,
-    poller: OwnedFd,
+    shedding: Shedding,
     inbox: Receiver<Request>,
     /// Those who wait for a flush, and when the first and the last of them asked.
     flushes: Vec<oneshot::Sender<Progress>>,
@@ -55,34 +50,31 @@ impl Thread {
     ) -> Result<Self> {
         let (pids, clock) = (PidView::detect()?, Clock::new());
         let (capture, control) = Capture::start(options.capture, &pids, clock)?;
-        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        for waker in capture.wakers().chain([bell.waker()]) {
-            epoll::add(
-                &poller,
-                waker,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN | epoll::EventFlags::ET,
-            )?;
-        }
+        capture.wake_on(bell.waker())?;
         let contacts = Contacts::default();
         let services = Services {
-            workers: Workers::new(bell),
+            workers: Workers::new(bell, capture.sizes.workers),
             binaries: Binaries::new(),
-            loads: Default::default(),
             inspector: Inspector::new(pids, clock),
             clock,
             attach: options.attach,
             contacts: contacts.clone(),
             counts: Counts::default(),
         };
-        let wait_period = options.capture.thread_time.then(|| options.capture.period_ns());
-        let stages = Stages::new(options, control, services, Recorder::start(writer, wait_period)?);
+        let period = options.capture.period_ns();
+        let recorder = Recorder::start(writer, options.capture.thread_time.then_some(period))?;
+        let stages = Stages::new(
+            Steering::new(options, control, clock),
+            services,
+            Parked::new(capture.sizes.parked_bytes),
+            Output::new(recorder, period, clock.unix_offset()),
+        );
         let mut thread = Self {
             capture,
             stages,
             contacts,
             clock,
-            poller,
+            shedding: Shedding::default(),
             inbox,
             flushes: vec![],
             flush_times: (0, 0),
@@ -98,29 +90,33 @@ impl Thread {
         while self.take_requests() {
             self.follow_clock(drained_at);
             let now = self.clock.now();
-            let is_asked = self.flush_times.1 > std::mem::replace(&mut drained_at, now);
-            self.drain(if is_asked { When::Now } else { When::Due });
+            if let Some(slept) = self.capture.take_suspension() {
+                // It began no sooner than the last drain, and was over by now.
+                self.stages.output.add_gap(now.saturating_sub(slept), drained_at + slept);
+            }
             // A wake-up that is nearly on time does the chores, and saves one of their own.
             let soon = now + DRAIN_INTERVAL / 4;
             if soon >= tidy_at {
+                self.capture.follow_cpus();
+            }
+            let is_asked = self.flush_times.1 > std::mem::replace(&mut drained_at, now);
+            self.drain(if is_asked { When::Now } else { When::Due });
+            if soon >= tidy_at {
                 tidy_at = now + DRAIN_INTERVAL;
-                self.stages.settle_names(None);
-                self.stages.settle_waits(false);
-                if self.stages.sweep() {
-                    system::release_free_memory();
-                }
+                self.tidy(now);
             }
             let is_flush_due = !self.flushes.is_empty()
                 && (now > self.flush_times.0 + FLUSH_PATIENCE
                     || self
                         .stages
-                        .oldest_parked()
+                        .oldest_pending()
                         .is_none_or(|oldest| oldest > self.flush_times.1));
-            if is_flush_due || soon >= commit_at || self.stages.is_brimming() {
+            if is_flush_due || soon >= commit_at || self.stages.output.is_brimming() {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
-            self.sleep_until(self.capture.next_sweep().map_or(tidy_at, |at| at.min(tidy_at)))?;
+            self.capture
+                .sleep_until(self.capture.next_sweep().map_or(tidy_at, |at| at.min(tidy_at)))?;
         }
         self.finish()
     }
@@ -144,18 +140,31 @@ impl Thread {
     /// What was drained before the clock was set keeps the old time, and its partition ends there.
     fn follow_clock(&mut self, drained_at: u64) {
         let offset = self.clock.unix_offset();
-        let step = (offset - self.stages.unix_offset) / MILLISECOND as i64;
-        if step.abs() >= SMALLEST_STEP_MILLIS {
+        if self.stages.output.is_step(offset) {
             self.commit(drained_at, false);
-            self.stages.step_clock(step);
         }
-        self.stages.unix_offset = offset;
+        self.stages.output.follow_clock(offset);
     }
 
     fn drain(&mut self, sweep: When) {
         self.stages.resume();
-        self.capture.drain(sweep, |event| self.stages.handle(event));
+        self.capture.drain(sweep, |event| {
+            self.shedding.has_worked = true;
+            self.stages.handle(event);
+        });
         self.stages.drained();
+    }
+
+    fn tidy(&mut self, now: u64) {
+        self.stages.settle_names(None);
+        self.stages.settle_waits(false);
+        let (has_freed, must_shed) = (self.stages.sweep(), self.shedding.is_due(now));
+        if must_shed {
+            self.stages.shed();
+        }
+        if has_freed || must_shed {
+            system::release_free_memory();
+        }
     }
 
     fn commit(&mut self, drained_at: u64, answers_flushes: bool) {
@@ -163,21 +172,15 @@ impl Thread {
             self.stages.settle_names(None);
             self.stages.settle_waits(true);
         }
-        self.stages.gather(self.capture.take_losses(), drained_at);
         let waiting = if answers_flushes { std::mem::take(&mut self.flushes) } else { vec![] };
-        let (oldest, offset) = (self.stages.oldest_parked(), self.stages.unix_offset);
-        self.stages.recorder.expect_from(oldest.map(|time| unix_millis(time, offset)));
-        self.stages.recorder.commit(unix_millis(drained_at, offset), waiting);
+        let (counts, oldest) = (self.take_counts(), self.stages.oldest_pending());
+        self.stages.output.commit(&counts, drained_at, oldest, waiting);
     }
 
-    fn sleep_until(&self, time: u64) -> Result<()> {
-        let timeout = Timespec::try_from(std::time::Duration::from_nanos(
-            time.saturating_sub(self.clock.now()),
-        ))?;
-        match epoll::wait(&self.poller, &mut [MaybeUninit::uninit(); 64], Some(&timeout)) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+    fn take_counts(&mut self) -> Counts {
+        let mut counts = self.capture.take_losses();
+        counts.add_all(&self.stages.take_counts());
+        counts
     }
 
     fn finish(mut self) -> Result<()> {
@@ -185,7 +188,7 @@ impl Thread {
         let asked = self.clock.now();
         self.drain(When::Edge);
         while self.stages.has_unread_sleepers() && self.clock.now() < asked + FLUSH_PATIENCE {
-            self.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
+            self.capture.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
             self.drain(When::Never);
         }
         self.capture.stop_sampling();
@@ -193,14 +196,13 @@ impl Thread {
         loop {
             self.stages.is_patient = self.clock.now() < stopped + STOP_PATIENCE;
             self.drain(When::Never);
-            if !self.stages.settle_names(Some(stopped)) && self.stages.oldest_parked().is_none() {
+            if !self.stages.settle_names(Some(stopped)) && self.stages.oldest_pending().is_none() {
                 break;
             }
-            self.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
+            self.capture.sleep_until(self.clock.now() + 20 * MILLISECOND)?;
         }
-        self.stages.end_waits(stopped);
-        self.stages.gather(self.capture.take_losses(), stopped);
-        let stored = self.stages.into_recorder().finish();
+        let counts = self.take_counts();
+        let stored = self.stages.into_output().finish(&counts, stopped);
         // Each runtime's thread has been told to close its traces.
         let deadline = self.clock.now() + CLOSE_PATIENCE;
         while self.contacts.others() > 0 && self.clock.now() < deadline {

@@ -10,6 +10,8 @@ use std::{
     sync::Arc,
 };
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::{Mapping, ProcDir, Root, Services, root::Located};
 use crate::{
     binary::{Binary, Loaded, module_name},
@@ -90,7 +92,7 @@ impl MappedFile {
                     return Ok(Err(why));
                 }
                 State::Unopened | State::Failed { .. } => {
-                    State::Loading(self.load(mapping, access, services)?)
+                    State::Loading(self.load(mapping, access, services))
                 }
                 State::Loading(job) => match job.poll()?.unwrap_or(Err(Reason::FileUnreadable)) {
                     Ok(contents) => State::Done(Ok(contents.map(|it| services.binaries.adopt(it)))),
@@ -111,26 +113,16 @@ impl MappedFile {
         }
     }
 
-    fn load(
-        &self,
-        mapping: &Mapping,
-        access: &Access,
-        services: &mut Services,
-    ) -> Result<Job<Loaded>, Ticket> {
-        // One at a time, or a file that hangs would take a worker each time that it is run.
-        let key = (self.inode, self.path.clone());
-        if let Some(earlier) = services.loads.get(&key).filter(|ticket| !ticket.is_done()) {
-            return Err(earlier.clone());
-        }
+    fn load(&self, mapping: &Mapping, access: &Access, services: &Services) -> Job<Loaded> {
         self.attempts.set(self.attempts.get().saturating_add(1));
         let wanted = self.wanted(mapping, self.seen_at as i64 + services.clock.unix_offset());
         let (access, loader) = (access.clone(), services.binaries.loader.clone());
-        let job = services.workers.run(move || {
+        // One at a time, or a file that hangs would take a worker each time that it is run.
+        let lane = xxh3_64_with_seed(self.path.as_os_str().as_bytes(), self.inode);
+        services.workers.run_in_lane(Some(lane), move || {
             let file = wanted.open(&access).ok_or(Reason::FileUnreadable)?;
             loader.load(file, &wanted.path, access.root.as_deref())
-        });
-        services.loads.insert(key, job.ticket());
-        Ok(job)
+        })
     }
 }
 

@@ -24,19 +24,26 @@ use crate::{
     capture::Clock,
     profile::Counts,
     runtime::{Attach, Contacts},
-    workers::{Ticket, Workers},
+    workers::Workers,
 };
 
 /// What all processes share.
 pub struct Services {
     pub workers: Workers,
     pub binaries: Binaries,
-    /// Files that are being read, by inode and path.
-    pub loads: foldhash::HashMap<(u64, std::path::PathBuf), Ticket>,
     pub inspector: Inspector,
     pub clock: Clock,
     pub attach: Attach,
     pub contacts: Contacts,
     /// Faults that belong to no one sample.
     pub counts: Counts,
+}
+
+impl Services {
+    /// Says whether a binary was dropped.
+    pub fn sweep(&mut self) -> bool {
+        self.workers.sweep();
+        self.inspector.sweep();
+        self.binaries.sweep()
+    }
 }

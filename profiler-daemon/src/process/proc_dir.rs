@@ -67,6 +67,12 @@ impl ProcDir {
         self.status(key).iter().filter_map(|word| word.parse().ok()).collect()
     }
 
+    /// Unlike `stat`, this does not wait for an exec, which can hang on a file.
+    pub fn is_running(&self) -> bool {
+        let is_live = |state: &String| state != "Z" || self.status_numbers("Threads") > vec![1];
+        self.status("State").first().is_some_and(is_live)
+    }
+
     pub fn memory(&self) -> io::Result<File> {
         self.open_at("mem", OFlags::RDONLY).map(File::from)
     }

@@ -8,7 +8,7 @@ use profiler_common::SampleHeader;
 use super::{Mappings, ProcDir, Sampled};
 use crate::{
     arch,
-    capture::{Clock, SECOND, sideband::Change},
+    capture::{SECOND, sideband::Change},
 };
 
 /// A process is still sampled while the kernel tears it down.
@@ -171,8 +171,8 @@ impl Table {
     }
 
     /// Forgets processes that have ended, and says whether there were any.
-    pub fn sweep(&mut self, clock: Clock) -> bool {
-        let (now, before) = (clock.now(), self.processes.len());
+    pub fn sweep(&mut self, now: u64) -> bool {
+        let before = self.processes.len();
         while let Some((time, pid)) = self.exits.pop_front_if(|(time, _)| *time + EXIT_GRACE < now)
         {
             // The PID may have been taken again since, and other threads may outlive the main one.
@@ -193,33 +193,35 @@ impl Table {
         if now > self.checked_at + CHECK_INTERVAL {
             self.checked_at = now;
             self.processes
-                .retain(|&key, process| process.borrow().is_worth_keeping(key, now, clock));
+                .retain(|&key, process| process.borrow().is_worth_keeping(key, now, IDLE_LIFE));
             self.processes.shrink_to(2 * self.processes.len());
             self.exits.shrink_to(2 * self.exits.len());
         }
         self.processes.len() < before
     }
+
+    /// Forgets the processes that are at rest, and with them their binaries.
+    pub fn shed(&mut self, now: u64) {
+        self.processes.retain(|&key, it| it.borrow().is_worth_keeping(key, now, CHECK_INTERVAL));
+    }
 }
 
 impl Process {
-    fn is_worth_keeping(&self, key: u32, now: u64, clock: Clock) -> bool {
+    fn is_worth_keeping(&self, key: u32, now: u64, life: u64) -> bool {
         let Some(sampled) = &self.sampled else {
             let exists = || {
                 rustix::process::Pid::from_raw(key as i32).is_some_and(|pid| {
                     rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)
                 })
             };
-            return (self.is_followed || now < self.born + IDLE_LIFE)
+            return (self.is_followed || now < self.born + life)
                 && (!self.needs_checking || exists());
         };
         let idle = now.saturating_sub(sampled.last_seen);
-        let is_running = || {
-            ProcDir::open_same(sampled.task.ids.pid, clock.ticks(sampled.task.start_time))
-                .is_some_and(|(_, stat)| stat.state != 'Z' || stat.num_threads > 1)
-        };
+        // If its PID has passed to another, that one's first sample says so.
+        let is_running = || ProcDir::open(sampled.task.ids.pid).is_ok_and(|it| it.is_running());
         // Names that a runtime gave are too dear to ask for twice.
         let is_dear = self.is_followed || sampled.jit.is_some();
-        (is_dear || idle < IDLE_LIFE)
-            && (!self.needs_checking || idle < CHECK_INTERVAL || is_running())
+        (is_dear || idle < life) && (!self.needs_checking || idle < CHECK_INTERVAL || is_running())
     }
 }

@@ -71,7 +71,8 @@ reasons! {
     FileUnreadable = 41, "file_unreadable", Unnamed,
         "the binary was gone, changed, damaged or closed to the profiler when it was needed";
     FileSlow = 42, "file_slow", Unnamed, "reading the binary or the process took too long";
-    FileTooLarge = 43, "file_too_large", Unnamed, "the binary's tables exceed the memory set aside";
+    FileTooLarge = 43, "file_too_large", Unnamed,
+        "the binary's tables exceed the memory set aside, or what a memory limit leaves";
     NoMapping = 44, "no_mapping", Unnamed,
         "the process ended before its mappings were read, or is closed to the profiler";
     NoJitName = 45, "no_jit_name", Unnamed,
@@ -95,6 +96,11 @@ reasons! {
         "waits were not timed, since the host has far more threads than when the profiler started; restart it";
     SweepFailed = 67, "sweeps_failed", Other,
         "searches for waiting threads failed, so blocked time may be late or missing";
+    MemoryShed = 68, "memory_sheds", Other,
+        "times that memory ran short and caches were dropped; raise the limit of the daemon's cgroup";
+    Suspended = 69, "seconds_suspended", Other, "seconds in which the host was suspended";
+    CpuUnwatched = 70, "cpu_unwatched", Lost,
+        "a CPU ran unsampled just after it came online or woke; it missed at most this many";
 }
 
 impl Reason {

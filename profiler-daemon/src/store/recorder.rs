@@ -166,6 +166,21 @@ impl Recorder {
         self.needs_partition = true;
     }
 
+    /// The host was suspended, so this time is no idleness.
+    pub fn add_gap(&mut self, gap: Window) {
+        if gap.millis() > 0 {
+            let mut counts = Counts::default();
+            counts.add(Reason::Suspended, (gap.millis() as u64).div_ceil(1000));
+            self.block.tallies.add(gap, &counts);
+            self.progress.counts.add_all(&counts);
+        }
+    }
+
+    /// Ends the partition soon, if its dictionaries are large.
+    pub fn shed(&mut self) {
+        self.needs_partition |= self.interner.bytes() > MAX_INTERNER_BYTES / 16;
+    }
+
     pub fn is_brimming(&self, more_rows: usize) -> bool {
         !self.is_stalled && self.block.rows.len() + more_rows > MAX_UNSENT_ROWS / 4
     }

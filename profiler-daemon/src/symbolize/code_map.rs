@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use crate::profile::Frame;
+use crate::{memory, profile::Frame};
 
 /// The limit for one process, which holds about 400,000 methods, and for all together.
 const MAX_BYTES: usize = 64 << 20;
@@ -42,7 +42,11 @@ impl CodeMap {
         }
         self.remove(start, end, since);
         let bytes = name.len() + ENTRY_OVERHEAD;
-        if self.bytes + bytes > MAX_BYTES || TOTAL_BYTES.load(Ordering::Relaxed) > MAX_TOTAL_BYTES {
+        let total = TOTAL_BYTES.load(Ordering::Relaxed);
+        if self.bytes + bytes > MAX_BYTES
+            || total > MAX_TOTAL_BYTES
+            || !memory::may_grow(total, bytes)
+        {
             return false;
         }
         self.bytes += bytes;

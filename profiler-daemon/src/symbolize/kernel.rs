@@ -25,7 +25,8 @@ const MAX_REMEMBERED: usize = 100_000;
 pub struct Kernel {
     /// `None` while the symbols are hidden or not yet read.
     table: Option<Table>,
-    loading: Option<Job<Option<SealedTable>>>,
+    why_missing: Reason,
+    loading: Option<Job<Result<SealedTable, Reason>>>,
     loaded_at: Option<Instant>,
     missed: bool,
     programs: CodeMap,
@@ -35,7 +36,16 @@ pub struct Kernel {
 impl Kernel {
     pub fn new() -> Self {
         let (programs, frames) = Default::default();
-        Self { table: None, loading: None, loaded_at: None, missed: true, programs, frames }
+        let why_missing = Reason::KernelHidden;
+        Self {
+            table: None,
+            why_missing,
+            loading: None,
+            loaded_at: None,
+            missed: true,
+            programs,
+            frames,
+        }
     }
 
     /// Gives a ticket while symbols are being read.
@@ -45,12 +55,18 @@ impl Kernel {
                 (Some(Instant::now()), Some(workers.run(read_kallsyms)));
         }
         if let Some(job) = &self.loading {
-            let table = job.poll()?.flatten().as_ref().map(Table::open);
+            let sealed = job.poll()?.unwrap_or(Err(Reason::FileUnreadable));
+            let table =
+                sealed.inspect_err(|why| self.why_missing = *why).ok().as_ref().map(Table::open);
             (self.loading, self.missed) = (None, table.is_none());
             self.table = table.or(self.table.take());
             self.frames.clear();
         }
         Ok(())
+    }
+
+    pub fn shed(&mut self) {
+        self.frames = HashMap::default();
     }
 
     /// With no name, the program is gone.
@@ -66,7 +82,7 @@ impl Kernel {
     /// they would give away where the kernel is loaded.
     pub fn name(&mut self, chain: &[[u8; 8]], frames: &mut Vec<Rc<Frame>>) {
         let Some(table) = &self.table else {
-            let why = if self.loading.is_some() { Reason::FileSlow } else { Reason::KernelHidden };
+            let why = if self.loading.is_some() { Reason::FileSlow } else { self.why_missing };
             return frames.push(Rc::new(Frame::unknown(FrameKind::Kernel, why)));
         };
         if self.frames.len() > MAX_REMEMBERED {
@@ -116,18 +132,24 @@ pub fn kernel_symbols_are_visible() -> bool {
     visible
 }
 
-fn read_kallsyms() -> Option<SealedTable> {
+fn read_kallsyms() -> Result<SealedTable, Reason> {
     if !kernel_symbols_are_visible() {
-        return None;
+        return Err(Reason::KernelHidden);
     }
-    let mut table = TableBuilder::default();
+    let (mut table, mut added) = (TableBuilder::default(), Ok(()));
     each_function(|address, name| {
         // Padding before a function has a symbol of its own, which doubles the table.
         let is_padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
         // Marks such as `__entry_text_start` share their address with a function.
         let is_mark = name.ends_with("_text_start") || name.ends_with("_text_end");
         let limit = address.saturating_add(LARGEST_FUNCTION);
-        is_padding || table.add_unsized(address, limit, name.as_bytes(), is_mark).is_ok()
-    })?;
-    table.seal(&mut xxhash_rust::xxh3::Xxh3::new()).ok()
+        if !is_padding {
+            added = table.add_unsized(address, limit, name.as_bytes(), is_mark);
+        }
+        added.is_ok()
+    })
+    .ok_or(Reason::FileUnreadable)?;
+    // With a part of the names, the last would be stretched over others.
+    added?;
+    table.seal(&mut xxhash_rust::xxh3::Xxh3::new()).map_err(|_| Reason::FileTooLarge)
 }

@@ -14,7 +14,7 @@ use blazesym::{
 };
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-use crate::profile::Reason;
+use crate::{memory, profile::Reason};
 
 const MAX_BYTES: usize = 256 << 20;
 /// Starts each stored name, to tell a size that was given from one that was worked out.
@@ -66,7 +66,8 @@ impl TableBuilder {
         name: &[u8],
         is_local: bool,
     ) -> Result<(), Reason> {
-        if self.names.len() + size_of_val(&self.candidates[..]) > MAX_BYTES {
+        let (bytes, more) = (self.bytes(), name.len() + 2 + size_of::<Candidate>());
+        if bytes > MAX_BYTES || !memory::may_grow(bytes, more) {
             return Err(Reason::FileTooLarge);
         }
         if name.is_empty() || size == 0 || start.checked_add(size).is_none() {
@@ -85,6 +86,10 @@ impl TableBuilder {
         Ok(())
     }
 
+    fn bytes(&self) -> usize {
+        self.names.len() + size_of_val(&self.candidates[..])
+    }
+
     /// Also feeds the table to `digest`.
     pub fn seal(mut self, digest: &mut impl Hasher) -> io::Result<SealedTable> {
         self.candidates.sort_unstable_by_key(|it| (it.start, it.rank, it.name));
@@ -101,6 +106,7 @@ impl TableBuilder {
                 candidate.size = candidate.size.min(next - candidate.start);
             }
         }
+        let _room = memory::claim(self.bytes() as u64).ok_or(io::ErrorKind::OutOfMemory)?;
         let file =
             File::from(memfd_create("symbols", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         let mut out = BufWriter::with_capacity(64 << 10, &file);

@@ -1,0 +1,72 @@
+//! Notices CPUs that come and go. The kernel ends a CPU's perf events for good when it goes offline,
+//! as all but one do in a suspend, and does not tell their owner.
+
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+
+/// A suspend that is called off leaves no sign, so every CPU is asked this often anyway.
+const ASKING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Hotplug {
+    /// The count of device events, which is far cheaper to read than it is to ask each CPU.
+    events: Option<File>,
+    last_count: [u8; 24],
+    looked_at: Instant,
+    asked_at: Instant,
+    /// As of the last asking, for the CPUs that have ever been online.
+    busy: HashMap<u32, Duration>,
+    pub must_ask: bool,
+}
+
+impl Hotplug {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        let mut hotplug = Self {
+            events: File::open("/sys/kernel/uevent_seqnum").ok(),
+            last_count: [0; 24],
+            looked_at: now,
+            asked_at: now,
+            busy: busy_times(),
+            must_ask: false,
+        };
+        hotplug.look();
+        hotplug
+    }
+
+    /// If a CPU may have come or gone, gives the time since the last look.
+    pub fn look(&mut self) -> Option<Duration> {
+        let (now, mut count) = (Instant::now(), [0; 24]);
+        self.events.as_ref().and_then(|file| file.read_at(&mut count, 0).ok());
+        let since = now - std::mem::replace(&mut self.looked_at, now);
+        let is_due = (std::mem::replace(&mut self.last_count, count) != count)
+            | std::mem::take(&mut self.must_ask)
+            | (now > self.asked_at + ASKING_INTERVAL);
+        is_due.then(|| self.asked_at = now).map(|()| since)
+    }
+
+    /// How long each CPU has been busy since the last call.
+    pub fn take_busy_times(&mut self) -> HashMap<u32, Duration> {
+        let mut times = busy_times();
+        for (cpu, time) in &mut times {
+            *time = time.saturating_sub(self.busy.insert(*cpu, *time).unwrap_or_default());
+        }
+        times
+    }
+}
+
+/// procfs drops the numbers of the CPUs, which have holes when some are offline.
+fn busy_times() -> HashMap<u32, Duration> {
+    let tick = Duration::from_secs(1) / procfs::ticks_per_second() as u32;
+    let parse = |line: &str| {
+        let (cpu, times) = line.strip_prefix("cpu")?.split_once(' ')?;
+        // User, nice and system.
+        let ticks: f64 = times.split(' ').take(3).filter_map(|it| it.parse::<f64>().ok()).sum();
+        Some((cpu.parse().ok()?, tick.mul_f64(ticks)))
+    };
+    std::fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(parse).collect()
+}

@@ -8,6 +8,7 @@ mod capture;
 mod cli;
 mod doctor;
 mod export;
+mod fleet;
 mod memory;
 mod net;
 mod pipeline;

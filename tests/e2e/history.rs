@@ -9,7 +9,7 @@ use crate::support::{Lab, assert_near, eventually, sleep};
 fn stored_bytes(lab: &Lab) -> u64 {
     std::fs::read_dir(lab.path("data"))
         .unwrap()
-        .filter_map(|it| it.ok()?.metadata().ok())
+        .filter_map(|it| it.ok().filter(|it| it.file_name() != "lock")?.metadata().ok())
         .map(|it| it.len())
         .sum()
 }

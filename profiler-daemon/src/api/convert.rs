@@ -147,6 +147,7 @@ pub fn status(error: &anyhow::Error) -> tonic::Status {
         Some(Refusal::Invalid(_)) => tonic::Code::InvalidArgument,
         Some(Refusal::TooLarge(_)) => tonic::Code::ResourceExhausted,
         Some(Refusal::Cancelled) => tonic::Code::Cancelled,
+        Some(Refusal::Unavailable(_)) => tonic::Code::Unavailable,
         None => tonic::Code::Internal,
     };
     // The message travels in a header, and clients limit those to 8 KiB.

@@ -5,6 +5,7 @@ mod remote;
 mod reply;
 mod server;
 mod service;
+mod status;
 mod transport;
 mod views;
 mod watch;

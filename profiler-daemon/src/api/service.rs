@@ -13,15 +13,15 @@ use super::{
     convert,
     proto::{self, export_request, profiler_server::Profiler},
     reply::{Parts, Reply, Stream, profile_parts},
-    views, watch,
+    status, views, watch,
 };
 use crate::{
     export::{self, Export, Format},
+    fleet::Shipper,
     pipeline::{self, Remote},
     process::Inspector,
-    profile::{Effect, Reason},
     query::{self, Base, Compared, Grain, Grouping, Profile, Refusal, Sampling, Selection},
-    store::{Progress, Reader},
+    store::{History, Progress},
     system,
 };
 
@@ -37,11 +37,12 @@ pub struct Live {
     pub options: pipeline::Options,
     pub started: i64,
     pub inspector: Inspector,
+    pub shippers: Vec<Arc<Shipper>>,
 }
 
 #[derive(Clone)]
 pub struct Service {
-    pub(super) reader: Reader,
+    pub(super) history: Arc<dyn History>,
     pub(super) live: Option<Arc<Live>>,
     queries: Arc<Semaphore>,
     watches: Arc<Semaphore>,
@@ -51,10 +52,11 @@ pub struct Service {
 type Streamed<T> = Result<Response<Stream<T>>, Status>;
 
 impl Service {
-    pub fn new(reader: Reader, live: Option<Live>) -> Self {
+    pub fn new(history: impl History + 'static, live: Option<Live>) -> Self {
         let (queries, watches) =
             (Semaphore::new(MAX_QUERIES).into(), Semaphore::new(MAX_WATCHES).into());
-        Self { reader, live: live.map(Arc::new), queries, watches, page_url: String::new() }
+        let (history, live) = (Arc::new(history), live.map(Arc::new));
+        Self { history, live, queries, watches, page_url: String::new() }
     }
 
     /// `GetStatus` then tells where the web page is.
@@ -99,7 +101,7 @@ impl Service {
             let selection = &Selection { grain, ..selection.clone() };
             let profile = &service.nonempty_profile(selection, progress, reply)?;
             let base = base.map(|window| {
-                Base::read(&service.reader, profile, window, progress, &|| reply.is_abandoned())
+                Base::read(&*service.history, profile, window, progress, &|| reply.is_abandoned())
             });
             respond(Compared { profile, base: base.transpose()?.as_ref() }, reply)
         })
@@ -139,14 +141,17 @@ impl Service {
         progress: Option<&Progress>,
         reply: &Reply<T>,
     ) -> Result<Profile> {
-        let profile = query::profile(&self.reader, selection, progress, &|| reply.is_abandoned())?;
+        let profile =
+            query::profile(&*self.history, selection, progress, &|| reply.is_abandoned())?;
         if profile.entries.is_empty() || selection.thread_time && !profile.has_waits {
             let sampling = self.live.as_ref().map(|live| Sampling {
                 only_commands: live.options.only_commands,
                 filter: live.options.filter.clone(),
                 running: live.inspector.running(),
             });
-            return Err(Refusal::Empty(query::why_empty(&self.reader, &profile, sampling)?).into());
+            return Err(
+                Refusal::Empty(query::why_empty(&*self.history, &profile, sampling)?).into()
+            );
         }
         Ok(profile)
     }
@@ -229,7 +234,9 @@ impl Profiler for Service {
         if grouping == Grouping::Thread {
             return Err(Status::invalid_argument("only GetTimeline groups by thread"));
         }
-        self.compare(selection, base, Grain::Weights, move |compared, reply| {
+        let grain =
+            if grouping == Grouping::Process { Grain::ProgramWeights } else { Grain::Weights };
+        self.compare(selection, base, grain, move |compared, reply| {
             views::groups(compared, grouping, reply)
         })
         .await
@@ -244,7 +251,7 @@ impl Profiler for Service {
         self.spawn_query(request.selection, move |service, selection, progress, reply| {
             let is_cancelled = &|| reply.is_abandoned();
             let timeline =
-                query::timeline(&service.reader, selection, resolution, progress, is_cancelled)?;
+                query::timeline(&*service.history, selection, resolution, progress, is_cancelled)?;
             views::timeline(timeline, reply)
         })
         .await
@@ -280,7 +287,7 @@ impl Profiler for Service {
         &self,
         request: Request<proto::ExportRequest>,
     ) -> Streamed<proto::ExportResponse> {
-        let (request, reader) = (request.into_inner(), self.reader.clone());
+        let (request, history) = (request.into_inner(), self.history.clone());
         let format = match request.format() {
             export_request::Format::Folded => Format::Folded,
             export_request::Format::Svg => Format::Svg,
@@ -301,7 +308,7 @@ impl Profiler for Service {
             } else {
                 &request.name[..request.name.floor_char_boundary(200)]
             };
-            let export = Export { format, name, profile, reader: &reader };
+            let export = Export { format, name, profile, history: &*history };
             let mut summary = convert::summary(profile);
             summary.warnings.extend(export.note());
             let comparison = views::comparison(compared);
@@ -325,39 +332,15 @@ impl Profiler for Service {
         _: Request<proto::GetStatusRequest>,
     ) -> Result<Response<proto::GetStatusResponse>, Status> {
         let _permit = admit(&self.queries, "queries")?;
-        let (progress, reader) = (self.flush().await, self.reader.clone());
-        let stored = tokio::task::spawn_blocking(move || reader.overview()).await;
+        let (progress, history) = (self.flush().await, self.history.clone());
+        let stored = tokio::task::spawn_blocking(move || history.overview()).await;
         let stored = stored
             .unwrap_or_else(|panic| Err(panic.into()))
             .map_err(|error| convert::status(&error))?;
-        let mut warnings = stored.warnings;
-        let is_stuck = progress.as_ref().is_some_and(|it| it.complete_until == 0);
-        warnings.extend(
-            is_stuck.then(|| {
-                "the daemon is waiting for the disk, so these are the stored figures".into()
-            }),
-        );
-        let (samples, counts) = progress
-            .filter(|_| !is_stuck)
-            .map_or((stored.samples, stored.counts), |it| (it.samples, it.counts));
         Ok(Response::new(proto::GetStatusResponse {
-            version: env!("CARGO_PKG_VERSION").into(),
-            sampling: self.live.is_some(),
-            thread_time: self.live.as_ref().is_some_and(|live| live.options.capture.thread_time),
-            started_unix_ms: self.live.as_ref().map_or(0, |live| live.started),
-            frequency_hz: self.live.as_ref().map_or(0, |live| live.options.capture.frequency),
-            samples,
-            lost_samples: counts.total(Effect::Lost),
-            counters: Reason::ALL
-                .iter()
-                .map(|&reason| convert::counter((reason, counts.get(reason))))
-                .collect(),
-            stored_window: stored.window.map(Into::into),
-            stored_samples: stored.samples,
-            stored_bytes: stored.bytes,
-            warnings,
             page_url: self.page_url.clone(),
-            shipping: vec![],
+            fleet: self.history.delay_millis().is_some(),
+            ..status::response(stored, progress, self.live.as_deref())
         }))
     }
 }

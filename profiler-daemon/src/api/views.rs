@@ -23,6 +23,7 @@ pub fn grouping(number: i32) -> Result<Grouping, Status> {
         Ok(proto::Grouping::Unspecified | proto::Grouping::Process) => Ok(Grouping::Process),
         Ok(proto::Grouping::Container) => Ok(Grouping::Container),
         Ok(proto::Grouping::Thread) => Ok(Grouping::Thread),
+        Ok(proto::Grouping::Host) => Ok(Grouping::Host),
         Err(_) => Err(Status::invalid_argument("the grouping is unknown")),
     }
 }
@@ -45,7 +46,7 @@ pub fn comparison(compared: Compared<'_>) -> Option<proto::Comparison> {
     compared.base.map(|base| proto::Comparison {
         base: Some(convert::summary(&base.profile)),
         watched_ms: base.scaled_to_millis,
-        base_watched_ms: base.watched_millis,
+        base_watched_ms: base.profile.watched_millis,
     })
 }
 

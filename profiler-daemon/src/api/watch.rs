@@ -25,11 +25,13 @@ pub fn start(
     permit: OwnedSemaphorePermit,
 ) -> Result<Stream<WatchResponse>, Status> {
     let refusal = match &service.live {
-        None => "watching needs a running daemon: start `profiler run`",
+        None if service.history.delay_millis().is_none() => {
+            "watching needs a running daemon: start `profiler run`"
+        }
         Some(live) if request.thread_time && !live.options.capture.thread_time => {
             "blocked time is not being recorded: start `profiler run` with --thread-time"
         }
-        Some(_) => "",
+        _ => "",
     };
     if !refusal.is_empty() {
         return Err(Status::failed_precondition(refusal));
@@ -62,33 +64,35 @@ async fn run(
     interval: i64,
     reply: &Reply<WatchResponse>,
 ) -> Result<()> {
-    let mut from = profile::now();
+    // A fleet is watched as far behind as its samples may come.
+    let now = || profile::now() - service.history.delay_millis().unwrap_or(0);
+    let mut from = now();
     loop {
-        let lag = profile::now() - from - interval;
+        let lag = now() - from - interval;
         let skipped = if lag > MAX_LAG_MILLIS.max(3 * interval) { lag - lag % interval } else { 0 };
         let mut missed = (skipped > 0).then(|| Window { from, to: from + skipped }.into());
         // The clock may have been set back.
-        from = (from + skipped).min(profile::now());
+        from = (from + skipped).min(now());
         let window = Window { from, to: from + interval };
         from = window.to;
         let progress = loop {
-            tokio::time::sleep(Duration::from_millis(
-                (window.to - profile::now()).max(0) as u64 + 2,
-            ))
-            .await;
+            tokio::time::sleep(Duration::from_millis((window.to - now()).max(0) as u64 + 2)).await;
+            if service.live.is_none() {
+                break None;
+            }
             let progress = service.flush().await.context("the daemon is stopping")?;
             if progress.complete_until >= window.to {
-                break progress;
+                break Some(progress);
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         };
 
-        let (reader, selection) =
-            (service.reader.clone(), Selection { window, ..selection.clone() });
+        let (history, selection) =
+            (service.history.clone(), Selection { window, ..selection.clone() });
         let parts = tokio::task::spawn_blocking(move || {
             let mut parts = vec![];
             let last = profile_parts(
-                &query::profile(&reader, &selection, Some(&progress), &|| false)?,
+                &query::profile(&*history, &selection, progress.as_ref(), &|| false)?,
                 |part| {
                     parts.push((part, false));
                     Ok(())

@@ -9,7 +9,8 @@ use profiler_common::MAX_STACK_COPY;
 
 pub use super::source::Source;
 use super::{
-    Usage, daemon, diff, doctor, export, lists, manual, perfcollect, record, status, time, watch,
+    Usage, daemon, diff, doctor, export, lists, manual, perfcollect, record, serve, ship, status,
+    time, watch,
 };
 use crate::{
     api::proto,
@@ -17,6 +18,7 @@ use crate::{
     runtime::Attach,
 };
 
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/profiler";
 pub const DEFAULT_SOCKET: &str = "/run/profiler/profiler.sock";
 
 /// An always-on eBPF profiler for Linux
@@ -43,6 +45,10 @@ pub enum Command {
     Status(status::Arguments),
     /// Check that profiling works here, and say how to fix what does not
     Doctor(doctor::Arguments),
+    /// Answer queries for all hosts that ship to a ClickHouse
+    Serve(serve::Arguments),
+    /// Send what a data folder still holds to ClickHouse or OTLP, with no daemon
+    Ship(ship::Arguments),
     /// Print a script that completes commands and options in a shell
     Completions(manual::CompletionArguments),
     /// Write the man pages, for packaging
@@ -118,6 +124,9 @@ pub struct FilterArguments {
     /// A pod's name, or the start of its id
     #[arg(long, value_parser = text)]
     pod: Vec<String>,
+    /// A host's name; * stands for any text
+    #[arg(long, value_parser = text)]
+    host: Vec<String>,
     /// A label, such as unit=nginx.service, namespace=shop or app=Shop.dll
     #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
@@ -125,13 +134,14 @@ pub struct FilterArguments {
 
 impl FilterArguments {
     pub fn get(&self) -> Filter {
+        let hosts = self.host.iter().map(|name| (profile::label::HOST.into(), name.clone()));
         Filter {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             names: self.name.clone(),
             containers: self.container.clone(),
             pods: self.pod.clone(),
-            labels: self.labels.clone(),
+            labels: hosts.chain(self.labels.clone()).collect(),
             known_names: vec![],
         }
     }
@@ -141,11 +151,11 @@ fn id(input: &str) -> Result<u32, &'static str> {
     input.trim().parse().ok().filter(|&id| id > 0).ok_or("expected a positive number")
 }
 
-fn text(input: &str) -> Result<String, &'static str> {
+pub fn text(input: &str) -> Result<String, &'static str> {
     Some(input.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it is empty")
 }
 
-fn label(input: &str) -> Result<(String, String), &'static str> {
+pub fn label(input: &str) -> Result<(String, String), &'static str> {
     let (key, value) = input.split_once('=').ok_or("expected LABEL=VALUE")?;
     Ok((text(key)?.to_lowercase(), text(value)?))
 }

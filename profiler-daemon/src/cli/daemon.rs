@@ -10,6 +10,7 @@ use super::{
     listeners::ListenerArguments,
     report,
     sampling::{Interrupts, SamplingArguments, Session},
+    shipping::{self, ShippingArguments},
     time,
 };
 use crate::{
@@ -17,11 +18,14 @@ use crate::{
     store::{Limits, Reader},
 };
 
+/// With the pipeline's own, this stays within the 30 seconds that Kubernetes gives a pod to stop.
+const LAST_SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
+
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
     /// Where history is kept
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/profiler")]
+    #[arg(long, value_name = "DIR", default_value = args::DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     /// Delete history older than this
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = time::duration)]
@@ -33,14 +37,17 @@ pub struct Arguments {
     sampling: SamplingArguments,
     #[command(flatten)]
     listeners: ListenerArguments,
+    #[command(flatten)]
+    shipping: ShippingArguments,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { data_dir, retention, max_disk, sampling, listeners } = arguments;
-    let listeners = listeners.check()?;
+    let Arguments { data_dir, retention, max_disk, sampling, listeners, shipping } = arguments;
+    let (listeners, shipping) = (listeners.check()?, shipping.check()?);
     let mut interrupts = Interrupts::catch()?;
     let Session { mut pipeline, live, .. } =
-        sampling.start(&data_dir, Limits { retention, max_bytes: max_disk }, false)?;
+        sampling.start(&data_dir, Limits { retention, max_bytes: max_disk }, shipping, false)?;
+    let shippers = live.shippers.clone();
     let served = async {
         let listeners = listeners.bind().await?;
         let frequency = live.options.capture.frequency;
@@ -52,5 +59,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             () = pipeline.failed() => Ok(()),
         }
     };
-    served.await.and(pipeline.stop())
+    let outcome = served.await.and(pipeline.stop());
+    for complaint in shipping::finish(&shippers, LAST_SHIPPING_PATIENCE) {
+        report::say(&format!("warning: {complaint}"));
+    }
+    outcome
 }

@@ -136,9 +136,12 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
     let headings = [
         &["PID", "NS_PID", "SAMPLES", "TIME"][..],
         &STATE_HEADINGS,
-        &["TRUNCATED", "UNNAMED", "NAME", "APP", "CONTAINER", "POD", "UNIT"],
+        &["TRUNCATED", "UNNAMED", "NAME", "APP", "CONTAINER", "POD", "UNIT", "HOST"],
     ];
     let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
+    let has_hosts = processes
+        .windows(2)
+        .any(|it| it[0].labels.get(label::HOST) != it[1].labels.get(label::HOST));
     rows.extend(processes.iter().map(|process| {
         let get = |key| process.labels.get(key).cloned();
         let short_id = |key| get(key).map(|id: String| id.chars().take(12).collect());
@@ -162,6 +165,7 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
             get(label::POD_NAME).or_else(|| short_id(label::POD_ID)).unwrap_or_default(),
             // A container's unit only repeats its id.
             get(label::UNIT).filter(|_| container.is_none()).unwrap_or_default(),
+            get(label::HOST).filter(|_| has_hosts).unwrap_or_default(),
         ]
     }));
     report::print_table(&rows, 10)

@@ -14,7 +14,10 @@ mod perfcollect;
 mod record;
 mod report;
 mod sampling;
+mod serve;
 mod settings;
+mod ship;
+mod shipping;
 mod source;
 mod status;
 mod time;
@@ -83,6 +86,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Watch(args) => watch::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Doctor(args) => doctor::run(&args),
+        Command::Serve(args) => serve::run(args).await,
+        Command::Ship(args) => ship::run(args),
         Command::Completions(args) => manual::completions(&args),
         Command::ManPages(args) => manual::pages(&args),
     }

@@ -16,6 +16,7 @@ use super::{
     export::{OutputArguments, Outputs},
     report,
     sampling::{Interrupts, SamplingArguments, Session},
+    shipping::Shipping,
     time,
 };
 use crate::{
@@ -54,7 +55,7 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
     let outputs = outputs.prepare()?;
     let folder = scratch_folder(&outputs)?;
     let Session { mut pipeline, live, file_limit } =
-        sampling.start(folder.path(), Limits::NONE, !command.is_empty())?;
+        sampling.start(folder.path(), Limits::NONE, Shipping::none(), !command.is_empty())?;
     let began = match command.split_first() {
         Some((program, rest)) => spawn(program, rest, file_limit).map(Some),
         None => check_filter(&live).map(|()| None),

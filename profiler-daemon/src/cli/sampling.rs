@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use rustix::process::Rlimit;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
+    Usage,
     args::{self, FilterArguments},
     report,
+    shipping::Shipping,
 };
 use crate::{
     api::Live,
@@ -17,7 +19,7 @@ use crate::{
     doctor,
     pipeline::{self, Pipeline},
     process::Inspector,
-    profile,
+    profile::{self, Filter, Labels, Process},
     runtime::Attach,
     store::{Limits, Writer},
     system,
@@ -49,7 +51,13 @@ pub struct Session {
 }
 
 impl SamplingArguments {
-    pub fn start(&self, folder: &Path, limits: Limits, only_commands: bool) -> Result<Session> {
+    pub fn start(
+        &self,
+        folder: &Path,
+        limits: Limits,
+        shipping: Shipping,
+        only_commands: bool,
+    ) -> Result<Session> {
         let file_limit = system::prepare_for_sampling();
         let capture = capture::Options {
             frequency: self.frequency,
@@ -58,7 +66,7 @@ impl SamplingArguments {
         };
         let mut options = pipeline::Options {
             capture,
-            filter: self.filter.get(),
+            filter: within_host(self.filter.get(), &shipping.host)?,
             attach: self.attach,
             only_commands,
         };
@@ -70,13 +78,27 @@ impl SamplingArguments {
         if options.filter.uses_inner_ids() {
             options.filter.prefer_names(inspector.running().iter());
         }
-        let writer = Writer::open(folder, limits).map_err(explain)?;
+        let mut writer = Writer::open(folder, limits).map_err(explain)?;
+        let shippers = shipping.start(folder, &mut writer)?;
         let pipeline = Pipeline::start(options.clone(), writer).map_err(explain)?;
         let started = profile::now();
         doctor::shortcomings().into_iter().for_each(|text| report::say(&text));
-        let live = Live { remote: pipeline.remote.clone(), options, started, inspector };
+        let live = Live { remote: pipeline.remote.clone(), options, started, inspector, shippers };
         Ok(Session { pipeline, live, file_limit })
     }
+}
+
+/// Processes get the host's labels only in the store, so those are settled here.
+fn within_host(mut filter: Filter, host: &Labels) -> Result<Filter> {
+    let labels = filter.labels.extract_if(.., |it| host.contains_key(&it.0)).collect();
+    let of_host = Filter { labels, ..Filter::default() };
+    ensure!(
+        of_host.matches_process(&Process { labels: host.clone(), ..Process::default() }),
+        Usage(format!(
+            "{of_host} rules out this whole host; to name it, give --host-name or --label"
+        ))
+    );
+    Ok(filter)
 }
 
 /// Ctrl-C, `kill` and a closed terminal.

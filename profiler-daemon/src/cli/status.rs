@@ -45,6 +45,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             "stored_window": stored.map(report::window_json), "stored_samples": status.stored_samples,
             "stored_bytes": status.stored_bytes, "warnings": status.warnings,
             "page_url": Some(&status.page_url).filter(|url| !url.is_empty()),
+            "fleet": status.fleet, "shipping": status.shipping.iter().map(shipping_json).collect::<Vec<_>>(),
         }));
     }
 
@@ -56,6 +57,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             status.frequency_hz,
             if status.thread_time { " with thread time" } else { "" }
         ),
+        false if status.fleet => {
+            format!("Fleet    version {}: these figures are those of all hosts", status.version)
+        }
         false => "Daemon   none: these figures are those of the stored history".into(),
     })?;
     if !status.page_url.is_empty() {
@@ -73,6 +77,18 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     report::print(&format!(
         "Samples  {samples} taken, {lost} lost, {truncated} truncated, {unnamed} with a frame that has no name"
     ))?;
+    for it in &status.shipping {
+        report::print(&format!(
+            "Shipped  {} samples to {}, {} lost on the way, {} s behind",
+            it.shipped_samples,
+            it.url,
+            it.lost_samples,
+            it.lag_ms / 1000
+        ))?;
+        if !it.error.is_empty() {
+            report::say(&format!("warning: shipping fails, and will be tried again: {}", it.error));
+        }
+    }
     let mut rows = vec![["COUNT", "COUNTER", "MEANING"].map(Into::into).to_vec()];
     let counted = status.counters.iter().filter(|counter| counter.count > 0);
     rows.extend(counted.map(|counter| {
@@ -81,4 +97,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     report::print_table(&rows, 1)?;
     status.warnings.iter().for_each(|warning| report::say(&format!("warning: {warning}")));
     Ok(())
+}
+
+fn shipping_json(it: &proto::Shipping) -> serde_json::Value {
+    json!({
+        "destination": it.destination, "url": it.url,
+        "shipped_samples": it.shipped_samples, "lost_samples": it.lost_samples, "lag_ms": it.lag_ms,
+        "failed_attempts": it.failed_attempts, "sent_bytes": it.sent_bytes,
+        "error": Some(&it.error).filter(|error| !error.is_empty()),
+    })
 }

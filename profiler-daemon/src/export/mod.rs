@@ -15,7 +15,7 @@ pub use diff_svg::write as write_diff_svg;
 
 use crate::{
     query::{Grain, Profile},
-    store::Reader,
+    store::History,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub struct Export<'a> {
     pub name: &'a str,
     pub profile: &'a Profile,
     /// For formats that keep each sample's time.
-    pub reader: &'a Reader,
+    pub history: &'a dyn History,
 }
 
 impl Export<'_> {

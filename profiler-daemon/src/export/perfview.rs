@@ -4,7 +4,10 @@
 //! So each sample gets a CPU number of its own, and a frameless record that closes it.
 //! A wait is a switch away from its thread and, at once, a switch back.
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    borrow::Cow,
+    io::{self, BufWriter, Write},
+};
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
@@ -14,7 +17,7 @@ use super::{Export, perfview_names as names};
 use crate::{
     profile::{Process, State, label},
     query::{Profile, Selection},
-    store::{Detail, Row, Snapshot, Tree},
+    store::{Need, Owners, Row, Snapshot, Stacks, Tree},
 };
 
 /// PerfView opens this many samples in a few seconds. Beyond it, equal stacks are merged.
@@ -75,17 +78,24 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
             Seconds(trace.start * 1000)
         )?;
     }
-    let damage = export.reader.scan(profile.watched, Detail::Samples, |snapshot| {
-        match trace.add(&profile.selection, snapshot) {
+    let need = Need {
+        window: profile.watched,
+        owners: Owners::Threads,
+        stacks: Stacks::Whole,
+        step_millis: Some(trace.bucket.unwrap_or(1)),
+        ..profile.selection.need(&|| false)
+    };
+    let damage = export.history.scan(&need, &mut |snapshot| match trace
+        .add(&profile.selection, snapshot)
+    {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
             Err(error)
-                if error
-                    .downcast_ref::<io::Error>()
-                    .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
-            {
-                Err(error)
-            }
-            outcome => Ok(outcome),
         }
+        outcome => Ok(outcome),
     })?;
     ensure!(
         trace.samples >= profile.cpu_samples,
@@ -156,7 +166,7 @@ impl<W: Write> Trace<W> {
     fn write(&mut self, part: &Part<'_>, rows: Vec<Row>) -> Result<()> {
         let (mut rows, mut waits): (Vec<Row>, Vec<Row>) =
             rows.iter().partition(|row| row.kind == 0);
-        self.samples += rows.len() as u64;
+        self.samples += rows.iter().map(|row| row.count).sum::<u64>();
         if let Some(bucket) = self.bucket {
             merge(&mut rows, bucket);
         }
@@ -213,7 +223,7 @@ impl<W: Write> Trace<W> {
 /// One partition.
 struct Part<'a> {
     snapshot: &'a Snapshot,
-    tree: Tree,
+    tree: Cow<'a, Tree>,
     frame_lines: Vec<String>,
 }
 

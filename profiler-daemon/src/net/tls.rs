@@ -112,7 +112,7 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsCo
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 

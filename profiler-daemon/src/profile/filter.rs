@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatchPattern;
 
-use super::{Process, label, printable};
+use super::{Process, Refusal, label, printable};
 
 /// Every field that is set must match; within a field, any one value may.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -85,6 +85,17 @@ impl Filter {
         self.known_names.extend(names);
     }
 
+    /// This filter, with names told from ids among `known`, of which `active` were sampled.
+    pub fn without_doubt<'a>(
+        &self,
+        known: impl Iterator<Item = &'a Process> + Clone,
+        active: impl Iterator<Item = &'a Process> + Clone,
+    ) -> Result<Self, Refusal> {
+        let mut filter = self.clone();
+        filter.prefer_names(known);
+        filter.ambiguity(active).map_or(Ok(filter), |text| Err(Refusal::Invalid(text)))
+    }
+
     /// Says so, with the candidates, if an id prefix fits several containers or pods.
     pub fn ambiguity<'a>(
         &self,
@@ -138,7 +149,10 @@ impl std::fmt::Display for Filter {
             .chain(self.names.iter().map(|it| format!("--name {it}")))
             .chain(self.pids.iter().map(|it| format!("--pid {it}")))
             .chain(self.tids.iter().map(|it| format!("--tid {it}")))
-            .chain(self.labels.iter().map(|(key, value)| format!("--where {key}={value}")));
+            .chain(self.labels.iter().map(|(key, value)| match key.as_str() {
+                label::HOST => format!("--host {value}"),
+                _ => format!("--where {key}={value}"),
+            }));
         out.write_str(&printable(&flags.collect::<Vec<_>>().join(" ")))
     }
 }

@@ -2,6 +2,7 @@
 
 mod filter;
 mod reason;
+mod refusal;
 mod state;
 mod tree;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 pub use filter::Filter;
 pub use reason::{Counts, Effect, Reason};
+pub use refusal::Refusal;
 pub use state::State;
 pub use tree::{Node, TreeBuilder};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -77,6 +79,10 @@ pub mod label {
     pub const UNIT: &str = "unit";
     /// What an interpreter or virtual machine runs.
     pub const APP: &str = "app";
+    pub const HOST: &str = "host";
+    /// Those that differ between the processes of a host. All others are the host's.
+    pub const OF_PROCESSES: [&str; 7] =
+        [CONTAINER_ID, CONTAINER_NAME, POD_ID, POD_NAME, NAMESPACE, UNIT, APP];
 }
 
 /// One program in one process: an exec starts a new one.
@@ -139,6 +145,12 @@ impl Window {
     /// The part inside `other`, which may have no length or less.
     pub fn within(self, other: Self) -> Self {
         Self { from: self.from.max(other.from), to: self.to.min(other.to) }
+    }
+
+    /// Leaves out what is past an age limit.
+    pub fn younger_than(self, age: Option<std::time::Duration>) -> Self {
+        let oldest = age.map_or(0, |it| now().saturating_sub(it.as_millis() as i64));
+        Self { from: self.from.max(oldest), ..self }
     }
 
     pub fn millis(self) -> i64 {

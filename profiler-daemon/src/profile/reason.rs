@@ -50,6 +50,8 @@ reasons! {
     UnreadableTask = 2, "unreadable_task", Lost, "the sampler could not read the running task";
     StoreBehind = 3, "store_behind", Lost, "the disk was too slow to take the samples";
     StoreFailed = 4, "store_failed", Lost, "writing to the data folder failed; see the daemon's log";
+    NotShipped = 5, "not_shipped", Lost,
+        "a host deleted the samples, or could not read them, before they reached the fleet's store";
 
     CopyCap = 20, "stack_copy_cap", Truncated, "the stack is deeper than --stack-copy";
     StaleHint = 21, "stale_stack_hint", Truncated,
@@ -80,6 +82,7 @@ reasons! {
     KernelHidden = 46, "kernel_symbols_hidden", Unnamed,
         "/proc/kallsyms shows no addresses; see `profiler doctor`";
     NoKernelSymbol = 47, "no_kernel_symbol", Unnamed, "kernel code that /proc/kallsyms does not list";
+    StackMissing = 48, "stack_missing", Unnamed, "the fleet's store has the sample, but has lost its frames";
 
     OutsideNamespace = 60, "outside_pid_namespace", Other,
         "samples of processes outside the profiler's PID namespace, which it leaves out";

@@ -5,43 +5,34 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::{
-    Profile, Refusal, Selection, States, Weight, rank_functions, watched::Watched, why_empty,
-};
+use super::{Profile, Refusal, Selection, States, Weight, rank_functions, why_empty};
 use crate::{
     profile::{Frame, Window},
-    store::{Progress, Reader},
+    store::{History, Progress},
 };
 
 pub struct Base {
     pub profile: Profile,
-    /// The length of the base without its gaps, which would otherwise pass for idleness.
-    pub watched_millis: u64,
-    /// The same for the window that it is compared with.
+    /// How long the window that it is compared with was watched.
     pub scaled_to_millis: u64,
 }
 
 impl Base {
     /// Reads `window` with the filter of `profile`.
     pub fn read(
-        reader: &Reader,
+        history: &dyn History,
         profile: &Profile,
         window: Window,
         progress: Option<&Progress>,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
         let selection = Selection { window, ..profile.selection.clone() };
-        let base = super::profile(reader, &selection, progress, is_cancelled)?;
-        let millis = |window| {
-            Watched::read(reader, window, progress, is_cancelled).map(|it| it.millis_within(window))
-        };
-        let watched_millis = millis(window)?;
-        if watched_millis == 0 || selection.thread_time && !base.has_waits {
-            let why = why_empty(reader, &base, None)?;
+        let base = super::profile(history, &selection, progress, is_cancelled)?;
+        if base.watched_millis == 0 || selection.thread_time && !base.has_waits {
+            let why = why_empty(history, &base, None)?;
             return Err(Refusal::Empty(format!("nothing to compare with: {why}")).into());
         }
-        let scaled_to_millis = millis(profile.selection.window)?;
-        Ok(Self { profile: base, watched_millis, scaled_to_millis })
+        Ok(Self { profile: base, scaled_to_millis: profile.watched_millis })
     }
 }
 
@@ -108,7 +99,7 @@ impl<'a> Compared<'a> {
     pub fn sides(self) -> Vec<Side<'a>> {
         let base = self.base.map(|base| Side {
             profile: &base.profile,
-            scale: Some(base.scaled_to_millis as f64 / base.watched_millis as f64),
+            scale: Some(base.scaled_to_millis as f64 / base.profile.watched_millis as f64),
         });
         std::iter::once(Side { profile: self.profile, scale: None }).chain(base).collect()
     }

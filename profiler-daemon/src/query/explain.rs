@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Profile, Selection};
 use crate::{
     profile::{Effect, Filter, Process, Reason, Window},
-    store::{Detail, Reader},
+    store::{History, Need},
 };
 
 /// What is known of the host only while it is being sampled.
@@ -18,11 +18,18 @@ pub struct Sampling {
 /// How far around the window to look for the process at other times.
 const NEARBY_MILLIS: i64 = 3_600_000;
 
-pub fn why_empty(reader: &Reader, profile: &Profile, sampling: Option<Sampling>) -> Result<String> {
+pub fn why_empty(
+    history: &dyn History,
+    profile: &Profile,
+    sampling: Option<Sampling>,
+) -> Result<String> {
     let Selection { window, filter, thread_time, .. } = &profile.selection;
     let was_watched = profile.watched.millis() > 0;
-    let mut why = match reader.overview()?.window {
+    let mut why = match history.overview()?.window {
         None if !was_watched => "that is outside the stored range: the store is empty".into(),
+        Some(_) if !was_watched && history.delay_millis().is_some() && !filter.labels.is_empty() => {
+            format!("no host that matches {filter} has shipped anything from then")
+        }
         Some(stored) if !was_watched && stored.overlaps(*window) => {
             "the profiler was not running then, or could not write".into()
         }
@@ -41,9 +48,11 @@ _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() =
                 sampling.iter().flat_map(|it| &it.running).any(|it| filter.matches_process(it));
             let nearby =
                 Window { from: window.from - NEARBY_MILLIS, to: window.to + NEARBY_MILLIS };
-            reader.scan(nearby, Detail::NoRows, |snapshot| {
-                exists |= snapshot.processes.iter().any(|it| filter.matches_process(it));
-                Ok(Ok(()))
+            let any_thread = Filter { tids: vec![], ..filter.clone() };
+            history.scan(&Need::outline(nearby, &any_thread), &mut |snapshot| {
+                let mut processes = snapshot.processes.iter();
+                exists |= processes.any(|it| snapshot.is_filtered || filter.matches_process(it));
+Ok(Ok(()))
             })?;
             match exists {
                 true if filter.tids.is_empty() => {

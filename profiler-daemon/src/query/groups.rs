@@ -12,6 +12,7 @@ pub enum Grouping {
     Process,
     Container,
     Thread,
+    Host,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,6 +28,7 @@ pub enum Group {
         pod: Option<String>,
     },
     NoContainer,
+    Host(Option<String>),
     Thread {
         process: String,
         name: String,
@@ -39,6 +41,9 @@ impl Group {
     /// A process is no one thread, so `Grouping::Thread` gives the process too.
     pub fn of_process(grouping: Grouping, process: &Process) -> Self {
         let get = |key| process.label(key).map(String::from);
+        if grouping == Grouping::Host {
+            return Self::Host(get(label::HOST));
+        }
         if grouping != Grouping::Container {
             return Self::Process { name: process.name.clone(), app: get(label::APP) };
         }
@@ -62,6 +67,7 @@ impl Group {
             Self::Container { name, pod: None, .. } => name.clone(),
             Self::Container { name, pod: Some(pod), .. } => format!("{pod}/{name}"),
             Self::NoContainer => "[no container]".into(),
+            Self::Host(name) => name.clone().unwrap_or_else(|| "[unknown]".into()),
             Self::Thread { process, name, tid, ns_tid } => {
                 let id = if outer.uses_inner_ids() { ns_tid } else { tid };
                 if name == process {
@@ -85,6 +91,7 @@ impl Group {
                 Filter { containers: vec![name], pods: Vec::from_iter(pod), ..none }
             }
             Self::NoContainer => return None,
+            Self::Host(name) => Filter { labels: vec![(label::HOST.into(), name?)], ..none },
             Self::Thread { tid, ns_tid, .. } => {
                 Filter { tids: vec![if outer.uses_inner_ids() { ns_tid } else { tid }], ..none }
             }

@@ -4,12 +4,14 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
 use super::{
-    Entry, Grain, ProcessTotals, Profile, Refusal, Selection, States, Weight, gaps,
+    Entry, Grain, ProcessTotals, Profile, Refusal, Selection, States, Weight,
+    candidates::Candidates,
     stacks::{EMPTY, Stack, Stacks, UNSET},
+    watched::Watched,
 };
 use crate::{
-    profile::{Counts, Filter, Node, Process, State, Window, stack_hash},
-    store::Snapshot,
+    profile::{Counts, Node, Process, State, Window, stack_hash},
+    store::{Progress, Snapshot},
 };
 
 /// About 1 GiB of tree and totals.
@@ -25,9 +27,7 @@ pub struct Merger<'a> {
     /// The latest sampling period with which waits were recorded, and the time in which they were not.
     wait_period: Option<u64>,
     without_waits: Option<Window>,
-    /// Processes that a container or pod could mean, whatever the other filters say, and whether
-    /// each was sampled in the window.
-    known: HashMap<u64, (Process, bool)>,
+    pub candidates: Candidates,
 }
 
 /// By stack and process. Most stacks are of one process, and need no hashing.
@@ -63,7 +63,7 @@ impl Totals {
 impl<'a> Merger<'a> {
     pub fn new(selection: &'a Selection) -> Self {
         let profile = Profile { selection: selection.clone(), ..Profile::default() };
-        let (processes, stacks, totals, watched, wait_period, without_waits, known) =
+        let (processes, stacks, totals, watched, wait_period, without_waits, candidates) =
             Default::default();
         Self {
             selection,
@@ -74,7 +74,7 @@ impl<'a> Merger<'a> {
             watched,
             wait_period,
             without_waits,
-            known,
+            candidates,
         }
     }
 
@@ -104,7 +104,8 @@ impl<'a> Merger<'a> {
             Ok(())
         })?;
         let mut stacks = self.stacks.import(snapshot, &is_used)?;
-        if matches!(self.selection.grain, Grain::Processes | Grain::Weights) {
+        if matches!(self.selection.grain, Grain::Processes | Grain::Weights | Grain::ProgramWeights)
+        {
             let mut stand_ins = HashMap::default();
             for number in stacks.iter_mut().filter(|it| **it != UNSET) {
                 let Stack { state, flaws, .. } = self.stacks.stacks[*number as usize];
@@ -124,13 +125,7 @@ impl<'a> Merger<'a> {
             Ok(())
         })?;
 
-        if !(self.selection.filter.containers.is_empty() && self.selection.filter.pods.is_empty()) {
-            for (process, is_active) in snapshot.processes.iter().zip(is_active) {
-                self.known.entry(process.id).or_insert_with(|| (process.clone(), false)).1 |=
-                    is_active;
-            }
-        }
-
+        self.candidates.add(self.selection, snapshot, is_active);
         for (reason, count) in
             snapshot.counts.iter().filter(|it| it.0.concerns_host(self.selection.thread_time))
         {
@@ -164,19 +159,7 @@ impl<'a> Merger<'a> {
         number
     }
 
-    /// Another filter, if this one took the name of a container for the start of another's id.
-    pub fn filter_without_doubt(&self) -> Result<Option<Filter>> {
-        let mut filter = self.selection.filter.clone();
-        filter.prefer_names(self.known.values().map(|(process, _)| process));
-        let active =
-            self.known.values().filter(|(_, is_active)| *is_active).map(|(process, _)| process);
-        if let Some(text) = filter.ambiguity(active) {
-            return Err(Refusal::Invalid(text).into());
-        }
-        Ok((filter != self.selection.filter).then_some(filter))
-    }
-
-    pub fn finish(mut self, idle_since: Option<i64>) -> Profile {
+    pub fn finish(mut self, progress: Option<&Progress>) -> Profile {
         let profile = &mut self.profile;
         profile.entries = self.totals.into_entries(&self.stacks.stacks);
         (profile.frames, profile.nodes) = (self.stacks.frames, self.stacks.tree.nodes);
@@ -198,10 +181,10 @@ impl<'a> Merger<'a> {
             profile.counts.add_all(&totals.flaws);
         }
 
-        self.watched.extend(idle_since.map(|from| Window { from, to: i64::MAX }));
-        let (watched, gaps) = gaps::coverage(self.selection.window, self.watched);
-        profile.watched = watched;
-        profile.warnings.extend(gaps);
+        let watched = Watched::new(self.watched, progress, self.selection.window);
+        (profile.watched, profile.watched_millis) =
+            (watched.whole(), watched.millis_within(Window::ALL));
+        profile.warnings.extend(watched.gaps());
         self.profile
     }
 }

@@ -1,12 +1,13 @@
 //! Answers questions about a window of the store. Every command and every RPC goes through here.
 
 mod calls;
+mod candidates;
 mod compare;
 mod explain;
 mod flame_graph;
 mod flame_view;
 mod functions;
-mod gaps;
+
 mod groups;
 mod inverted;
 mod merge;
@@ -26,9 +27,10 @@ pub use functions::rank_functions;
 pub use groups::{Group, Grouping, rank_groups};
 pub use timeline::{Resolution, Timeline, timeline};
 
+pub use crate::profile::Refusal;
 use crate::{
     profile::{Counts, Effect, Filter, Frame, Node, Process, State, Window, printable},
-    store::{Detail, Progress, Reader, Row, Snapshot},
+    store::{History, Need, Owners, Progress, Row, Snapshot, Stacks},
 };
 
 #[derive(Clone, Default)]
@@ -52,27 +54,9 @@ pub enum Grain {
     Processes,
     /// As `Processes`, but the flaws may be left out too.
     Weights,
+    /// As `Weights`, and one process may stand for all with its name and app.
+    ProgramWeights,
 }
-
-/// A failure that the person who asked can do something about.
-#[derive(Debug)]
-pub enum Refusal {
-    Empty(String),
-    Invalid(String),
-    TooLarge(String),
-    Cancelled,
-}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Empty(text) | Self::Invalid(text) | Self::TooLarge(text) => out.write_str(text),
-            Self::Cancelled => out.write_str("the query was cancelled"),
-        }
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
@@ -118,6 +102,8 @@ pub struct Profile {
     pub selection: Selection,
     /// From the first to the last moment in the window at which the daemon was watching.
     pub watched: Window,
+    /// The length of that without its gaps, which would otherwise pass for idleness.
+    pub watched_millis: u64,
     /// Waits count as the samples that as much time on a CPU would have drawn.
     pub weight: Weight,
     pub cpu_samples: u64,
@@ -133,8 +119,24 @@ pub struct Profile {
 }
 
 impl Selection {
+    pub fn need<'a>(&'a self, is_cancelled: &'a dyn Fn() -> bool) -> Need<'a> {
+        let (owners, stacks) = match self.grain {
+            Grain::Full => (Owners::Processes, Stacks::Whole),
+            Grain::Stacks => (Owners::Programs, Stacks::Whole),
+            Grain::Processes => (Owners::Processes, Stacks::Flaws),
+            Grain::Weights => (Owners::Processes, Stacks::None),
+            Grain::ProgramWeights => (Owners::Programs, Stacks::None),
+        };
+        let outline = Need::outline(self.window, &self.filter);
+        Need { owners, stacks, waits: self.thread_time, rows: true, is_cancelled, ..outline }
+    }
+
     /// For each thread of a partition, whether it is selected.
     pub fn threads(&self, snapshot: &Snapshot) -> Vec<bool> {
+        if snapshot.is_filtered {
+            return vec![true; snapshot.threads.len()];
+        }
+
         let processes: Vec<_> =
             snapshot.processes.iter().map(|it| self.filter.matches_process(it)).collect();
         let threads = snapshot.threads.iter();
@@ -153,29 +155,20 @@ impl Selection {
 /// Adds up the selected samples. `progress` is that of a running daemon, which has just flushed.
 /// `is_cancelled` is asked between partitions.
 pub fn profile(
-    reader: &Reader,
+    history: &dyn History,
     selection: &Selection,
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Profile> {
-    let by_name = Filter { names: selection.filter.names.clone(), ..Filter::default() };
-    let detail = match selection.grain {
-        _ if !selection.filter.tids.is_empty() => Detail::Samples,
-        Grain::Stacks if selection.filter == by_name => Detail::TotalsByLikeness,
-        Grain::Weights if !selection.thread_time => Detail::Minutes,
-        _ => Detail::Totals,
-    };
-    let readable = reader.clip(selection.window);
     let mut merger = merge::Merger::new(selection);
-    let damage = reader.scan(readable, detail, |snapshot| {
-        anyhow::ensure!(!is_cancelled(), Refusal::Cancelled);
+    let damage = history.scan(&selection.need(is_cancelled), &mut |snapshot| {
         merger.ensure_room()?;
         Ok(merger.add(snapshot))
     })?;
-    if let Some(filter) = merger.filter_without_doubt()? {
-        return profile(reader, &Selection { filter, ..selection.clone() }, progress, is_cancelled);
+    if let Some(selection) = merger.candidates.correction(selection)? {
+        return profile(history, &selection, progress, is_cancelled);
     }
-    let mut profile = merger.finish(progress.and_then(|it| it.idle_since));
+    let mut profile = merger.finish(progress);
     if progress.is_some_and(|it| it.complete_until + 2000 < selection.window.to) {
         profile.warnings.push(
             "the latest samples are missing: the daemon is waiting for a disk or a file".into(),
@@ -200,7 +193,10 @@ fn advice(profile: &Profile) -> Vec<String> {
         .collect();
     advised.sort_by_key(|it| std::cmp::Reverse(it.weight.samples));
     let line = |it: &&ProcessTotals| {
-        printable(&format!("{} ({}): {}", it.process.name, it.process.pid, it.process.advice))
+        let Process { name, pid, advice, .. } = &it.process;
+        // In a fleet, what stands for many processes has no PID.
+        let pid = if *pid == 0 { String::new() } else { format!(" ({pid})") };
+        printable(&format!("{name}{pid}: {advice}"))
     };
     advised.iter().take(5).map(line).collect()
 }

@@ -5,10 +5,12 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
-use super::{Group, Grouping, Refusal, Selection, Weight, gaps, watched::Watched};
+use super::{
+    Group, Grouping, Refusal, Selection, Weight, candidates::Candidates, watched::Watched,
+};
 use crate::{
-    profile::{Counts, Process, Window},
-    store::{Detail, Progress, Reader, Snapshot},
+    profile::{Counts, Window},
+    store::{History, Need, Owners, Progress, Snapshot, Stacks},
 };
 
 const SECOND: i64 = 1000;
@@ -67,37 +69,32 @@ struct Builder {
     cells: HashMap<Group, Cells>,
     size: usize,
     watched: Vec<Window>,
-    /// Processes that a container or pod could mean, and whether each was sampled in the window.
-    known: HashMap<u64, (Process, bool)>,
+    candidates: Candidates,
 }
 
 pub fn timeline(
-    reader: &Reader,
+    history: &dyn History,
     selection: &Selection,
     resolution: Resolution,
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Timeline> {
     let mut builder = Builder::new(selection, resolution);
-    let needs_threads =
-        resolution.grouping == Grouping::Thread || !selection.filter.tids.is_empty();
-    let is_coarse = builder.timeline.bucket_millis % MINUTE == 0 && !needs_threads;
-    let detail = if is_coarse { Detail::Minutes } else { Detail::Samples };
-    let damage = reader.scan(reader.clip(selection.window), detail, |snapshot| {
-        ensure!(!is_cancelled(), Refusal::Cancelled);
+    let owners = match resolution.grouping {
+        Grouping::Process => Owners::Programs,
+        Grouping::Container | Grouping::Host => Owners::Processes,
+        Grouping::Thread => Owners::Threads,
+    };
+    let (step_millis, all) = (Some(builder.timeline.bucket_millis), selection.need(is_cancelled));
+    let need = Need { owners, stacks: Stacks::None, step_millis, waits: false, ..all };
+    let damage = history.scan(&need, &mut |snapshot| {
         let advice = "the window holds too many threads or processes: shorten it, or add a filter";
         ensure!(builder.size < MAX_CELLS, Refusal::TooLarge(advice.into()));
         Ok(builder.add(snapshot))
     })?;
 
-    let mut filter = selection.filter.clone();
-    filter.prefer_names(builder.known.values().map(|it| &it.0));
-    if let Some(text) = filter.ambiguity(builder.known.values().filter(|it| it.1).map(|it| &it.0)) {
-        return Err(Refusal::Invalid(text).into());
-    }
-    if filter != selection.filter {
-        let selection = Selection { filter, ..selection.clone() };
-        return timeline(reader, &selection, resolution, progress, is_cancelled);
+    if let Some(selection) = builder.candidates.correction(selection)? {
+        return timeline(history, &selection, resolution, progress, is_cancelled);
     }
     let mut timeline = builder.finish(resolution.max_groups, progress);
     timeline.warnings.extend(damage);
@@ -133,8 +130,8 @@ impl Builder {
             buckets,
             ..Timeline::default()
         };
-        let (cells, size, watched, known) = Default::default();
-        Self { timeline, grouping: resolution.grouping, cells, size, watched, known }
+        let (cells, size, watched, candidates) = Default::default();
+        Self { timeline, grouping: resolution.grouping, cells, size, watched, candidates }
     }
 
     /// Adds nothing of a partition that turns out to be damaged.
@@ -176,12 +173,7 @@ impl Builder {
             self.size += cells.len() + if known.is_empty() { GROUP_CELLS } else { 0 };
             known.append(&mut cells);
         }
-        if selection.filter.uses_inner_ids() {
-            for (process, is_active) in snapshot.processes.iter().zip(is_active) {
-                self.known.entry(process.id).or_insert_with(|| (process.clone(), false)).1 |=
-                    is_active;
-            }
-        }
+        self.candidates.add(selection, snapshot, is_active);
         for &(during, count) in &snapshot.losses {
             spread_loss(buckets, *bucket_millis, selection.window, during, count);
         }
@@ -202,10 +194,10 @@ impl Builder {
             self.cells.into_iter().map(|(group, it)| (Reverse(total(&it)), group, it)).collect();
         ranked.sort_unstable();
 
-        let (window, watched) = (timeline.selection.window, Watched::new(self.watched, progress));
+        let watched = Watched::new(self.watched, progress, timeline.selection.window);
         for bucket in &mut timeline.buckets {
             let whole = Window { from: bucket.from, to: bucket.from + timeline.bucket_millis };
-            bucket.watched_millis = watched.millis_within(whole.within(window));
+            bucket.watched_millis = watched.millis_within(whole);
             bucket.nanos = vec![0; ranked.len().min(max_groups)];
         }
         for (rank, (Reverse(total), group, cells)) in ranked.into_iter().enumerate() {
@@ -215,7 +207,7 @@ impl Builder {
             }
             timeline.groups.extend((rank < max_groups).then_some((group, total)));
         }
-        timeline.warnings.extend(gaps::coverage(window, watched.into_windows()).1);
+        timeline.warnings.extend(watched.gaps());
         timeline
     }
 }

@@ -11,7 +11,7 @@ use super::*;
 use crate::{
     profile::FrameKind,
     seeded,
-    store::{Limits, Recorder, SampleHead, Writer},
+    store::{Limits, Reader, Recorder, SampleHead, Writer},
 };
 
 /// Milliseconds after `START`, a PID, and function numbers from the outermost.
@@ -67,7 +67,10 @@ fn select(window: Window) -> Selection {
 fn read_both(samples: &[Made]) -> (Profile, Base) {
     let (_folder, reader) = store(samples);
     let read = |window| profile(&reader, &select(window), None, &|| false).unwrap();
-    (read(WINDOW), Base { profile: read(BASE), watched_millis: 250, scaled_to_millis: 750 })
+    (
+        read(WINDOW),
+        Base { profile: Profile { watched_millis: 250, ..read(BASE) }, scaled_to_millis: 750 },
+    )
 }
 
 /// Each stack from its process inwards, with its time in the window and in the scaled base.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use prost::Message;
 
-use crate::profile::{Counts, Reason, Window};
+use crate::profile::{Counts, Frame, Reason, Window};
 
 pub const VERSION: i32 = 1;
 /// No blob that we write comes near this when unpacked.
@@ -57,6 +57,9 @@ pub struct Keys {
     /// The sampling period, if waits were recorded.
     #[prost(uint64, tag = "6")]
     pub wait_period_ns: u64,
+    /// The host's name and labels, which every process has too. In the first block only.
+    #[prost(btree_map = "string, string", tag = "7")]
+    pub host: BTreeMap<String, String>,
 }
 
 /// A wait that was still going on when it was written. These too are numbered in order. With no
@@ -71,6 +74,24 @@ pub struct WaitRecord {
     pub kind: u32,
     #[prost(int64, tag = "4")]
     pub time: i64,
+}
+
+impl WaitRecord {
+    /// Its part in `window`.
+    pub fn row(&self, window: Window) -> Option<Row> {
+        let Self { thread, stack, kind, .. } = *self;
+        let time = self.time.max(window.from);
+        let nanos = window.to.abs_diff(time).saturating_mul(1_000_000);
+        (time < window.to).then_some(Row {
+            time,
+            thread,
+            stack,
+            kind,
+            count: 0,
+            weight_ns: nanos,
+            duration_ns: nanos,
+        })
+    }
 }
 
 #[derive(Clone, Message)]
@@ -144,6 +165,17 @@ pub struct FrameRecord {
     pub flaw: u32,
 }
 
+impl From<&Frame> for FrameRecord {
+    fn from(frame: &Frame) -> Self {
+        Self {
+            name: frame.name.to_string(),
+            module: frame.module.to_string(),
+            kind: frame.kind.into(),
+            flaw: frame.flaw.map_or(0, |reason| reason as u32),
+        }
+    }
+}
+
 #[derive(Clone, Message)]
 pub struct Tallies {
     #[prost(message, repeated, tag = "1")]
@@ -163,6 +195,20 @@ pub struct Tally {
     pub count: u64,
 }
 
+impl Tally {
+    pub fn window(&self) -> Window {
+        Window { from: self.from, to: self.to.max(self.from.saturating_add(1)) }
+    }
+
+    /// It is spread evenly over its time, so that adjacent windows add up to the whole.
+    pub fn within(&self, window: Window) -> u64 {
+        let len = u128::from(self.to.abs_diff(self.from).max(1));
+        let elapsed = |time: i64| (time.saturating_sub(self.from).max(0) as u128).min(len);
+        let by = |time| (u128::from(self.count) * elapsed(time)).div_ceil(len) as u64;
+        by(window.to).saturating_sub(by(window.from))
+    }
+}
+
 impl Tallies {
     pub fn add(&mut self, Window { from, to }: Window, counts: &Counts) {
         self.entries.extend(counts.iter().map(|(reason, count)| Tally {
@@ -173,15 +219,11 @@ impl Tallies {
         }));
     }
 
-    /// A tally is spread evenly over its time, so that adjacent windows add up to the whole.
     pub fn within(&self, window: Window) -> Counts {
         let mut counts = Counts::default();
         for tally in &self.entries {
-            let len = u128::from(tally.to.abs_diff(tally.from).max(1));
-            let elapsed = |time: i64| (time.saturating_sub(tally.from).max(0) as u128).min(len);
-            let by = |time| (u128::from(tally.count) * elapsed(time)).div_ceil(len) as u64;
             if let Some(reason) = Reason::from_code(tally.reason) {
-                counts.add(reason, by(window.to).saturating_sub(by(window.from)));
+                counts.add(reason, tally.within(window));
             }
         }
         counts
@@ -281,6 +323,7 @@ impl Block {
         };
         self.keys.processes.extend(later.keys.processes);
         self.keys.threads.extend(later.keys.threads);
+        self.keys.host.extend(later.keys.host);
         self.stack_hashes.extend(later.stack_hashes);
         self.keys.waits.extend(later.keys.waits);
         self.keys.wait_ends.extend(later.keys.wait_ends);

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     SampleHead,
-    format::{Block, FrameRecord, ProcessRecord, ThreadRecord},
+    format::{Block, ProcessRecord, ThreadRecord},
 };
 use crate::profile::{Frame, Process, name_of, stack_hash};
 
@@ -119,12 +119,7 @@ impl Interner {
     fn frame(&mut self, frame: &Frame, block: &mut Block) -> u32 {
         let next = self.frames.len() as u32;
         *self.frames.entry(frame.hash).or_insert_with(|| {
-            block.names.frames.push(FrameRecord {
-                name: frame.name.to_string(),
-                module: frame.module.to_string(),
-                kind: frame.kind.into(),
-                flaw: frame.flaw.map_or(0, |reason| reason as u32),
-            });
+            block.names.frames.push(frame.into());
             next
         })
     }

@@ -2,7 +2,9 @@
 //! describes the format.
 
 mod columns;
+mod dictionary;
 mod format;
+mod history;
 mod interner;
 mod long_waits;
 mod partition;
@@ -10,12 +12,16 @@ mod reader;
 mod recorder;
 mod rollup;
 mod snapshot;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub use format::Row;
+pub use dictionary::Tree;
+pub use format::{Row, Tally};
+pub use history::{History, Need, Overview, Owners, Stacks, Visit};
 pub use reader::Reader;
 pub use recorder::{Progress, Recorder, SampleHead};
-pub use snapshot::{Detail, Snapshot, Tree};
-pub use writer::{Limits, Writer};
+pub use snapshot::Snapshot;
+pub use tail::{Batch, Position, Sealed, Tail, Unreadable, beyond};
+pub use writer::{Follower, Limits, Writer};

@@ -5,7 +5,7 @@ use std::{
     io,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
@@ -13,9 +13,10 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::{
-    Detail, Row, Snapshot, columns,
+    Row, Snapshot, columns,
     format::{self, Block, Hashes, pack},
     rollup,
+    snapshot::Detail,
 };
 use crate::profile::Window;
 
@@ -44,13 +45,15 @@ pub const BY_LIKENESS: &str = "by_likeness";
 pub fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = vec![];
     for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let number =
-            entry.file_name().to_str().and_then(|name| name.strip_suffix(EXTENSION)?.parse().ok());
-        found.extend(number.map(|number| (number, entry.path())));
+        let path = entry?.path();
+        found.extend(number(&path).map(|number| (number, path)));
     }
     found.sort();
     Ok(found)
+}
+
+pub fn number(path: &Path) -> Option<u64> {
+    path.file_name()?.to_str()?.strip_suffix(EXTENSION)?.parse().ok()
 }
 
 pub fn path(folder: &Path, number: u64) -> PathBuf {
@@ -117,6 +120,8 @@ pub struct Open {
     connection: Connection,
     /// The blocks that are not yet sealed, as one.
     unsealed: Block,
+    /// When the first of them was written.
+    pub unsealed_since: Option<Instant>,
     has_provisional: bool,
     /// For each thread, and for each process, the first thread of that process.
     owners: Vec<u32>,
@@ -140,13 +145,14 @@ impl Open {
             ends: 0,
             connection,
             unsealed: Block::default(),
+            unsealed_since: None,
             has_provisional: false,
             owners: vec![],
             first_threads: HashMap::default(),
         })
     }
 
-    pub fn append(&mut self, mut block: Block, provisional: &[Row], seal: bool) -> Result<()> {
+    pub fn append(&mut self, mut block: Block, provisional: &[Row]) -> Result<()> {
         self.ends = self.ends.max(block.window.to);
         for thread in &block.keys.threads {
             self.owners.push(
@@ -154,16 +160,16 @@ impl Open {
             );
         }
         let transaction = self.connection.transaction()?;
-        if seal
-            || self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
+        if self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
             || self.unsealed.rows.len() >= SEAL_AFTER_ROWS
         {
             self.unsealed.append(block);
-            transaction.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
-            insert(&transaction, &mut std::mem::take(&mut self.unsealed), Some(&self.owners))?;
+            seal(&transaction, std::mem::take(&mut self.unsealed), &self.owners)?;
+            self.unsealed_since = None;
         } else {
             insert(&transaction, &mut block, None)?;
             self.unsealed.append(block);
+            self.unsealed_since.get_or_insert_with(Instant::now);
         }
         if std::mem::replace(&mut self.has_provisional, !provisional.is_empty())
             || !provisional.is_empty()
@@ -173,13 +179,27 @@ impl Open {
         Ok(transaction.commit()?)
     }
 
+    /// Before it is due, for those who ship it.
+    pub fn seal(&mut self) -> Result<()> {
+        if self.unsealed_since.take().is_some() {
+            let transaction = self.connection.transaction()?;
+            seal(&transaction, std::mem::take(&mut self.unsealed), &self.owners)?;
+            transaction.commit()?;
+        }
+        Ok(())
+    }
+
     /// Provisional samples are dropped: the next partition has them.
     pub fn close(mut self) -> Result<()> {
-        match self.unsealed.window {
-            window if window == Window::default() => set_provisional(&self.connection, &[]),
-            window => self.append(Block { window, ..Block::default() }, &[], true),
-        }
+        set_provisional(&self.connection, &[])?;
+        self.seal()
     }
+}
+
+/// Puts `merged` in place of the blocks that it was made of.
+fn seal(connection: &Connection, mut merged: Block, owners: &[u32]) -> Result<()> {
+    connection.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
+    insert(connection, &mut merged, Some(owners))
 }
 
 /// With `owners`, the block is sealed.
@@ -202,6 +222,11 @@ fn insert(connection: &Connection, block: &mut Block, owners: Option<&[u32]>) ->
         ],
     )?;
     Ok(())
+}
+
+pub fn extras(connection: &Connection, name: &str) -> Result<Vec<Vec<u8>>> {
+    let mut statement = connection.prepare("SELECT samples FROM extras WHERE name = ?")?;
+    Ok(statement.query_map([name], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 fn add_extra(connection: &Connection, name: &str, rows: &[Row]) -> Result<()> {

@@ -11,11 +11,12 @@ use anyhow::{Context, Result};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
-    Detail, Snapshot,
+    History, Need, Overview, Owners, Snapshot, Stacks, Visit,
     format::{Tallies, unpack},
     partition::{self, NewerFormat},
+    snapshot::Detail,
 };
-use crate::profile::{self, Counts, Window};
+use crate::profile::{Filter, Window};
 
 #[derive(Clone)]
 pub struct Reader {
@@ -23,15 +24,6 @@ pub struct Reader {
     retention: Option<Duration>,
     /// The time that each finished partition covers, which saves opening it.
     finished: Arc<Mutex<BTreeMap<u64, Window>>>,
-}
-
-#[derive(Default)]
-pub struct Overview {
-    pub window: Option<Window>,
-    pub bytes: u64,
-    pub samples: u64,
-    pub counts: Counts,
-    pub warnings: Vec<String>,
 }
 
 impl Reader {
@@ -44,31 +36,6 @@ impl Reader {
     fn files(&self) -> Result<Vec<(u64, PathBuf)>> {
         partition::list(&self.folder)
             .with_context(|| format!("cannot read the data folder {}", self.folder.display()))
-    }
-
-    /// Leaves out what is past the age limit.
-    pub fn clip(&self, window: Window) -> Window {
-        let oldest =
-            self.retention.map_or(0, |it| profile::now().saturating_sub(it.as_millis() as i64));
-        Window { from: window.from.max(oldest), ..window }
-    }
-
-    /// Calls `visit` for each partition that overlaps `window`, oldest first. Its outer error ends
-    /// the scan. Its inner error means damage: the result names the file, and the others are still read.
-    pub fn scan(
-        &self,
-        window: Window,
-        detail: Detail,
-        mut visit: impl FnMut(&Snapshot) -> Result<Result<()>>,
-    ) -> Result<Vec<String>> {
-        self.each_file(window, |path, mut connection| {
-            let snapshot = Snapshot::read(path, &mut connection, window, detail);
-            drop(connection);
-            match snapshot {
-                Ok(Some(snapshot)) => visit(&snapshot),
-                other => Ok(other.map(drop)),
-            }
-        })
     }
 
     /// It may leave out those that do not overlap `window`.
@@ -104,16 +71,49 @@ impl Reader {
         }
         Ok(warnings)
     }
+}
 
-    pub fn overview(&self) -> Result<Overview> {
+impl History for Reader {
+    /// A damaged partition is named in a warning, and the others are still read.
+    fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>> {
+        let window = need.window.younger_than(self.retention);
+        self.each_file(window, |path, mut connection| {
+            need.ensure_wanted()?;
+            let snapshot = Snapshot::read(path, &mut connection, window, detail(need));
+            drop(connection);
+            match snapshot {
+                Ok(Some(snapshot)) => visit(&snapshot),
+                other => Ok(other.map(drop)),
+            }
+        })
+    }
+
+    fn overview(&self) -> Result<Overview> {
         let mut overview = Overview::default();
         overview.warnings = self.each_file(Window::ALL, |path, connection| {
             overview.bytes += partition::bytes(path);
             Ok(overview.add(&connection))
         })?;
-        overview.window =
-            overview.window.map(|window| self.clip(window)).filter(|window| window.millis() > 0);
+        overview.window = overview
+            .window
+            .map(|window| window.younger_than(self.retention))
+            .filter(|window| window.millis() > 0);
         Ok(overview)
+    }
+}
+
+fn detail(need: &Need<'_>) -> Detail {
+    let by_name = Filter { names: need.filter.names.clone(), ..Filter::default() };
+    match (need.owners, need.stacks, need.step_millis) {
+        _ if !need.rows => Detail::NoRows,
+        _ if !need.filter.tids.is_empty() => Detail::Samples,
+        (Owners::Threads, ..) => Detail::Samples,
+        (_, Stacks::None, step) if !need.waits && step.unwrap_or(0) % 60_000 == 0 => {
+            Detail::Minutes
+        }
+        (.., Some(_)) => Detail::Samples,
+        (Owners::Programs, Stacks::Whole, _) if *need.filter == by_name => Detail::TotalsByLikeness,
+        _ => Detail::Totals,
     }
 }
 

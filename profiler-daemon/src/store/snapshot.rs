@@ -1,18 +1,22 @@
 //! What a query needs of one partition. It is read in one short transaction and unpacked
 //! afterwards, so that a slow client never holds up the writer's checkpoints.
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
-    Row,
+    Row, Tree,
     columns::Unpacker,
-    format::{FrameRecord, Hashes, Keys, Names, Tallies, WaitRecord, unpack_into},
+    dictionary::add_owners,
+    format::{Hashes, Keys, Names, Tallies, unpack_into},
     partition,
 };
-use crate::profile::{Counts, Effect, Frame, Node, Process, Reason, Thread, Window};
+use crate::profile::{Counts, Effect, Process, Reason, Thread, Window};
 
 /// Rows are handed on in batches that stay in the cache.
 const BATCH_ROWS: usize = 4096;
@@ -31,13 +35,7 @@ pub enum Detail {
     NoRows,
 }
 
-pub struct Tree {
-    frames: Vec<FrameRecord>,
-    pub nodes: Vec<Node>,
-    /// The node at which each stack ends.
-    pub leaves: Vec<u32>,
-}
-
+#[derive(Default)]
 pub struct Snapshot {
     pub processes: Vec<Process>,
     /// Each with the number of its process.
@@ -52,15 +50,32 @@ pub struct Snapshot {
     pub watched: Vec<Window>,
     /// The sampling period, if waits were recorded.
     pub wait_period: Option<u64>,
+    /// Whether the store has applied the filter itself.
+    pub is_filtered: bool,
     wanted: Window,
     has_stacks: bool,
     /// Each with whether it is a roll-up, whose rows all count.
     samples: Vec<(Vec<u8>, bool)>,
-    long_waits: Vec<Row>,
+    unpacked: Vec<Row>,
+    /// If it is not to be read from `path`.
+    tree: Option<Tree>,
     path: PathBuf,
 }
 
 impl Snapshot {
+    /// For another store, which has filtered the rows and cut them to the window. It sets the
+    /// public fields.
+    pub fn of_rows(rows: Vec<Row>, tree: Tree) -> Self {
+        Self {
+            is_filtered: true,
+            wanted: Window::ALL,
+            has_stacks: true,
+            unpacked: rows,
+            tree: Some(tree),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn read(
         path: &Path,
         connection: &mut Connection,
@@ -71,10 +86,9 @@ impl Snapshot {
         let Some(window) = partition::window(&transaction)?.filter(|it| it.overlaps(wanted)) else {
             return Ok(None);
         };
-        let extras = |name: &str, is_rollup| -> Result<Vec<_>> {
-            let mut statement = transaction.prepare("SELECT samples FROM extras WHERE name = ?")?;
-            let blobs = statement.query_map([name], |row| Ok((row.get(0)?, is_rollup)))?;
-            Ok(blobs.collect::<Result<_, _>>()?)
+        let extras = |name, is_rollup| -> Result<Vec<_>> {
+            let blobs = partition::extras(&transaction, name)?;
+            Ok(blobs.into_iter().map(|blob| (blob, is_rollup)).collect())
         };
         let mut samples = match detail {
             Detail::Totals if wanted.covers(window) => extras(partition::BY_PROCESS, true)?,
@@ -118,42 +132,21 @@ impl Snapshot {
             samples.extend(block.get::<_, Option<Vec<u8>>>(6)?.zip(block.get(5)?));
         }
 
-        let long_waits = if needs_blocks { long_waits(&keys, window.to)? } else { vec![] };
-        let mut processes = vec![];
-        for it in keys.processes {
-            let process = Process {
-                id: it.id,
-                pid: it.pid,
-                ns_pid: it.ns_pid,
-                name: it.name,
-                labels: it.labels,
-                advice: it.advice,
-            };
-            match it.number as usize {
-                number if number == processes.len() => processes.push(process),
-                number => {
-                    *processes.get_mut(number).context("a process is out of order")? = process
-                }
-            }
-        }
-        ensure!(
-            keys.threads.iter().all(|it| (it.process as usize) < processes.len()),
-            "a thread has no process"
-        );
-        let threads = keys
-            .threads
-            .into_iter()
-            .map(|it| (it.process, Thread { tid: it.tid, ns_tid: it.ns_tid, name: it.name }));
+        let unpacked = if needs_blocks { long_waits(&keys, window.to)? } else { vec![] };
+        let (host, mut processes, mut threads) = (std::mem::take(&mut keys.host), vec![], vec![]);
+        add_owners(&mut keys, &host, &mut processes, &mut threads)?;
         Ok(Some(Self {
             processes,
-            threads: threads.collect(),
+            threads,
+            is_filtered: false,
+            tree: None,
             stack_hashes: hashes.of_stacks,
             counts: tallies.within(wanted),
             watched,
             wanted,
             has_stacks,
             wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
-            long_waits,
+            unpacked,
             samples,
             path: path.into(),
             losses: (tallies.entries.iter())
@@ -171,7 +164,7 @@ impl Snapshot {
         for (blob, is_rollup) in &self.samples {
             self.each_batch(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;
         }
-        self.each_batch(self.long_waits.iter().copied(), false, &mut batch, &mut visit)
+        self.each_batch(self.unpacked.iter().copied(), false, &mut batch, &mut visit)
     }
 
     fn each_batch(
@@ -197,7 +190,10 @@ impl Snapshot {
     }
 
     /// Names are only ever added, so those that the file has now include all that we need.
-    pub fn tree(&self) -> Result<Tree> {
+    pub fn tree(&self) -> Result<Cow<'_, Tree>> {
+        if let Some(tree) = &self.tree {
+            return Ok(Cow::Borrowed(tree));
+        }
         let connection = partition::open(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let connection = connection.context("it was deleted meanwhile")?;
         let mut statement = connection.prepare("SELECT names FROM blocks ORDER BY id")?;
@@ -205,25 +201,10 @@ impl Snapshot {
         while let Some(block) = blocks.next()? {
             unpack_into(block.get_ref(0)?.as_blob()?, &mut names)?;
         }
-        let frames = names.frames;
-        let mut nodes = Vec::with_capacity(names.node_frames.len() + 1);
-        nodes.push(Node::default());
-        let mut leaves = Vec::with_capacity(names.branch_parents.len());
-        let mut node_frames =
-            names.node_frames.iter().filter(|&&frame| (frame as usize) < frames.len());
-        for (&(mut parent), &length) in names.branch_parents.iter().zip(&names.branch_lengths) {
-            ensure!((parent as usize) < nodes.len(), "a stack has no parent");
-            for _ in 0..length {
-                nodes.push(Node {
-                    parent,
-                    frame: *node_frames.next().context("a stack lacks a frame")?,
-                });
-                parent = nodes.len() as u32 - 1;
-            }
-            leaves.push(parent);
-        }
-        ensure!(leaves.len() >= self.stack_hashes.len(), "a stack has no frames");
-        Ok(Tree { frames, nodes, leaves })
+        let mut tree = Tree::default();
+        tree.extend(names)?;
+        ensure!(tree.leaves.len() >= self.stack_hashes.len(), "a stack has no frames");
+        Ok(Cow::Owned(tree))
     }
 }
 
@@ -233,27 +214,6 @@ fn long_waits(keys: &Keys, end: i64) -> Result<Vec<Row>> {
     for it in &keys.wait_ends {
         *ends.get_mut(it.number as usize).context("a wait ends that never began")? = it.time;
     }
-    let rows =
-        keys.waits.iter().zip(ends).filter(|(wait, end)| wait.time < *end).map(|(wait, end)| {
-            let nanos = end.abs_diff(wait.time).saturating_mul(1_000_000);
-            let WaitRecord { thread, stack, kind, time } = *wait;
-            Row { time, thread, stack, kind, count: 0, weight_ns: nanos, duration_ns: nanos }
-        });
-    Ok(rows.collect())
-}
-
-impl Tree {
-    pub fn frame_count(&self) -> usize {
-        self.frames.len()
-    }
-
-    pub fn frame(&self, number: u32) -> Frame {
-        let it = &self.frames[number as usize];
-        Frame::new(it.kind(), &it.name, &it.module, Reason::from_code(it.flaw))
-    }
-
-    /// The numbers of a stack's frames, leaf first.
-    pub fn stack(&self, stack: u32) -> impl Iterator<Item = u32> {
-        Node::path(&self.nodes, self.leaves[stack as usize])
-    }
+    let waits = keys.waits.iter().zip(ends);
+    Ok(waits.filter_map(|(wait, to)| wait.row(Window { from: i64::MIN, to })).collect())
 }

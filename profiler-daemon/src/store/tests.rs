@@ -133,7 +133,7 @@ proptest! {
             let selection = Selection { window, filter: Filter { tids, ..Filter::default() }, ..Selection::default() };
             let with = |grain| query::profile(&reader, &Selection { grain, ..selection.clone() }, None, &|| false).unwrap();
             let mut folded = vec![];
-            Export { format: Format::Folded, name: "", profile: &with(Grain::Stacks), reader: &reader }.write(&mut folded).unwrap();
+            Export { format: Format::Folded, name: "", profile: &with(Grain::Stacks), history: &reader }.write(&mut folded).unwrap();
             let processes = BTreeMap::from_iter(with(Grain::Processes).processes.iter().map(|it| (it.process.pid, it.weight)));
             let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3 };
             let timeline = query::timeline(&reader, &selection, resolution, None, &|| false).unwrap();
@@ -206,7 +206,7 @@ fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
     let (profile, reader) =
         (read(folder.path(), window).unwrap(), Reader::open(folder.path(), None).unwrap());
     let export =
-        Export { format: Format::TraceZip, name: "long", profile: &profile, reader: &reader };
+        Export { format: Format::TraceZip, name: "long", profile: &profile, history: &reader };
     let mut zip = vec![];
     export.write(&mut zip).unwrap();
     assert!(export.note().unwrap().contains("250 ms"));
@@ -258,7 +258,7 @@ fn a_store_of_format_1_opens_whole() {
         };
         let profile = query::profile(&reader, &all, None, &|| false).unwrap();
         let mut text = vec![];
-        Export { format: Format::Folded, name: "", profile: &profile, reader: &reader }
+        Export { format: Format::Folded, name: "", profile: &profile, history: &reader }
             .write(&mut text)
             .unwrap();
         String::from_utf8(text).unwrap()

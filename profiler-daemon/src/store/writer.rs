@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     fs::{DirBuilder, File, OpenOptions, TryLockError},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -22,10 +22,21 @@ use super::{
     format::Block,
     partition::{self, NewerFormat, Open},
 };
-use crate::profile::{self, Counts, Window};
+use crate::profile::{self, Counts, Labels, Window};
 
 /// SQLite's shared memory and the first pages of a new partition.
 const FILE_OVERHEAD: u64 = 96 << 10;
+/// With a follower. A sample may wait 16 seconds for names and 3 for a commit, and is to be shipped
+/// within 30.
+const SEAL_EARLY_AFTER: Duration = Duration::from_millis(9500);
+
+/// Ships sealed blocks.
+pub trait Follower: Send + Sync {
+    /// There may be new ones.
+    fn wake(&self);
+    /// This partition is about to go.
+    fn release(&self, number: u64, path: &Path);
+}
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -88,7 +99,10 @@ pub struct Writer {
     failure: Option<anyhow::Error>,
     /// The tallies of blocks that could not be written, for the next one that can.
     unwritten: Counts,
-    _lock: File,
+    host: Labels,
+    followers: Vec<Arc<dyn Follower>>,
+    /// Once partitions have been deleted, it holds the next number, so that none is used twice.
+    lock: File,
 }
 
 impl Writer {
@@ -96,7 +110,7 @@ impl Writer {
         let cannot_use = || format!("cannot use {} as the data folder", folder.display());
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot_use)?;
         let mut options = OpenOptions::new();
-        options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
         let lock = options.open(folder.join("lock")).with_context(cannot_use)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -115,25 +129,58 @@ impl Writer {
                 return Err(error);
             }
         }
+        let noted = std::io::read_to_string(&lock).ok().and_then(|text| text.trim().parse().ok());
+        let after_last = files.last().map_or(1, |(number, _)| number.saturating_add(1));
         Ok(Self {
             limits,
             feedback: Arc::default(),
             folder: folder.into(),
-            next_number: files.last().map_or(1, |(number, _)| number.saturating_add(1)),
+            next_number: after_last.max(noted.unwrap_or(0)),
             closed: files.into_iter().map(|(_, path)| Closed::new(path)).collect(),
             open: None,
             epoch: None,
             failure: None,
             unwritten: Counts::default(),
-            _lock: lock,
+            host: Labels::new(),
+            followers: vec![],
+            lock,
         })
+    }
+
+    /// Labels that every process is to have.
+    pub fn set_host(&mut self, host: Labels) {
+        self.host = host;
+    }
+
+    pub fn add_follower(&mut self, follower: Arc<dyn Follower>) {
+        self.followers.push(follower);
+    }
+
+    /// Makes what a crash left behind final.
+    pub fn recover(&mut self) {
+        self.tidy(0);
+    }
+
+    /// How long it is until followers should get what has been written.
+    fn until_seal(&self) -> Option<Duration> {
+        let since = self.open.as_ref()?.unsealed_since.filter(|_| !self.followers.is_empty())?;
+        Some(SEAL_EARLY_AFTER.saturating_sub(since.elapsed()))
     }
 
     /// Fails if the last commit could not be written.
     pub(super) fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
         loop {
+            if self.until_seal() == Some(Duration::ZERO)
+                && let Some(Err(error)) = self.open.as_mut().map(Open::seal)
+            {
+                self.abandon(error);
+            }
             self.tidy(0);
-            match commits.recv_timeout(self.limits.partition_life().min(Duration::from_secs(60))) {
+            if self.until_seal().is_none() {
+                self.followers.iter().for_each(|it| it.wake());
+            }
+            let patience = self.until_seal().unwrap_or(Duration::from_secs(60));
+            match commits.recv_timeout(self.limits.partition_life().min(patience)) {
                 Ok(commit) => self.handle(commit),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -160,16 +207,8 @@ impl Writer {
                 }
                 Ok(()) => {}
                 Err(error) => {
-                    let error = error.context(format!("cannot write to {}", self.folder.display()));
-                    if self.failure.is_none() {
-                        tracing::error!("{error:#}; samples are lost until that works again");
-                        self.failure = Some(error);
-                    }
-                    // Later blocks of this partition would lack this one's definitions.
-                    let abandoned = self.open.take().map(|open| Closed::new(open.path));
-                    self.closed.extend(abandoned.map(|it| Closed { was_abandoned: true, ..it }));
+                    self.abandon(error);
                     self.unwritten = counts;
-                    self.feedback.next_epoch.store(commit.epoch + 1, Ordering::Relaxed);
                     self.feedback.lost.fetch_add(samples, Ordering::Relaxed);
                 }
             }
@@ -177,14 +216,27 @@ impl Writer {
         commit.waiting.into_iter().for_each(|reply| drop(reply.send(commit.progress.clone())));
     }
 
-    fn write(&mut self, epoch: u64, block: Block, provisional: &[Row]) -> Result<()> {
+    /// Later blocks of the open partition could lack definitions, so another one is asked for.
+    fn abandon(&mut self, error: anyhow::Error) {
+        let error = error.context(format!("cannot write to {}", self.folder.display()));
+        if self.failure.is_none() {
+            tracing::error!("{error:#}; samples are lost until that works again");
+            self.failure = Some(error);
+        }
+        let abandoned = self.open.take().map(|open| Closed::new(open.path));
+        self.closed.extend(abandoned.map(|it| Closed { was_abandoned: true, ..it }));
+        self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
+    }
+
+    fn write(&mut self, epoch: u64, mut block: Block, provisional: &[Row]) -> Result<()> {
         if self.epoch.replace(epoch) != Some(epoch) {
             let path = partition::path(&self.folder, self.next_number);
             self.next_number += 1;
+            block.keys.host = self.host.clone();
             let created = Open::create(path.clone(), self.limits.log_bytes());
             self.open = Some(created.inspect_err(|_| partition::remove(&path))?);
         }
-        self.open.as_mut().context("an earlier write failed")?.append(block, provisional, false)
+        self.open.as_mut().context("an earlier write failed")?.append(block, provisional)
     }
 
     fn close(&mut self) {
@@ -220,6 +272,10 @@ impl Writer {
         self.closed.retain(|closed| {
             let keep = total <= room && closed.ends >= oldest;
             if !keep {
+                self.lock.write_all_at(format!("{}\n", self.next_number).as_bytes(), 0).ok();
+                if let Some(number) = partition::number(&closed.path) {
+                    self.followers.iter().for_each(|it| it.release(number, &closed.path));
+                }
                 partition::remove(&closed.path);
                 total -= closed.bytes;
             }

@@ -93,6 +93,7 @@ impl IntoResponse for Failure {
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
             Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (code, self.0.message().to_owned()).into_response()

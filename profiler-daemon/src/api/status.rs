@@ -1,0 +1,57 @@
+//! The answer to `GetStatus`.
+
+use super::{Live, convert, proto};
+use crate::{
+    fleet::Standing,
+    profile::{Effect, Reason},
+    store::{Overview, Progress},
+};
+
+pub fn response(
+    stored: Overview,
+    progress: Option<Progress>,
+    live: Option<&Live>,
+) -> proto::GetStatusResponse {
+    let mut warnings = stored.warnings;
+    let is_stuck = progress.as_ref().is_some_and(|it| it.complete_until == 0);
+    warnings.extend(
+        is_stuck
+            .then(|| "the daemon is waiting for the disk, so these are the stored figures".into()),
+    );
+    let (samples, counts) = progress
+        .filter(|_| !is_stuck)
+        .map_or((stored.samples, stored.counts), |it| (it.samples, it.counts));
+    let counters = Reason::ALL.iter().map(|&reason| convert::counter((reason, counts.get(reason))));
+    let shippers = live.iter().flat_map(|live| &live.shippers);
+    proto::GetStatusResponse {
+        version: env!("CARGO_PKG_VERSION").into(),
+        sampling: live.is_some(),
+        thread_time: live.is_some_and(|live| live.options.capture.thread_time),
+        started_unix_ms: live.map_or(0, |live| live.started),
+        frequency_hz: live.map_or(0, |live| live.options.capture.frequency),
+        samples,
+        lost_samples: counts.total(Effect::Lost),
+        counters: counters.collect(),
+        stored_window: stored.window.map(Into::into),
+        stored_samples: stored.samples,
+        stored_bytes: stored.bytes,
+        shipping: shippers.map(|it| it.standing().into()).collect(),
+        warnings,
+        ..Default::default()
+    }
+}
+
+impl From<Standing> for proto::Shipping {
+    fn from(it: Standing) -> Self {
+        Self {
+            destination: it.destination.into(),
+            url: it.url,
+            shipped_samples: it.shipped_samples,
+            lost_samples: it.lost_samples,
+            lag_ms: it.lag_millis,
+            failed_attempts: it.failed_attempts,
+            sent_bytes: it.sent_bytes,
+            error: it.error.unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! `profiler serve`
+
+use std::{convert::Infallible, time::Duration};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{
+    Usage, listeners::ListenerArguments, report, sampling::Interrupts,
+    shipping::ClickHouseArguments, time,
+};
+use crate::{api::Service, fleet::clickhouse::Fleet};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    // Not `--retention`, or a config file's limit for each host would delete the fleet's history too.
+    /// Delete the fleet's history that is older than this [default: keep it all]
+    #[arg(long, value_name = "DURATION", value_parser = time::duration)]
+    fleet_retention: Option<Duration>,
+    #[command(flatten)]
+    clickhouse: ClickHouseArguments,
+    #[command(flatten)]
+    listeners: ListenerArguments,
+}
+
+pub async fn run(Arguments { fleet_retention, clickhouse, listeners }: Arguments) -> Result<()> {
+    let client = clickhouse.client()?;
+    let client = client
+        .ok_or_else(|| Usage("say where the fleet's history is: give --clickhouse URL".into()))?;
+    let mut interrupts = Interrupts::catch()?;
+    let listeners = listeners.check()?.bind().await?;
+    report::say(&format!("Answering for the hosts that ship to {}.", client.address));
+    let fleet = Fleet::new(client, fleet_retention);
+    tokio::select! {
+        outcome = listeners.serve(Service::new(fleet.clone(), None)) => outcome,
+        never = keep_tidy(&fleet) => match never {},
+        () = interrupts.next() => Ok(()),
+    }
+}
+
+async fn keep_tidy(fleet: &Fleet) -> Infallible {
+    loop {
+        let fleet = fleet.clone();
+        let outcome = tokio::task::spawn_blocking(move || fleet.tidy()).await;
+        let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
+        let warn =
+            |error| tracing::warn!("cannot tidy the fleet's tables, and will try again: {error:#}");
+        tokio::time::sleep(outcome.map_err(warn).map_or(RETRY_INTERVAL, |()| TIDY_INTERVAL)).await;
+    }
+}

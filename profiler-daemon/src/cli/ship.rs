@@ -1,0 +1,54 @@
+//! `profiler ship`
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+
+use super::{
+    Usage,
+    args::DEFAULT_DATA_DIR,
+    report,
+    shipping::{self, ShippingArguments},
+};
+use crate::store::{History, Limits, Reader, Writer};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The history to ship
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    #[command(flatten)]
+    shipping: ShippingArguments,
+}
+
+pub fn run(Arguments { data_dir, shipping }: Arguments) -> Result<()> {
+    let shipping = shipping.check()?;
+    ensure!(
+        !shipping.destinations.is_empty(),
+        Usage("say where to: give --clickhouse or --otlp".into())
+    );
+    let stored = Reader::open(&data_dir, None)?.overview()?;
+    ensure!(
+        stored.window.is_some(),
+        "{} holds no history: give another --data-dir",
+        data_dir.display()
+    );
+    let mut writer = Writer::open(&data_dir, Limits::NONE)?;
+    let shippers = shipping.start(&data_dir, &mut writer)?;
+    writer.recover();
+    let complaints = shipping::finish(&shippers, Duration::MAX);
+    ensure!(complaints.is_empty(), complaints.join("\n"));
+    for it in shippers.iter().map(|shipper| shipper.standing()) {
+        report::print(&format!(
+            "{} has {} samples of this folder, and {} were lost. {} were sent now.",
+            it.url,
+            it.shipped_samples,
+            it.lost_samples,
+            ByteSize(it.sent_bytes)
+        ))?;
+    }
+    Ok(())
+}

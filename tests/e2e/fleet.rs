@@ -1,1 +1,0 @@
-//! Shipping to ClickHouse, and queries over it.

@@ -1,0 +1,33 @@
+//! Shipping to ClickHouse, and queries over it.
+
+mod same_answers;
+mod servers;
+mod shipping;
+
+use std::collections::BTreeMap;
+
+use crate::support::{Folded, Lab, Running, eventually};
+
+/// `profiler serve`, on the socket `fleet`.
+fn serve(lab: &Lab, options: &str) -> Running {
+    let server =
+        lab.spawn(&format!("profiler serve --socket fleet --http off {options} 2>fleet.log"));
+    eventually("serve answers", || {
+        std::os::unix::net::UnixStream::connect(lab.path("fleet")).is_ok()
+    });
+    server
+}
+
+#[track_caller]
+fn export(lab: &Lab, options: &str) -> BTreeMap<String, f64> {
+    lab.run(&format!("profiler export --from 1000000000 {options} -o out.folded"));
+    sum([lab.folded("out.folded")])
+}
+
+fn sum(profiles: impl IntoIterator<Item = Folded>) -> BTreeMap<String, f64> {
+    let mut sums = BTreeMap::new();
+    for (stack, samples) in profiles.into_iter().flat_map(|it| it.0) {
+        *sums.entry(stack).or_default() += samples;
+    }
+    sums
+}

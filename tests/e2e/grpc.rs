@@ -3,6 +3,29 @@
 use crate::support::{eventually, source};
 
 #[test]
+fn the_released_api_holds_and_a_break_is_caught() {
+    let lab = lab!();
+    let check = |edit: &str| {
+        lab.try_run(&format!(
+            "cp -r $SOURCE/../proto .; sed -i '{edit}' proto/profiler/v1/profiler.proto
+             $TOOLS/python-tools/bin/python $SOURCE/tools/check_proto.py proto"
+        ))
+    };
+    check("").ok();
+    check("s/^message Window {/& bool more = 99;/").ok();
+    for (edit, broken) in [
+        ("s/to_unix_ms = 2/to_unix_ms = 99/", "Window.to_unix_ms"),
+        ("s/int64 to_unix_ms/sint64 to_unix_ms/", "Window.to_unix_ms"),
+        ("s/ to_unix_ms/ until/", "Window.to_unix_ms"),
+        ("s/repeated uint32 pids/uint32 pids/", "Filter.pids"),
+        ("/EFFECT_OTHER/d", "EFFECT_OTHER"),
+        ("s/stream WatchResponse/WatchResponse/", "Profiler/Watch"),
+    ] {
+        check(edit).fails(1, broken);
+    }
+}
+
+#[test]
 fn grpcurl_needs_no_proto_file() {
     let lab = lab!();
     lab.compile("shapes", "shapes", "");

@@ -21,6 +21,7 @@ mod namespaces;
 mod network;
 mod operating;
 mod otlp;
+mod packages;
 mod perfcollect;
 mod perfview;
 mod runtimes;

@@ -1,6 +1,7 @@
 //! The project's chores. Each installs what it needs.
 
 mod bench;
+mod dist;
 mod ebpf;
 mod tools;
 mod vm;
@@ -35,6 +36,12 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Build a static binary, and pack it as a tarball and a .deb in target/dist
+    Dist {
+        /// Then have each of them, and `cargo install` of the last commit, profile a program
+        #[arg(long)]
+        verify: bool,
+    },
     /// Measure speed and memory, beside peers
     Bench {
         /// Run only these benchmarks
@@ -52,9 +59,10 @@ fn main() -> Result<()> {
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
     match Task::parse() {
         Task::Run { options } => run(&shell, &options),
-        Task::Test { arguments } => test(&shell, &arguments),
+        Task::Test { arguments } => test(&shell, &arguments, &[]),
         Task::Lint => lint(&shell),
         Task::BuildEbpf { check } => ebpf::build(&shell, check),
+        Task::Dist { verify } => dist::run(&shell, verify),
         Task::Bench { only } => bench::run(&shell, &only),
         Task::Soak { minutes } => bench::soak(&shell, minutes),
     }
@@ -67,7 +75,8 @@ fn run(shell: &Shell, options: &[String]) -> Result<()> {
     Err(command.args(words).arg("run").args(options).exec()).context("cannot start the daemon")
 }
 
-fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
+/// `variables` are further ones for the test programs, as `NAME=VALUE`.
+fn test(shell: &Shell, arguments: &[String], variables: &[String]) -> Result<()> {
     let path = tools::install_for_tests(shell)?;
     let kernels = vm::kernels(shell)?;
     web::install_browser(shell)?;
@@ -80,7 +89,8 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
         format!("PROFILER_TEST_TOOLS={}", tools::cache(shell)?.display()),
         format!("PROFILER_TEST_KERNELS={}", kernels.display()),
     ];
-    let runner = serde_json::to_string(&root.chain(environment).collect::<Vec<_>>())?;
+    let runner = root.chain(environment).chain(variables.iter().cloned());
+    let runner = serde_json::to_string(&runner.collect::<Vec<_>>())?;
     let config = format!("target.'cfg(unix)'.runner = {runner}");
     // The tests measure CPU time, so they take turns.
     let options = ["--locked", "--workspace", "--no-fail-fast", "--config", &config];

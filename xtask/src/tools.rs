@@ -20,6 +20,7 @@ const TEST_PACKAGES: &[&str] = &[
     "python3-venv",
     "qemu-system-x86",
     "runc",
+    "systemd",
     "util-linux",
     "wrk",
     "xz-utils",
@@ -49,8 +50,11 @@ pub fn as_root(shell: &Shell) -> Result<&'static [&'static str]> {
 
 pub fn build_release(shell: &Shell) -> Result<PathBuf> {
     cmd!(shell, "cargo build --locked --release --package profiler-daemon").run()?;
-    let target = shell.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".into());
-    Ok(shell.current_dir().join(target).join("release/profiler"))
+    Ok(target(shell).join("release/profiler"))
+}
+
+pub fn target(shell: &Shell) -> PathBuf {
+    shell.current_dir().join(shell.var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".into()))
 }
 
 pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {

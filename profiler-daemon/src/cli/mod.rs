@@ -43,6 +43,7 @@ impl std::error::Error for Usage {}
 
 pub fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    crate::net::resolve_without_plugins();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -34,3 +34,17 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
     sockopt::set_tcp_keepintvl(stream, Duration::from_secs(10))?;
     Ok(sockopt::set_tcp_keepcnt(stream, 6)?)
 }
+
+/// A static glibc would load the host's NSS modules, such as mDNS, which are built for another
+/// glibc and can crash it. The hosts file and DNS are built in.
+pub fn resolve_without_plugins() {
+    #[cfg(target_env = "gnu")]
+    if cfg!(target_feature = "crt-static") {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        // SAFETY: this is the declaration in <nss.h>, and both strings end in a zero and never go.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}

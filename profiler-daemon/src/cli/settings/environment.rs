@@ -41,9 +41,8 @@ impl Environment {
         key(flag).strip_suffix("-file").is_some_and(|key| self.0.contains_key(&variable(key)))
     }
 
-    /// Names the variables that count, and those that mean nothing. The latter are no error, since
-    /// others write to the environment too.
-    pub fn remarks(&self, root: &Command, used: &[Setting<'_>]) -> Vec<String> {
+    /// A variable that means nothing is no error, since others write to the environment too.
+    pub fn warnings(&self, root: &Command) -> Vec<String> {
         let keys = || {
             let secrets = all_flags(root).filter_map(|it| key(it).strip_suffix("-file"));
             all_flags(root).map(key).chain(secrets).chain(OF_QUERIES).chain(["config"])
@@ -55,16 +54,11 @@ impl Environment {
         };
         let unknown =
             self.0.keys().filter(|&it| !is_foreign(it) && !keys().any(|key| variable(key) == *it));
-        let mut remarks = Vec::from_iter(unknown.map(|name| {
+        Vec::from_iter(unknown.map(|name| {
             let hint = nearest(&name[PREFIX.len()..].to_lowercase().replace('_', "-"), keys());
             let hint = hint.map(|key| format!(": did you mean {}?", variable(key)));
             format!("warning: {name} is no setting, and is ignored{}", hint.unwrap_or_default())
-        }));
-        if !used.is_empty() {
-            let names = Vec::from_iter(used.iter().map(|it| &*it.origin)).join(", ");
-            remarks.push(format!("The environment sets {names}."));
-        }
-        remarks
+        }))
     }
 }
 

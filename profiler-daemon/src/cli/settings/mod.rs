@@ -69,7 +69,7 @@ fn further_words(
         .filter(|it| is_configurable(command) || is_query && OF_QUERIES.contains(&key(it)));
     let mut layers = vec![environment.settings(mirrored)?];
     if is_configurable(command) {
-        environment.remarks(&root, &layers[0]).iter().for_each(|text| report::say(text));
+        environment.warnings(&root).iter().for_each(|text| report::say(text));
         let path = given.try_get_one::<PathBuf>("config")?.cloned();
         if let Some(path) = path.or(environment.get("config")?.map(Into::into)) {
             let mut settings = file::settings(&path, &root, command)?;
@@ -85,13 +85,17 @@ fn further_words(
     let is_given =
         |flag: &&Arg| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
     let (mut decided, mut words) = (Vec::from_iter(flags(command).filter(is_given)), vec![]);
-    for mut layer in layers {
+    for (index, mut layer) in layers.into_iter().enumerate() {
         layer.retain(|it| !decided.iter().any(|&flag| flag == it.flag || clash(flag, it.flag)));
         for setting in &layer {
             if let Some(other) = layer.iter().find(|it| clash(it.flag, setting.flag)) {
                 bail!("{} cannot be used with {}: remove one", setting.origin, other.origin);
             }
             words.extend(setting.words().map_err(|why| anyhow!("{}: {why}", setting.origin))?);
+        }
+        if index == 0 && is_configurable(command) && !layer.is_empty() {
+            let names = Vec::from_iter(layer.iter().map(|it| &*it.origin));
+            report::say(&format!("Using {} from the environment.", names.join(", ")));
         }
         decided.extend(layer.iter().map(|it| it.flag));
     }

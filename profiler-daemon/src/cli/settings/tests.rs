@@ -111,7 +111,7 @@ fn only_variables_that_look_mistaken_get_a_warning() {
     let variables =
         "PORT=1 PORT_7097_TCP=1 SERVICE_HOST=1 HTTP_PORT=1 TEST_TOOLS=1 TOKEN=1 SERVER=1";
     assert_eq!(
-        environment(&format!("{variables} RETENSION=1")).remarks(&root(), &[]),
+        environment(&format!("{variables} RETENSION=1")).warnings(&root()),
         [
             "warning: PROFILER_RETENSION is no setting, and is ignored: did you mean PROFILER_RETENTION?"
         ]

@@ -1,0 +1,59 @@
+#!/bin/sh
+# Packs a binary as a tarball and a .deb. `cargo xtask dist` runs this on a static one.
+# usage: package.sh BINARY FOLDER [GZIP_LEVEL]
+set -eu
+binary=$1 out=$2 level=${3:-9}
+deploy=$(dirname "$0")
+version=$("$binary" --version | cut -d ' ' -f 2)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+umask 022
+mkdir -p "$out"
+
+# The tarball's folder has the shape of /usr/local. Symbols stay, so that the profiler can name
+# its own frames.
+name=profiler-$version-x86_64-linux
+tree=$work/$name
+install -D "$binary" "$tree/bin/profiler"
+install -D -m 644 -t "$tree/lib/systemd/system" "$deploy/profiler.service"
+install -D -m 644 -t "$tree/share/doc/profiler" \
+    "$deploy/profiler.toml" "$deploy/../README.md" "$deploy"/../LICENSE-*
+install -D -m 644 -t "$tree/share/doc/profiler/docs" "$deploy"/../docs/*
+mkdir -p "$tree/share/man/man1"
+"$binary" man-pages "$tree/share/man/man1"
+completions() {
+    mkdir -p "$(dirname "$tree/share/$2")"
+    "$binary" completions "$1" >"$tree/share/$2"
+}
+completions bash bash-completion/completions/profiler
+completions zsh zsh/site-functions/_profiler
+completions fish fish/vendor_completions.d/profiler.fish
+tar --create --file "$out/$name.tar.gz" --use-compress-program "gzip -n -$level" \
+    --sort name --owner 0 --group 0 --numeric-owner --directory "$work" "$name"
+
+root=$work/deb
+mkdir -p "$root/DEBIAN" "$root/etc/profiler"
+mv "$tree" "$root/usr"
+mv "$root/usr/lib" "$root/lib"
+sed -i 's|/usr/local/bin|/usr/bin|' "$root/lib/systemd/system/profiler.service"
+mv "$root/usr/share/zsh/site-functions" "$root/usr/share/zsh/vendor-completions"
+doc=$root/usr/share/doc/profiler
+mv "$doc/profiler.toml" "$root/etc/profiler"
+{
+    echo 'MIT, as below, or at your option /usr/share/common-licenses/Apache-2.0.'
+    echo
+    cat "$doc/LICENSE-MIT"
+} >"$doc/copyright"
+rm "$doc"/LICENSE-*
+gzip -9n "$root"/usr/share/man/man1/*
+sed "s/@VERSION@/$version/; s/@SIZE@/$(du -sk "$root" | cut -f 1)/" "$deploy/debian/control" \
+    >"$root/DEBIAN/control"
+echo /etc/profiler/profiler.toml >"$root/DEBIAN/conffiles"
+for script in postinst prerm postrm; do
+    install "$deploy/debian/$script.sh" "$root/DEBIAN/$script"
+done
+(cd "$root" && find lib usr -type f -exec md5sum {} + >DEBIAN/md5sums)
+deb=profiler_${version}_amd64.deb
+dpkg-deb --root-owner-group -Z gzip -z "$level" --build "$root" "$out/$deb" >/dev/null
+
+(cd "$out" && sha256sum "$name.tar.gz" "$deb" >SHA256SUMS)

@@ -186,6 +186,9 @@ fn strangers_who_stall_keep_nobody_out_and_are_dropped() {
     let mut watch = lab.spawn(&format!("profiler watch --json {source}"));
     assert!(watch.read_line().starts_with('{'));
 
+    let python = "$TOOLS/python-tools/bin/python";
+    let mut call = lab.spawn(&format!("{python} $SOURCE/tools/grpc_limits.py unix:socket --stall"));
+
     let files = || daemon.proc().fd_count().unwrap();
     let before = files();
     let stall = |address: &str| {
@@ -205,6 +208,8 @@ fn strangers_who_stall_keep_nobody_out_and_are_dropped() {
         let end = stream.read(&mut [0; 64]).map_err(|error| error.kind());
         assert!(matches!(end, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
     }
+    let ending = call.read_line();
+    assert!(ending.contains("timeout"), "{ending}");
     assert!(watch.0.try_wait().unwrap().is_none(), "one who was let in may stay");
 }
 

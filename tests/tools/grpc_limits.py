@@ -1,11 +1,14 @@
 """Send a daemon one request that is too large, then open connections until it refuses one.
 
-usage: grpc_limits.py HOST:PORT
+usage: grpc_limits.py ADDRESS [--stall]
+
+With --stall, only start a call and never send its request.
 """
 
 import importlib
 import json
 import sys
+import time
 from typing import Any
 
 grpc = importlib.import_module("grpc")
@@ -25,6 +28,12 @@ def outcome(channel: Any, request: bytes) -> str:
     return "OK"
 
 
+def stall(address: str) -> str:
+    never = iter(lambda: time.sleep(1000), b"")
+    call = connect(address).stream_unary("/profiler.v1.Profiler/GetStatus")
+    return str(call.future(never, timeout=60).details())
+
+
 def main(address: str) -> dict[str, object]:
     channels = [connect(address)]
     large = outcome(channels[0], bytes(300_000))
@@ -34,4 +43,5 @@ def main(address: str) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1])))
+    action = stall if sys.argv[2:] == ["--stall"] else main
+    print(json.dumps(action(sys.argv[1])), flush=True)

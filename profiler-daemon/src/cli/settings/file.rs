@@ -26,8 +26,14 @@ pub fn settings<'a>(
     ensure!(text.len() as u64 <= MAX_BYTES, "{} is too large for a config file", path.display());
     let file = ConfigFile { path, text: &text, root, command };
     let table = DeTable::parse(&text).map_err(|error| {
-        let place = file.place(error.span().unwrap_or_default().start);
-        anyhow!("{place}: this is not TOML: {}", error.message())
+        let offset = error.span().unwrap_or_default().start;
+        let line = text.lines().nth(line_index(&text, offset)).unwrap_or_default();
+        // These come with text that was copied from a page, and look right.
+        let why = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+            true => "it has a no-break space or a curly quote: type the line again",
+            false => error.message(),
+        };
+        anyhow!("{}: this is not TOML: {why}", file.place(offset))
     })?;
     file.read(table.get_ref(), None)
 }
@@ -125,9 +131,12 @@ impl<'a> ConfigFile<'a, '_> {
     }
 
     fn place(&self, offset: usize) -> String {
-        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        format!("{} line {line}", self.path.display())
+        format!("{} line {}", self.path.display(), line_index(self.text, offset) + 1)
     }
+}
+
+fn line_index(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 fn normal(key: &str) -> String {

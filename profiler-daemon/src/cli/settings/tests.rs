@@ -84,6 +84,7 @@ fn mistakes_name_their_place_and_never_quote_a_value() {
         ("", "[serve]\nfrequency = 1", "`frequency` is not an option of `serve`"),
         ("", "token = 'hunter2'", "named by `token-file`"),
         ("", "\n\ntoken = hunter2", "line 3: this is not TOML"),
+        ("", "\nfrequency =\u{a0}9", "line 2: this is not TOML: it has a no-break space"),
         ("", "max-disk = 'hunter2'", "line 1, `max-disk`: expected a size"),
         ("", "max-disk = '1GB'\nmax_disk = '2GB'", "given twice"),
         ("", "socket = ['a', 'b']", "not a list"),

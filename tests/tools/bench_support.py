@@ -1,31 +1,64 @@
 """What several benchmarks need."""
 
+import json
 import os
+import signal
 import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "workloads"
+IS_QUICK = bool(os.environ.get("BENCH_QUICK"))
+
+
+def scaled(seconds: float) -> float:
+    return seconds * 0.4 if IS_QUICK else seconds
 
 
 @contextmanager
-def running(*command: str) -> Iterator[subprocess.Popen[str]]:
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+def running(*command: str, patience: float = 3) -> Iterator[subprocess.Popen[str]]:
+    """In a process group of its own, which ends with it."""
+    child = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, process_group=0
+    )
     try:
         yield child
     finally:
         child.terminate()
-        try:
-            child.wait(3)
-        except subprocess.TimeoutExpired:
-            child.kill()
-            child.wait()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(patience)
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
 
 
 def next_line(child: subprocess.Popen[str]) -> str:
     assert child.stdout
     return child.stdout.readline()
+
+
+def print_table(heads: list[str], rows: list[list[str]]) -> None:
+    """In Markdown, as docs/performance.md has it."""
+    lines = [f"| {' | '.join(cells)} |" for cells in [heads, *rows]]
+    print("", lines[0], "|---" * len(heads) + "|", *lines[1:], "", sep="\n")
+
+
+def workload_samples(profiler: str, name: str) -> tuple[int, int, int]:
+    """How many the folder `data` has of these processes, how many are cut, and how many unnamed."""
+    query = [profiler, "ps", "--data-dir", "data", "--name", name, "--json"]
+    processes = json.loads(subprocess.check_output(query, stderr=subprocess.DEVNULL))
+    keys = ["samples", "truncated_samples", "unnamed_samples"]
+    samples, cut, unnamed = (sum(it[key] for it in processes) for key in keys)
+    return samples, cut, unnamed
+
+
+def build_wide() -> str:
+    """Into the current folder."""
+    source = subprocess.check_output([sys.executable, Path(__file__).with_name("make_wide.py")])
+    subprocess.run(["cc", "-O2", "-xc", "-", "-o", "wide"], input=source, check=True)
+    return os.path.abspath("wide")
 
 
 def build_dotnet(dotnet: str, *projects: str) -> None:

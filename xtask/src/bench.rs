@@ -8,8 +8,10 @@ use crate::{tools, web};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
-    /// CPU and memory beside a native workload
+    /// CPU and memory beside a native workload, and those of the peers that are on PATH
     Cost,
+    /// CPU and memory when idle, at a high rate, and beside compilers, containers and servers
+    Loads,
     /// What attaching costs a .NET app, and the daemon
     Dotnet,
     /// What recording waits costs
@@ -24,9 +26,15 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
     let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
     tools::apt(shell, &["bpftool", "bpftrace", "linux-perf", "procps", "python3", "wrk", "zip"])?;
     let python = tools::python_tools(shell)?;
+    // sudo would reset it, and hide the peers.
+    let mut path = format!("{}:/usr/sbin", shell.var("PATH")?);
     for benchmark in if only.is_empty() { Benchmark::value_variants() } else { only } {
         let (script, arguments) = match benchmark {
             Benchmark::Cost => ("tests/tools/bench_cost.py", None),
+            Benchmark::Loads => {
+                path = tools::install_for_tests(shell)?;
+                ("tests/tools/bench_loads.py", Some(tools::dotnet(shell)?))
+            }
             Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
             Benchmark::ThreadTime => {
                 ("tests/tools/bench_thread_time.py", Some(tools::dotnet(shell)?))
@@ -47,8 +55,11 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
                 continue;
             }
         };
-        cmd!(shell, "env {root...} {python}/python -Bu {script} {profiler} {arguments...}")
-            .run()?;
+        cmd!(
+            shell,
+            "env {root...} env PATH={path} {python}/python -Bu {script} {profiler} {arguments...}"
+        )
+        .run()?;
     }
     Ok(())
 }

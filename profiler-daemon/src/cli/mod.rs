@@ -9,6 +9,7 @@ mod export;
 mod listeners;
 mod lists;
 mod manual;
+mod otlp;
 mod page;
 mod perfcollect;
 mod record;

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{Usage, args, report};
+use super::{Usage, args, otlp::OtlpArguments, report};
 use crate::{
     fleet::{Destination, Shipper, Trust, clickhouse},
     profile::{Labels, label},
@@ -72,6 +72,8 @@ pub struct ShippingArguments {
     label: Vec<(String, String)>,
     #[command(flatten)]
     clickhouse: ClickHouseArguments,
+    #[command(flatten)]
+    otlp: Box<OtlpArguments>,
 }
 
 fn own_label(input: &str) -> Result<(String, String), String> {
@@ -114,6 +116,7 @@ impl ShippingArguments {
                 (client.address.to_string(), Box::new(clickhouse::Inserter::new(client)));
             shipping.destinations.push(Destination { name: "clickhouse", url, sink });
         }
+        shipping.destinations.extend(self.otlp.destination(&self.clickhouse.trust()?)?);
         Ok(shipping)
     }
 }

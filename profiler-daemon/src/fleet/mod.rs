@@ -2,6 +2,7 @@
 
 pub mod clickhouse;
 mod cursor;
+pub mod otlp;
 mod shipper;
 mod trust;
 

@@ -1,6 +1,6 @@
 //! Builds what is released: a static binary, as a tarball and a .deb.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
@@ -12,40 +12,51 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 const STATIC: (&str, &str) = ("RUSTFLAGS", "-Ctarget-feature=+crt-static");
 
 pub fn run(shell: &Shell, verify: bool) -> Result<()> {
-    cmd!(shell, "cargo build --locked --release --package profiler-daemon --target {TARGET}")
-        .envs([STATIC])
-        .run()?;
-    let target = tools::target(shell);
-    let (binary, folder) = (target.join(TARGET).join("release/profiler"), target.join("dist"));
+    let scratch = shell.create_temp_dir()?;
+    let binary = if verify { install(shell, scratch.path())? } else { build(shell)? };
     let headers = cmd!(shell, "readelf --program-headers {binary}").read()?;
     ensure!(!headers.contains("INTERP"), "{} is not static", binary.display());
+    let folder = tools::target(shell).join("dist");
     shell.remove_path(&folder)?;
     cmd!(shell, "deploy/package.sh {binary} {folder}").run()?;
     shell.read_dir(&folder)?.iter().for_each(|file| println!("{}", file.display()));
     if verify {
+        profile_a_program(shell, &binary, scratch.path())?;
         let packages = format!("PROFILER_TEST_PACKAGES={}", folder.display());
-        crate::test(shell, &["packages::".into()], &[packages])?;
-        try_cargo_install(shell, &target)?;
+        let only = ["--package", "profiler-daemon", "--test", "e2e"];
+        crate::test(shell, &only, &["packages::".into()], &[packages])?;
+        println!("`cargo install`, the tarball and the .deb each profiled a program.");
     }
     Ok(())
 }
 
-/// It takes the last commit. With the same folder and flags, the dependencies are already built.
-fn try_cargo_install(shell: &Shell, target: &Path) -> Result<()> {
-    let (checkout, scratch) = (shell.current_dir(), shell.create_temp_dir()?);
+fn build(shell: &Shell) -> Result<PathBuf> {
+    cmd!(shell, "cargo build --locked --release --package profiler-daemon --target {TARGET}")
+        .envs([STATIC])
+        .run()?;
+    Ok(tools::target(shell).join(TARGET).join("release/profiler"))
+}
+
+/// The same build, but of the last commit and as a user would ask for it.
+fn install(shell: &Shell, root: &Path) -> Result<PathBuf> {
+    let (checkout, target) = (shell.current_dir(), tools::target(shell));
     let commit = cmd!(shell, "git rev-parse HEAD").read()?;
-    let _outside = shell.push_dir(scratch.path());
-    cmd!(shell, "cargo install --locked --git file://{checkout} --rev {commit} --root .")
+    cmd!(shell, "cargo install --locked --git file://{checkout} --rev {commit} --root {root}")
         .args(["--target", TARGET, "--target-dir"])
         .arg(target)
         .envs([STATIC])
         .run()?;
-    cmd!(shell, "cc -O2 -fomit-frame-pointer {checkout}/tests/workloads/split.c -o split").run()?;
-    let root = tools::as_root(shell)?;
-    cmd!(shell, "env {root...} bin/profiler record -o out.folded -- ./split 2").run()?;
+    Ok(root.join("bin/profiler"))
+}
+
+fn profile_a_program(shell: &Shell, binary: &Path, folder: &Path) -> Result<()> {
+    let source = shell.current_dir().join("tests/workloads/split.c");
+    let (root, _outside) = (tools::as_root(shell)?, shell.push_dir(folder));
+    cmd!(shell, "cc -O2 -fomit-frame-pointer {source} -o split").run()?;
+    cmd!(shell, "env {root...} {binary} record -o out.folded -- ./split 2").run()?;
     let profile = shell.read_file("out.folded")?;
     let is_whole = |line: &str| line.starts_with("split;_start;") && line.contains(";heavy;spin ");
     ensure!(profile.lines().any(is_whole), "the installed profiler gave {profile}");
-    println!("The .deb, the tarball and `cargo install` each profiled a program.");
+    println!("The installed profiler gave whole stacks.");
     Ok(())
 }

@@ -38,7 +38,7 @@ enum Task {
     },
     /// Build a static binary, and pack it as a tarball and a .deb in target/dist
     Dist {
-        /// Then have each of them, and `cargo install` of the last commit, profile a program
+        /// Build the last commit with `cargo install --git`, and have it and each package profile a program
         #[arg(long)]
         verify: bool,
     },
@@ -59,7 +59,7 @@ fn main() -> Result<()> {
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
     match Task::parse() {
         Task::Run { options } => run(&shell, &options),
-        Task::Test { arguments } => test(&shell, &arguments, &[]),
+        Task::Test { arguments } => test(&shell, &["--workspace"], &arguments, &[]),
         Task::Lint => lint(&shell),
         Task::BuildEbpf { check } => ebpf::build(&shell, check),
         Task::Dist { verify } => dist::run(&shell, verify),
@@ -76,7 +76,7 @@ fn run(shell: &Shell, options: &[String]) -> Result<()> {
 }
 
 /// `variables` are further ones for the test programs, as `NAME=VALUE`.
-fn test(shell: &Shell, arguments: &[String], variables: &[String]) -> Result<()> {
+fn test(shell: &Shell, targets: &[&str], arguments: &[String], variables: &[String]) -> Result<()> {
     let path = tools::install_for_tests(shell)?;
     let kernels = vm::kernels(shell)?;
     web::install_browser(shell)?;
@@ -93,8 +93,10 @@ fn test(shell: &Shell, arguments: &[String], variables: &[String]) -> Result<()>
     let runner = serde_json::to_string(&runner.collect::<Vec<_>>())?;
     let config = format!("target.'cfg(unix)'.runner = {runner}");
     // The tests measure CPU time, so they take turns.
-    let options = ["--locked", "--workspace", "--no-fail-fast", "--config", &config];
-    Ok(cmd!(shell, "cargo test {options...} -- --test-threads 1 {arguments...}").quiet().run()?)
+    let options = ["--locked", "--no-fail-fast", "--config", &config];
+    Ok(cmd!(shell, "cargo test {targets...} {options...} -- --test-threads 1 {arguments...}")
+        .quiet()
+        .run()?)
 }
 
 fn lint(shell: &Shell) -> Result<()> {

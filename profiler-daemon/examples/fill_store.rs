@@ -1,8 +1,8 @@
-//! Fills a store for `cargo xtask bench history`, through the daemon's own recorder and writer.
+//! Fills a store for `cargo xtask bench`, through the daemon's own recorder and writer.
 //!
-//! usage: fill_store FOLDER HOURS, which prints the Unix milliseconds at which the samples end
+//! It prints the Unix milliseconds at which the samples end.
 //!
-//! Eight CPUs are always busy at 97 Hz, with 20 services of 10 processes and 80 threads each. A
+//! The CPUs are always busy at 97 Hz, with 20 services of 10 processes and 80 threads each. A
 //! service has 2,000 functions and 10,000 stacks of 20 to 60 frames, a few hot and with a long tail.
 #![allow(dead_code, unused_imports, reason = "only the writing side of these modules is used")]
 
@@ -11,14 +11,29 @@ mod profile;
 #[path = "../src/store/mod.rs"]
 mod store;
 
-use std::{path::Path, rc::Rc};
+use std::{path::PathBuf, rc::Rc};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use clap::Parser;
 use profile::{Frame, FrameKind, Process, State, label};
 use store::{Limits, Recorder, SampleHead, Writer};
 
 const PERIOD_NS: u64 = 1_000_000_000 / 97;
 const COMMIT_MILLIS: i64 = 3000;
+
+#[derive(Parser)]
+struct Arguments {
+    folder: PathBuf,
+    hours: f64,
+    #[arg(long, default_value = "8")]
+    cpus: u64,
+    /// Picks the samples. The services are always the same.
+    #[arg(long, default_value = "0")]
+    seed: u64,
+    /// Unix milliseconds [default: now]
+    #[arg(long)]
+    end: Option<i64>,
+}
 
 struct Dice(u64);
 
@@ -52,10 +67,7 @@ fn stacks(service: usize, dice: &mut Dice) -> Vec<Vec<Rc<Frame>>> {
 }
 
 fn main() -> Result<()> {
-    let [_, folder, hours] = Vec::from_iter(std::env::args())
-        .try_into()
-        .ok()
-        .context("usage: fill_store FOLDER HOURS")?;
+    let Arguments { folder, hours, cpus, seed, end } = Arguments::parse();
     let dice = &mut Dice(0);
     let services: Vec<_> = (0..20).map(|service| stacks(service, dice)).collect();
     let process = |number: u32| {
@@ -72,13 +84,13 @@ fn main() -> Result<()> {
     };
     let processes: Vec<_> = (0..200).map(process).collect();
 
-    let end = profile::now();
-    let start = end - hours.parse::<i64>()? * 3_600_000;
-    let mut recorder =
-        Recorder::start_at(Writer::open(Path::new(&folder), Limits::NONE)?, None, start)?;
+    dice.0 += seed << 40;
+    let end = end.unwrap_or_else(profile::now);
+    let start = end - (hours * 3_600_000.0) as i64;
+    let mut recorder = Recorder::start_at(Writer::open(&folder, Limits::NONE)?, None, start)?;
     let mut committed = start;
     for time in (0..)
-        .map(|tick| start + (tick * PERIOD_NS / 8 / 1_000_000) as i64)
+        .map(|tick| start + (tick * PERIOD_NS / cpus / 1_000_000) as i64)
         .take_while(|&it| it < end)
     {
         if time >= committed + COMMIT_MILLIS {

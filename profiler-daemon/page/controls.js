@@ -31,6 +31,7 @@ const pressBy = segments(
     ["", "By process"],
     ["container", "By container"],
     ["thread", "By thread"],
+    ["host", "By host"],
   ],
   (by) => change({ by }),
 );

@@ -1,4 +1,4 @@
-// The fields for container, process and thread, and what they suggest.
+// The fields for host, labels, container, process and thread, and what they suggest.
 
 /** @import {Group} from "./messages.js" */
 /** @import {View} from "./view.js" */
@@ -8,9 +8,15 @@ import { Grouping } from "./messages.js";
 import { selectionOf } from "./requests.js";
 import { NO_FILTERS, change, currentView, windowOf } from "./view.js";
 
-const FIELDS = /** @type {const} */ (["container", "process", "thread"]);
+const FIELDS = /** @type {const} */ (["host", "labels", "container", "process", "thread"]);
 /** Filters that come with a click on a group, and go when its field changes. */
-const COMPANIONS = { container: { pod: "" }, process: { app: "" }, thread: {} };
+const COMPANIONS = {
+  host: {},
+  labels: {},
+  container: { pod: "" },
+  process: { app: "" },
+  thread: {},
+};
 let suggesting = new AbortController();
 
 /** @param {View} view */
@@ -23,6 +29,7 @@ export function showFilterControls(view) {
 
 /** @param {typeof FIELDS[number]} field */
 async function suggest(field) {
+  if (field === "labels") return;
   suggesting.abort();
   suggesting = new AbortController();
   const view = { ...currentView(), ...COMPANIONS[field], [field]: "" };
@@ -35,7 +42,9 @@ async function suggest(field) {
   /** @type {{groups: Group[]}} */
   const { groups } = await call("GetTimeline", request, suggesting.signal);
   const options = groups.map(({ name, filter }) => {
-    const value = filter && String(filter.containers[0] ?? filter.names[0] ?? filter.tids[0]);
+    const value =
+      filter &&
+      String(filter.containers[0] ?? filter.names[0] ?? filter.tids[0] ?? filter.labels[0].value);
     return value && make("option", { value }, name);
   });
   fill(byId(`${field}-list`), ...options);

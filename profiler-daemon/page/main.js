@@ -66,7 +66,8 @@ async function update(isRefresh = false) {
   placeBands();
   try {
     // The first answer also tells the host's time.
-    const { stored_window: stored } = await answer(status);
+    const { stored_window: stored, fleet } = await answer(status);
+    document.body.classList.toggle("fleet", fleet);
     if (!namedRange(view)) return showFirstRange(stored?.from_unix_ms ?? now());
     await load(view, answer);
   } catch (error) {

@@ -2,7 +2,7 @@
 
 export const Kind = { native: 1, kernel: 2, managed: 3, marker: 4, process: 5 };
 export const Effect = { lost: 1, truncated: 2, unnamed: 3 };
-export const Grouping = { process: 1, container: 2, thread: 3 };
+export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
 
 /**
  * @typedef {{from_unix_ms: number, to_unix_ms: number}} Window
@@ -30,5 +30,5 @@ export const Grouping = { process: 1, container: 2, thread: 3 };
  * @typedef {{from_unix_ms: number, watched_ms: number, lost_samples: number, time_ns: number[],
  *   other_time_ns: number}} Bucket
  * @typedef {{summary: Summary, bucket_ms: number, groups: Group[], buckets: Bucket[]}} Timeline
- * @typedef {{stored_window: Window | null}} Status
+ * @typedef {{stored_window: Window | null, fleet: boolean}} Status
  */

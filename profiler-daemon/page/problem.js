@@ -57,7 +57,7 @@ export function showProblem(error, view, retry) {
 /** The daemon's messages quote commands, and spell a filter as options. @param {string} text */
 function withCode(text) {
   const parts = text.split(
-    /(`[^`]{1,40}`|--(?:container|pod|name|pid|tid|where) [^\s;:,]{1,40}|--[a-z-]+)/,
+    /(`[^`]{1,40}`|--(?:container|host|pod|name|pid|tid|where) [^\s;:,]{1,40}|--[a-z-]+)/,
   );
   return parts.map((part, index) =>
     index % 2 ? make("code", {}, part.replaceAll("`", "")) : part,

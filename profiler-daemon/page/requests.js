@@ -18,6 +18,16 @@ function parseIds(text) {
   return ids.every((it) => /^\d{1,9}$/.test(it)) ? ids.map(Number) : undefined;
 }
 
+/** @param {string} text */
+function parseLabels(text) {
+  const pairs = text.split(/,(?=[^,=]*=)|\s+(?=[^\s,=]+\s*=)/).filter((it) => it.trim());
+  return pairs.map((pair) => {
+    const [, key, value] = /^\s*([^=]+?)\s*=\s*(.+?)[\s,]*$/.exec(pair) ?? [];
+    if (!key) throw new Failure(400, "labels are written as KEY=VALUE, with commas between them");
+    return { key: key.toLowerCase(), value };
+  });
+}
+
 /** @param {View} view @returns {Filter} */
 function filterOf(view) {
   const [pids, tids] = [parseIds(view.process), parseIds(view.thread)];
@@ -27,13 +37,17 @@ function filterOf(view) {
       "a thread is chosen by its id: stack the timeline by thread to see them",
     );
   }
+  const named = [
+    { key: "app", value: view.app },
+    { key: "host", value: view.host },
+  ];
   return {
     pids: pids ?? [],
     tids,
     names: pids ? [] : [view.process],
     containers: view.container ? [view.container] : [],
     pods: view.pod ? [view.pod] : [],
-    labels: view.app ? [{ key: "app", value: view.app }] : [],
+    labels: [...named.filter((it) => it.value), ...parseLabels(view.labels)],
   };
 }
 
@@ -51,7 +65,7 @@ export function profileRequest(view) {
 
 /** @param {View} view */
 export function groupingOf({ by }) {
-  return by === "container" || by === "thread" ? Grouping[by] : Grouping.process;
+  return by === "container" || by === "thread" || by === "host" ? Grouping[by] : Grouping.process;
 }
 
 /** @param {Filter} filter */
@@ -65,6 +79,8 @@ export function narrowTo({ tids, names, containers, pods, labels }) {
       process: parseIds(names[0]) ? `${names[0]}*` : names[0],
       app: labels[0]?.value ?? "",
     });
+  } else if (labels.length) {
+    change({ host: labels[0].value });
   } else {
     change({ thread: tids.join() });
   }

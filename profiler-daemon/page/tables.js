@@ -54,7 +54,7 @@ export function showGroups(result, view) {
   showTable(byId("groups"), {
     rows: result.groups,
     columns: timedColumns(result),
-    title: view.by === "container" ? "Container" : "Process",
+    title: { container: "Container", host: "Host" }[view.by] ?? "Process",
     name: (group) => group.name,
     action: ({ filter }) => (filter ? () => narrowTo(filter) : undefined),
     empty: "None.",

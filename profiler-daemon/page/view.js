@@ -12,13 +12,15 @@ const FIELDS = /** @type {const} */ ([
   "live", // Instead of a range, this many milliseconds up to now.
   "select", // The part of the range that is profiled: FROM-TO.
   "against", // hour, previous, day, week, or FROM-TO.
+  "host",
+  "labels", // KEY=VALUE, with commas between.
   "container",
   "pod",
   "process",
   "app",
   "thread",
   "time", // "thread" for thread time.
-  "by", // container or thread.
+  "by", // container, thread or host.
   "inverted",
   "search",
   "zoom", // The key of a node of the flame graph.
@@ -28,7 +30,15 @@ const FIELDS = /** @type {const} */ ([
 
 const SHORTEST_RANGE = 100;
 const LONGEST_RANGE = 3650 * DAY;
-export const NO_FILTERS = { container: "", pod: "", process: "", app: "", thread: "" };
+export const NO_FILTERS = {
+  host: "",
+  labels: "",
+  container: "",
+  pod: "",
+  process: "",
+  app: "",
+  thread: "",
+};
 
 /** @type {() => void} */
 let listener = () => {};

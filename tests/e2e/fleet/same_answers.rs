@@ -181,12 +181,20 @@ fn suite(lab: &Lab, url: &str) {
             if ["ListGroups", "GetTimeline"].contains(&method) {
                 answer["summary"]["counters"].take();
             }
+            // The fleet puts each loss in one slot.
+            let mut lost = 0.0;
             for bucket in answer["buckets"].as_array_mut().into_iter().flatten() {
+                lost += bucket
+                    .as_object_mut()
+                    .unwrap()
+                    .remove("lostSamples")
+                    .map_or(0.0, |it| it.as_f64().unwrap());
                 bucket["timeNs"]
                     .as_array_mut()
                     .into_iter()
                     .for_each(|it| it.sort_by_key(Value::to_string));
             }
+            answer["lost"] = json!(f64::round(lost));
             answer
         });
         assert_alike(&call, &local, &fleet);
@@ -304,4 +312,35 @@ fn a_distributed_table_over_two_servers() {
     }
     let repeated_stacks = "SELECT count() - uniqExact(day, key) FROM profiler.stacks_v1";
     assert_eq!(servers[0].sql(repeated_stacks), "0");
+}
+
+#[test]
+fn the_page_filters_by_host_and_label() {
+    let lab = lab!();
+    let server = Server::started(&lab);
+    for (name, zone) in [("a", "one"), ("b", "two")] {
+        lab.run(&format!(
+            "cp -r $SOURCE/fixtures/format-1 {name}
+             profiler ship --data-dir {name} --host-name {name} --label zone={zone} --label env=test --clickhouse {}",
+            server.url()
+        ));
+    }
+    let _fleet = lab.spawn(&format!(
+        "profiler serve --socket fleet --http 0 --clickhouse {} 2>log",
+        server.url()
+    ));
+    crate::support::eventually("serve answers", || lab.path("fleet").exists());
+    let status = lab.run("profiler status --json --socket fleet").json();
+    let [from, to] = ["from", "to"].map(|end| {
+        status["stored_window"][end]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_millisecond()
+    });
+    let samples = export(&lab, "--data-dir a").values().sum::<f64>();
+    let facts =
+        json!({"link": status["page_url"], "range": format!("{from}-{to}"), "samples": samples});
+    lab.browse("fleet", &facts.to_string());
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -56,7 +56,9 @@ impl Inserter {
 
     fn insert(&mut self, batch: &Batch) -> Result<()> {
         if !self.has_tables {
-            self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
+            // Another server might say yes to everything, and keep nothing.
+            let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
+            ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
             schema::create_missing(&self.client)?;
             self.has_tables = true;
         }

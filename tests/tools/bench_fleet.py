@@ -1,0 +1,170 @@
+"""Many hosts ship to Debian's ClickHouse, and `profiler serve` answers for them all.
+
+usage: bench_fleet.py PROFILER FILL_STORE [HOSTS]
+
+Each host is a data folder with its own name and cursor, which `profiler ship` sends as a daemon
+would. The peer is ClickHouse adding up the samples themselves, with no sums and no names.
+"""
+
+import importlib
+import json
+import os
+import resource
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import clickhouse_config
+from bench_support import WORKLOADS, running
+
+grpc = importlib.import_module("grpc")
+
+PROFILER, FILL_STORE, HOSTS = sys.argv[1], sys.argv[2], int((sys.argv[3:] or ["1000"])[0])
+BUSY_CPUS, DISTINCT_STORES, MINUTE = 1, 20, 60_000
+
+
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+HTTP_PORT = free_port()
+URL = f"http://127.0.0.1:{HTTP_PORT}"
+
+
+def sql(statement: str) -> str:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        URL, statement.encode()
+    ) as answer:
+        return str(answer.read().decode().strip())
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def received_bytes() -> int:
+    """On loopback, with all headers and the answers."""
+    lines = Path("/proc/net/dev").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.split()[0] == "lo:")
+
+
+def wait_for_merges() -> None:
+    quiet = 0
+    while quiet < 6:
+        time.sleep(0.5)
+        quiet = quiet + 1 if sql("SELECT count() FROM system.merges") == "0" else 0
+
+
+def stored_samples() -> int:
+    return int(sql("SELECT sum(count) FROM profiler.samples_v1 WHERE kind = 3"))
+
+
+def ship(title: str, server: int, partition: int, millis: int, end: int, hosts: int) -> None:
+    """Gives each host another partition, and ships it."""
+    for seed in range(DISTINCT_STORES):
+        shutil.rmtree(f"store-{seed}", ignore_errors=True)
+        options = [f"--cpus={BUSY_CPUS}", f"--seed={100 * partition + seed}", f"--end={end}"]
+        subprocess.check_output([FILL_STORE, f"store-{seed}", str(millis / 3.6e6), *options])
+
+    def send(host: int) -> None:
+        Path(folder := f"hosts/{host}").mkdir(parents=True, exist_ok=True)
+        (store,) = Path(f"store-{host % DISTINCT_STORES}").glob("*.db")
+        os.link(store, f"{folder}/{partition:010}.profile.db")
+        names = [f"--host-name=node-{host:04}", f"--label=zone={'abc'[host % 3]}"]
+        subprocess.check_output(
+            [PROFILER, "ship", "--data-dir", folder, "--clickhouse", URL, *names]
+        )
+
+    def shippers_cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    samples, wire, began = stored_samples(), received_bytes(), time.monotonic()
+    server_cpu, own_cpu = cpu_seconds(server), shippers_cpu()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(send, range(hosts)))
+    seconds, wire = time.monotonic() - began, received_bytes() - wire
+    wait_for_merges()
+    samples, server_cpu = stored_samples() - samples, cpu_seconds(server) - server_cpu
+    print(f"{title}: {hosts} hosts, {samples} samples in {seconds:.0f} s")
+    print(
+        f"  {samples / seconds:.0f} samples a second, {wire / samples:.1f} bytes each on the wire"
+    )
+    print(f"  server: {1e6 * server_cpu / samples:.2f} µs a sample, with merges", end="; ")
+    print(f"{1e3 * server_cpu / hosts:.1f} ms a host")
+    print(f"  hosts: {1e6 * (shippers_cpu() - own_cpu) / samples:.2f} µs a sample")
+
+
+def timed(name: str, call: Callable[[], object]) -> None:
+    times = []
+    for _ in range(5):
+        began = time.monotonic()
+        call()
+        times.append(time.monotonic() - began)
+    print(f"  {name}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+
+
+def queries(api: Any, end: int) -> None:
+    channel = grpc.insecure_channel("unix:socket")
+
+    def call(method: str, where: dict[str, Any], **fields: Any) -> Callable[[], list[bytes]]:
+        window = {"from_unix_ms": end - 15 * MINUTE, "to_unix_ms": end}
+        selection = {"window": window, "filter": where}
+        request = getattr(api, f"{method}Request")(selection=selection, **fields)
+        stream = channel.unary_stream(f"/profiler.v1.Profiler/{method}")
+        return lambda: list(stream(request.SerializeToString()))
+
+    def flame_graph(**where: Any) -> Callable[[], list[bytes]]:
+        return call("GetFlameGraph", where, max_nodes=100_000)
+
+    timed("flame graph of all hosts", flame_graph())
+    summary = api.GetFlameGraphResponse.FromString(flame_graph()()[0]).summary
+    assert abs(summary.samples / (HOSTS * BUSY_CPUS * 97 * 900) - 1) < 0.001, summary
+    timed("flame graph of one service", flame_graph(names=["service-7"]))
+    timed("flame graph of one zone", flame_graph(labels=[{"key": "zone", "value": "a"}]))
+    timed("flame graph of one host", flame_graph(labels=[{"key": "host", "value": "node-0007"}]))
+    timed("timeline of all hosts", call("GetTimeline", {}, max_buckets=400))
+    timed("processes of all hosts", call("ListProcesses", {}))
+    plain = (
+        "SELECT stack, sum(count) FROM profiler.samples_v1 WHERE kind = 0 GROUP BY family, stack"
+    )
+    timed("peer: the samples, added up by ClickHouse", lambda: sql(f"{plain} FORMAT Null"))
+
+
+def main(api: Any) -> None:
+    config = clickhouse_config.write(Path("clickhouse"), HTTP_PORT, free_port())
+    with running("/usr/sbin/clickhouse-server", f"--config-file={config}") as server:
+        time.sleep(3)
+        with running(PROFILER, "serve", "--clickhouse", URL, "--socket=socket", "--http=off"):
+            time.sleep(1)
+            # Both ends of the window lie in the middle of a slot, as on average.
+            end = int(time.time() * 1000) // 15_000 * 15_000 - 2 * MINUTE + 7500
+            ship("A backlog of 15 minutes", server.pid, 1, 15 * MINUTE, end, HOSTS)
+            status = subprocess.check_output([PROFILER, "status", "--json", "--socket=socket"])
+            size, samples = (json.loads(status)[f"stored_{it}"] for it in ["bytes", "samples"])
+            stacks = sql("SELECT count(), uniqExact(key) FROM profiler.stacks_v1").split()
+            print(
+                f"  {size / samples:.1f} bytes a sample on disk; stacks: {stacks[0]} rows", end=""
+            )
+            print(f", {stacks[1]} different")
+            queries(api, end)
+            ship("One block of 12 seconds", server.pid, 2, 12_000, end + 12_000, min(HOSTS, 500))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{WORKLOADS}/../../proto"]
+        subprocess.run([*protoc, "--python_out=.", "profiler/v1/profiler.proto"], check=True)
+        sys.path.insert(0, scratch)
+        main(importlib.import_module("profiler.v1.profiler_pb2"))

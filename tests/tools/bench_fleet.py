@@ -105,16 +105,18 @@ def ship(title: str, server: int, partition: int, millis: int, end: int, hosts: 
     print(f"  hosts: {1e6 * (shippers_cpu() - own_cpu) / samples:.2f} µs a sample")
 
 
-def timed(name: str, call: Callable[[], object]) -> None:
-    times = []
-    for _ in range(5):
+def timed(name: str, pids: list[int], call: Callable[[], object]) -> None:
+    times, before = [], [cpu_seconds(pid) for pid in pids]
+    for _ in range(6):
         began = time.monotonic()
         call()
         times.append(time.monotonic() - began)
-    print(f"  {name}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+    server, serve = ((cpu_seconds(pid) - it) / 6 for pid, it in zip(pids, before, strict=True))
+    print(f"  {name}: {times[0]:.2f} s at first, then {statistics.median(times[1:]):.2f}", end="")
+    print(f" (CPU: {server:.2f} in the server, {serve:.2f} in serve)")
 
 
-def queries(api: Any, end: int) -> None:
+def queries(api: Any, end: int, pids: list[int]) -> None:
     channel = grpc.insecure_channel("unix:socket")
 
     def call(method: str, where: dict[str, Any], **fields: Any) -> Callable[[], list[bytes]]:
@@ -127,25 +129,29 @@ def queries(api: Any, end: int) -> None:
     def flame_graph(**where: Any) -> Callable[[], list[bytes]]:
         return call("GetFlameGraph", where, max_nodes=100_000)
 
-    timed("flame graph of all hosts", flame_graph())
+    timed("flame graph of all hosts", pids, flame_graph())
     summary = api.GetFlameGraphResponse.FromString(flame_graph()()[0]).summary
     assert abs(summary.samples / (HOSTS * BUSY_CPUS * 97 * 900) - 1) < 0.001, summary
-    timed("flame graph of one service", flame_graph(names=["service-7"]))
-    timed("flame graph of one zone", flame_graph(labels=[{"key": "zone", "value": "a"}]))
-    timed("flame graph of one host", flame_graph(labels=[{"key": "host", "value": "node-0007"}]))
-    timed("timeline of all hosts", call("GetTimeline", {}, max_buckets=400))
-    timed("processes of all hosts", call("ListProcesses", {}))
+    timed("flame graph of one service", pids, flame_graph(names=["service-7"]))
+    timed("flame graph of one zone", pids, flame_graph(labels=[{"key": "zone", "value": "a"}]))
+    timed(
+        "flame graph of one host", pids, flame_graph(labels=[{"key": "host", "value": "node-0007"}])
+    )
+    timed("timeline of all hosts", pids, call("GetTimeline", {}, max_buckets=400))
+    timed("processes of all hosts", pids, call("ListProcesses", {}))
     plain = (
         "SELECT stack, sum(count) FROM profiler.samples_v1 WHERE kind = 0 GROUP BY family, stack"
     )
-    timed("peer: the samples, added up by ClickHouse", lambda: sql(f"{plain} FORMAT Null"))
+    timed("peer: the samples, added up by ClickHouse", pids, lambda: sql(f"{plain} FORMAT Null"))
 
 
 def main(api: Any) -> None:
     config = clickhouse_config.write(Path("clickhouse"), HTTP_PORT, free_port())
     with running("/usr/sbin/clickhouse-server", f"--config-file={config}") as server:
         time.sleep(3)
-        with running(PROFILER, "serve", "--clickhouse", URL, "--socket=socket", "--http=off"):
+        with running(
+            PROFILER, "serve", "--clickhouse", URL, "--socket=socket", "--http=off"
+        ) as serve:
             time.sleep(1)
             # Both ends of the window lie in the middle of a slot, as on average.
             end = int(time.time() * 1000) // 15_000 * 15_000 - 2 * MINUTE + 7500
@@ -157,7 +163,7 @@ def main(api: Any) -> None:
                 f"  {size / samples:.1f} bytes a sample on disk; stacks: {stacks[0]} rows", end=""
             )
             print(f", {stacks[1]} different")
-            queries(api, end)
+            queries(api, end, [server.pid, serve.pid])
             ship("One block of 12 seconds", server.pid, 2, 12_000, end + 12_000, min(HOSTS, 500))
 
 

@@ -45,13 +45,13 @@ pub struct Tree {
 
 impl Default for Tree {
     fn default() -> Self {
-        Self::new(&[], vec![Node::default()], vec![])
+        Self::new([].into_iter(), vec![Node::default()], vec![])
     }
 }
 
 impl Tree {
-    pub fn new(frames: &[Frame], nodes: Vec<Node>, leaves: Vec<u32>) -> Self {
-        Self { frames: frames.iter().map(Into::into).collect(), nodes, leaves }
+    pub fn new(frames: impl Iterator<Item = Frame>, nodes: Vec<Node>, leaves: Vec<u32>) -> Self {
+        Self { frames: frames.map(|it| (&it).into()).collect(), nodes, leaves }
     }
 
     pub(super) fn extend(&mut self, names: Names) -> Result<()> {

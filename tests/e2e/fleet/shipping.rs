@@ -86,7 +86,7 @@ fn three_hosts_add_up_although_the_server_and_one_of_them_are_killed() {
 fn no_failed_or_late_insert_counts_twice() {
     let lab = lab!();
     let server = Server::started(&lab);
-    let _fleet = serve(&lab, &format!("--clickhouse {}", server.url()));
+    let fleet = serve(&lab, &format!("--clickhouse {}", server.url()));
     let most_copies = "SELECT max(copies) FROM (SELECT sum(count) AS copies FROM profiler.samples_v1 WHERE kind = 4 GROUP BY block, slot)";
     let mut expected = vec![];
     for (name, faults, copies) in [("a", "refuse cut forget", "1"), ("b", "late late", "3")] {
@@ -122,6 +122,8 @@ fn no_failed_or_late_insert_counts_twice() {
     }
 
     server.sql("TRUNCATE TABLE profiler.stacks_v1");
+    drop(fleet);
+    let _fleet = serve(&lab, &format!("--clickhouse {}", server.url()));
     let told = lab.run("profiler top --socket fleet --from 1000000000");
     assert!(
         told.stdout.contains("[unknown]") && told.stderr.contains("lost its frames"),

@@ -85,7 +85,7 @@ impl Client {
 
     /// One block is stored whole or not at all, for each partition that it touches.
     pub fn insert(&self, table: &str, block: Encoder) -> Result<()> {
-        let mut body = GzEncoder::new(vec![], Compression::fast());
+        let mut body = GzEncoder::new(vec![], Compression::new(2));
         block.finish().iter().try_for_each(|part| body.write_all(part))?;
         let request = (self.request().header("Content-Encoding", "gzip"))
             .query("query", format!("INSERT INTO {} FORMAT Native", self.table(table)))

@@ -3,7 +3,7 @@
 use std::{
     hash::Hash,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -17,7 +17,7 @@ use super::{
     coverage::Coverage,
     owners,
     schema::{self, Kind, SAMPLES, SLOT_MILLIS},
-    stacks,
+    stacks::Dictionary,
     sums::{self, Question, Repeats, Sum, end_of_row, start_of_row},
 };
 use crate::{
@@ -30,12 +30,13 @@ pub struct Fleet {
     client: Client,
     retention: Option<Duration>,
     has_tables: Arc<AtomicBool>,
+    dictionary: Arc<Mutex<Dictionary>>,
 }
 
 impl Fleet {
     /// With a `retention`, older samples are hidden while their day waits to be dropped.
     pub fn new(client: Client, retention: Option<Duration>) -> Self {
-        Self { client, retention, has_tables: Arc::default() }
+        Self { client, retention, has_tables: Arc::default(), dictionary: Arc::default() }
     }
 
     /// Creates the tables if need be, and drops what is past the retention.
@@ -135,12 +136,15 @@ impl Fleet {
         };
         let rows = sums.into_iter().map(row).collect();
         let (owners, threads) = (owners.into_list(), threads.into_list());
-        let (tree, hashes) = stacks::fetch(
-            &self.client,
-            need.window,
-            &stacks.into_list(),
-            need.stacks == Stacks::Whole,
-        )?;
+        let stacks = stacks.into_list();
+        let (tree, hashes) = if need.stacks == Stacks::Whole {
+            // The page asks for the same stacks twice at once, so waiting here saves work.
+            let mut dictionary = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
+            dictionary.fetch(&self.client, need.window, stacks.iter().map(|it| it.0))?;
+            dictionary.tree(&stacks, Some(Reason::StackMissing))
+        } else {
+            Dictionary::default().tree(&stacks, None)
+        };
         let mut records = owners::by_key(&self.client, need.window, &owners)?;
         let unknown = |id| Process { id, name: "[unknown]".into(), ..Process::default() };
 

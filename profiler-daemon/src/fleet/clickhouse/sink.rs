@@ -106,19 +106,16 @@ impl Inserter {
     ) -> Result<Vec<(u64, T)>> {
         let mut new: HashMap<_, _> =
             items.filter(|it| self.known.insert(mark(day, it.0))).collect();
-        if !new.is_empty() {
-            let table = self.client.table(table);
-            let statement = format!(
-                "SELECT DISTINCT key FROM {table} WHERE day = toDate({day}) AND key IN wanted"
-            );
-            for key in self
-                .client
-                .numbers(&statement, &[("wanted", &Vec::from_iter(new.keys().copied()))])?
-            {
-                new.remove(&key);
-            }
+        if new.is_empty() {
+            return Ok(vec![]);
         }
-        Ok(new.into_iter().collect())
+        let statement = format!(
+            "SELECT id FROM wanted WHERE id NOT IN (SELECT key FROM {} WHERE day = toDate({day}) AND key IN wanted)",
+            self.client.table(table)
+        );
+        let lacking =
+            self.client.numbers(&statement, &[("wanted", &Vec::from_iter(new.keys().copied()))])?;
+        Ok(lacking.iter().filter_map(|key| new.remove_entry(key)).collect())
     }
 
     fn insert_stacks(

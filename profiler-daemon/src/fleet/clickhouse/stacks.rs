@@ -1,4 +1,4 @@
-//! Fetches the frames of the stacks in a result.
+//! The frames of the stacks in a result. A hash always means the same, so they are kept for later queries.
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -12,16 +12,88 @@ use crate::{
     store::Tree,
 };
 
+/// About 150 MiB. Past either, the next query starts afresh.
+const MAX_KEPT_NODES: usize = 4_000_000;
+const MAX_KEPT_FRAMES: usize = 300_000;
+
 #[derive(Default)]
-struct Builder {
+pub struct Dictionary {
     tree: TreeBuilder,
-    /// The hash of each frame, and the other way round.
+    /// The node of each stack, by its hash.
+    leaves: HashMap<u64, u32>,
+    /// The hash of each frame in the tree, and the other way round.
     hashes: Vec<u64>,
     numbers: HashMap<u64, u32>,
     frames: HashMap<u64, Frame>,
 }
 
-impl Builder {
+impl Dictionary {
+    /// Asks the server for what is not yet known of `stacks`.
+    pub fn fetch(
+        &mut self,
+        client: &Client,
+        window: Window,
+        stacks: impl Iterator<Item = u64>,
+    ) -> Result<()> {
+        let select = |columns, table| {
+            let (days, table) = (schema::days(table, window), client.table(table));
+            format!(
+                "SELECT key, {columns} FROM {table} WHERE {days} AND key IN wanted LIMIT 1 BY key"
+            )
+        };
+        let wanted = Vec::from_iter(stacks.filter(|it| !self.leaves.contains_key(it)));
+        if !wanted.is_empty() {
+            client.select(
+                &select("frames", STACKS),
+                &[("wanted", &wanted)],
+                |row, [key, frames]| {
+                    let leaf = self.add_path(frames.numbers(row));
+                    self.leaves.insert(key.number(row), leaf);
+                    Ok(())
+                },
+            )?;
+        }
+        let wanted =
+            Vec::from_iter(self.hashes.iter().copied().filter(|it| !self.frames.contains_key(it)));
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let statement = select("kind, flaw, name, module", FRAMES);
+        client.select(&statement, &[("wanted", &wanted)], |row, [key, kind, flaw, name, module]| {
+            let kind = FrameKind::try_from(kind.number(row) as i32).unwrap_or(FrameKind::Native);
+            let flaw = Reason::from_code(flaw.number(row) as u32);
+            self.frames
+                .insert(key.number(row), Frame::new(kind, name.text(row), module.text(row), flaw));
+            Ok(())
+        })
+    }
+
+    /// The tree of `stacks`, each a hash and a shape, and the hashes of what it holds for them. One that
+    /// is not known has only its shape, and is unnamed for the reason `missing`, if there is one.
+    pub fn tree(&mut self, stacks: &[(u64, u32)], missing: Option<Reason>) -> (Tree, Vec<u64>) {
+        let place = |&(hash, shape): &(u64, u32)| match self.leaves.get(&hash) {
+            Some(&node) => (hash, node),
+            None => {
+                let shape = Shape::unpack(shape);
+                self.add_stand_in(Shape { unnamed: missing.or(shape.unnamed), ..shape })
+            }
+        };
+        let (hashes, leaves) = stacks.iter().map(place).unzip();
+        // Each has a name of its own, since the nodes of a tree must differ.
+        let lost = |hash: &u64| {
+            Frame::new(FrameKind::Native, &format!("[unknown {hash:016x}]"), "", missing)
+        };
+        let frames = self
+            .hashes
+            .iter()
+            .map(|hash| self.frames.get(hash).cloned().unwrap_or_else(|| lost(hash)));
+        let tree = Tree::new(frames, self.tree.nodes.clone(), leaves);
+        if self.tree.nodes.len() > MAX_KEPT_NODES || self.hashes.len() > MAX_KEPT_FRAMES {
+            *self = Self::default();
+        }
+        (tree, hashes)
+    }
+
     fn add_path(&mut self, path: &[u64]) -> u32 {
         path.iter().fold(0, |parent, &hash| {
             let frame = *self.numbers.entry(hash).or_insert_with(|| {
@@ -32,7 +104,7 @@ impl Builder {
         })
     }
 
-    /// A stack with no more than its shape. Gives its hash and its node.
+    /// Gives its hash and its node.
     fn add_stand_in(&mut self, shape: Shape) -> (u64, u32) {
         let frames = [
             shape.truncated.map(Frame::truncated),
@@ -43,66 +115,4 @@ impl Builder {
         self.frames.extend(frames.into_iter().flatten().map(|it| (it.hash, it)));
         (stack_hash(path.iter().copied()), self.add_path(&path))
     }
-}
-
-/// The tree of `stacks`, each a hash and a shape, and the hashes of what it holds for them. Unless
-/// `is_whole`, the shape will do.
-pub fn fetch(
-    client: &Client,
-    window: Window,
-    stacks: &[(u64, u32)],
-    is_whole: bool,
-) -> Result<(Tree, Vec<u64>)> {
-    let select = |columns, table| {
-        let days = schema::days(table, window);
-        format!(
-            "SELECT key, {columns} FROM {} WHERE {days} AND key IN wanted LIMIT 1 BY key",
-            client.table(table)
-        )
-    };
-    let (mut builder, mut nodes) = (Builder::default(), HashMap::default());
-    if is_whole && !stacks.is_empty() {
-        let wanted = Vec::from_iter(stacks.iter().map(|it| it.0));
-        client.select(
-            &select("frames", STACKS),
-            &[("wanted", &wanted)],
-            |row, [key, frames]| {
-                nodes.insert(key.number(row), builder.add_path(frames.numbers(row)));
-                Ok(())
-            },
-        )?;
-    }
-    if !builder.hashes.is_empty() {
-        let statement = select("kind, flaw, name, module", FRAMES);
-        client.select(
-            &statement,
-            &[("wanted", &builder.hashes)],
-            |row, [key, kind, flaw, name, module]| {
-                let kind =
-                    FrameKind::try_from(kind.number(row) as i32).unwrap_or(FrameKind::Native);
-                let flaw = Reason::from_code(flaw.number(row) as u32);
-                builder.frames.insert(
-                    key.number(row),
-                    Frame::new(kind, name.text(row), module.text(row), flaw),
-                );
-                Ok(())
-            },
-        )?;
-    }
-
-    let missing = is_whole.then_some(Reason::StackMissing);
-    let place = |&(hash, shape): &(u64, u32)| match nodes.get(&hash) {
-        Some(&node) => (hash, node),
-        None => {
-            let shape = Shape::unpack(shape);
-            builder.add_stand_in(Shape { unnamed: missing.or(shape.unnamed), ..shape })
-        }
-    };
-    let (hashes, leaves) = stacks.iter().map(place).unzip();
-    // Each has a name of its own, since the nodes of a tree must differ.
-    let lost =
-        |hash: &u64| Frame::new(FrameKind::Native, &format!("[unknown {hash:016x}]"), "", missing);
-    let frames =
-        builder.hashes.iter().map(|hash| builder.frames.remove(hash).unwrap_or_else(|| lost(hash)));
-    Ok((Tree::new(&Vec::from_iter(frames), builder.tree.nodes, leaves), hashes))
 }

@@ -34,7 +34,7 @@ fn batch(frames: &[Frame], stacks: impl Iterator<Item = std::ops::Range<u32>>) -
     Batch {
         processes: vec![Process::default()],
         threads: vec![(0, Thread::default())],
-        tree: Tree::new(frames, nodes, leaves),
+        tree: Tree::new(frames.iter().cloned(), nodes, leaves),
         blocks: vec![Sealed {
             id: 1,
             window: Window { from: 0, to: 6000 },

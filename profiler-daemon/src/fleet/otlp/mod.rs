@@ -60,7 +60,7 @@ impl Sink for Otlp {
                 if complains && !self.has_complained {
                     let (profiles, why) = (part.profiles, printable(&answer.complaint));
                     tracing::warn!(
-                        "the OTLP receiver will not have {rejected} of {profiles} profiles: {why:.1000}"
+                        "the OTLP receiver rejected {rejected} of {profiles} profiles: {why:.1000}"
                     );
                 }
                 self.has_complained = complains;

@@ -6,6 +6,8 @@ mod debug_file;
 mod elf;
 mod functions;
 mod go;
+#[cfg(test)]
+mod tests;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 

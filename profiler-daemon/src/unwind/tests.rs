@@ -104,3 +104,25 @@ proptest! {
         prop_assert!(walk(&rules, bp, &words, None).1.is_err());
     }
 }
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    /// Each record has a sound return address of its own, and points to any record.
+    #[test]
+    fn frame_pointers_that_go_round_give_each_frame_at_most_once(links in prop::collection::vec(0_u64..16, 16)) {
+        let records = (2..).zip(links).map(|(function, link)| [SP + 16 * link, function * 0x100 + 0x10]);
+        let (functions, end) = walk(&[Rule::FramePointer; 17], SP, &Vec::from_iter(records.flatten()), None);
+        prop_assert!(functions.is_sorted_by(|callee, caller| callee < caller), "{functions:?}");
+        prop_assert!(end.is_err());
+    }
+}
+
+#[test]
+fn a_signal_frame_that_returns_to_itself_ends_the_walk() {
+    let mut words = [0; 32];
+    for (register, value) in [(STACK_POINTER, SP), (PROGRAM_COUNTER, 0x110)] {
+        words[arch::signal_frame_offsets()[usize::from(register)] as usize / 8] = value;
+    }
+    assert_eq!(walk(&[Rule::Signal], 0, &words, None).1, Err(Reason::BadFrame));
+}

@@ -6,10 +6,14 @@
 //! service has 2,000 functions and 10,000 stacks of 20 to 60 frames, a few hot and with a long tail.
 #![allow(dead_code, unused_imports, reason = "only the writing side of these modules is used")]
 
+#[path = "../src/memory.rs"]
+mod memory;
 #[path = "../src/profile/mod.rs"]
 mod profile;
 #[path = "../src/store/mod.rs"]
 mod store;
+#[path = "../src/workers.rs"]
+mod workers;
 
 use std::{path::PathBuf, rc::Rc};
 

@@ -21,7 +21,6 @@ const UNLIMITED: u64 = 1 << 60;
 #[derive(Clone, Copy)]
 pub enum Use {
     Cache,
-    #[cfg_attr(not(test), expect(dead_code))]
     Query,
 }
 
@@ -38,18 +37,33 @@ struct State {
     /// Promised, and perhaps not yet charged by the kernel.
     claimed: u64,
     refusal: Option<(Instant, u64)>,
+    /// What the kernel holds for the sampler.
+    kernel_bytes: u64,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { groups: vec![], found_at: None, claimed: 0, refusal: None });
+static STATE: Mutex<State> = Mutex::new(State {
+    groups: vec![],
+    found_at: None,
+    claimed: 0,
+    refusal: None,
+    kernel_bytes: 0,
+});
 
 /// The tightest one.
 pub fn limit() -> Option<u64> {
     lock(&STATE).groups().iter().map(|group| group.limit).min()
 }
 
+/// Version 1 does not say which of the kernel's own memory can be dropped. So of that, only what
+/// `start` adds is counted.
+pub fn count_kernel_memory_of<T>(start: impl FnOnce() -> T) -> T {
+    let charged = || number(&lock(&STATE).groups().first()?.folder, "memory.kmem.usage_in_bytes");
+    let (before, outcome, after) = (charged(), start(), charged());
+    lock(&STATE).kernel_bytes = after.unwrap_or(0).saturating_sub(before.unwrap_or(0));
+    outcome
+}
+
 /// How much more may be allocated. `None` if there is no limit.
-#[expect(dead_code)]
 pub fn room(purpose: Use) -> Option<u64> {
     lock(&STATE).room(purpose, u64::MAX)
 }
@@ -103,7 +117,7 @@ impl State {
 
     /// It may be too low if it is at least `enough`.
     fn room(&mut self, purpose: Use, enough: u64) -> Option<u64> {
-        let claimed = self.claimed;
+        let claimed = self.claimed + self.kernel_bytes;
         let room = |group: &Group| group.room(purpose, enough.saturating_add(claimed));
         Some(self.groups().iter().filter_map(room).min()?.saturating_sub(claimed))
     }
@@ -152,7 +166,6 @@ impl Group {
             lines.filter(|it| keys.contains(&it.0)).filter_map(|it| it.1.parse::<u64>().ok()).sum()
         };
         let pinned = match self.is_version_1 {
-            // It does not say how much of the kernel's own memory can be dropped.
             true => sum(&["total_active_anon", "total_inactive_anon", "total_unevictable"]),
             false => {
                 charged.saturating_sub(sum(&["active_file", "inactive_file", "slab_reclaimable"]))

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Signal;
 
-use crate::support::{Lab, assert_near, eventually, sleep};
+use crate::support::{Daemon, Lab, assert_near, eventually, sleep};
 
 fn stored_bytes(lab: &Lab) -> u64 {
     std::fs::read_dir(lab.path("data"))
@@ -111,22 +111,59 @@ fn the_size_limit_holds() {
     daemon.export("--name wide --last 2s").assert_share("*;main;*", 0.99);
 }
 
+/// With its data in 4 MiB, which start as a copy of `old`, and the path to that from outside.
+fn daemon_on_a_small_disk<'a>(lab: &'a Lab, options: &str) -> (Daemon<'a>, String) {
+    let small_disk = "unshare --mount sh -c 'mkdir -p data old; mount -t tmpfs -o size=4m none data; cp -r old/. data; exec \"$@\"' -";
+    let daemon = lab.daemon_under(small_disk, options);
+    let folder = format!("/proc/{}/cwd/data", daemon.process.pid());
+    (daemon, folder)
+}
+
 #[test]
-fn a_full_disk_is_counted_and_writing_resumes() {
+fn a_full_disk_is_counted_while_history_answers_and_writing_resumes() {
     let lab = lab!();
     lab.compile("shapes", "shapes", "");
-    let small_disk =
-        "unshare --mount sh -c 'mkdir data; mount -t tmpfs -o size=2m none data; exec \"$@\"' -";
-    let daemon = lab.daemon_under(small_disk, "--name shapes");
-    let ballast = format!("/proc/{}/cwd/data/ballast", daemon.process.pid());
-    lab.try_run(&format!("cat /dev/zero > {ballast}"));
+    lab.run("cp shapes early");
+    let (daemon, data) = daemon_on_a_small_disk(&lab, "--name shapes --name early");
+    lab.run("./early plain 0.3");
+    let early = daemon.export("").0;
     for _ in 0..3 {
+        lab.try_run(&format!("cat /dev/zero >> {data}/ballast"));
         lab.run("./shapes plain 0.5");
-        daemon.ask("top").fails(1, "no samples");
+        assert_eq!(daemon.export("").0, early);
     }
-    lab.run(&format!("rm {ballast}; ./shapes plain 0.5"));
-    assert_near(daemon.export("").total(), 48.0, 10.0);
+    lab.run(&format!("rm {data}/ballast; ./shapes plain 0.5"));
+    assert_near(daemon.export("--name shapes").total(), 48.0, 10.0);
     let lost = daemon.counter("store_failed");
     assert_near(lost as f64, 146.0, 15.0);
     assert!(daemon.ask("top").ok().stderr.contains(&format!("{lost} samples were lost")));
+}
+
+#[test]
+fn on_a_full_disk_the_oldest_partitions_give_way_but_never_more_than_half() {
+    let lab = lab!();
+    lab.compile("shapes", "early", "");
+    let daemon = lab.daemon("--name early");
+    lab.run("cp early late; ./early plain 0.2");
+    daemon.stop();
+    lab.run("mkdir old; for i in $(seq 100); do cp data/*1.profile.db old/$i.profile.db; done; rm -r data");
+    let (daemon, data) = daemon_on_a_small_disk(&lab, "--name late --max-disk 16MiB");
+    let partitions = || lab.run(&format!("ls {data}/*.db")).stdout.lines().count();
+    let fill = || lab.try_run(&format!("cat /dev/zero >> {data}/ballast"));
+
+    fill();
+    lab.run("./late plain 0.5");
+    assert_near(daemon.export("--name late").total(), 48.0, 10.0);
+    assert_eq!(daemon.counter("store_failed"), 0);
+    assert!((60..100).contains(&partitions()), "{}", partitions());
+
+    // Now all that is freed is taken.
+    eventually("samples are lost", || {
+        fill();
+        lab.run("./late plain 0.1");
+        daemon.counter("store_failed") > 0
+    });
+    assert!(partitions() >= 30, "{}", partitions());
+    daemon.export("--name early").assert_share("*;main;plain;work;*", 0.9);
+    assert!(lab.read("log").contains("the disk is full, so data/1.profile.db is deleted early"));
 }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     binary::Binaries,
     capture::{Capture, Clock, MILLISECOND, PidView, When},
+    memory,
     process::{Inspector, Services},
     profile::Counts,
     runtime::Contacts,
@@ -49,7 +50,8 @@ impl Thread {
         bell: Bell,
     ) -> Result<Self> {
         let (pids, clock) = (PidView::detect()?, Clock::new());
-        let (capture, control) = Capture::start(options.capture, &pids, clock)?;
+        let (capture, control) =
+            memory::count_kernel_memory_of(|| Capture::start(options.capture, &pids, clock))?;
         capture.wake_on(bell.waker())?;
         let contacts = Contacts::default();
         let services = Services {

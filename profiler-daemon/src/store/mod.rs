@@ -1,8 +1,12 @@
 //! History on disk: a folder of SQLite files, one for each stretch of time. `docs/storage.md`
 //! describes the format.
 
+mod closed;
 mod columns;
+mod damage;
 mod dictionary;
+#[cfg(test)]
+mod fault_tests;
 mod format;
 mod history;
 mod interner;

@@ -3,13 +3,14 @@
 use std::{
     fs::{self, OpenOptions},
     io,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::{
@@ -18,14 +19,19 @@ use super::{
     rollup,
     snapshot::Detail,
 };
-use crate::profile::Window;
+use crate::profile::{self, Window};
 
 const EXTENSION: &str = ".profile.db";
+const DAMAGED_EXTENSION: &str = ".damaged.db";
 /// "PROF".
 const APPLICATION_ID: i32 = 0x5052_4f46;
 /// Small blocks are merged into a sealed one when they hold this much.
 const SEAL_AFTER_MILLIS: i64 = 60_000;
 const SEAL_AFTER_ROWS: usize = 65_536;
+
+/// For the way into and out of WAL mode, which changes only the header. After a kill, a rollback
+/// journal would keep every reader out until a writer has come.
+const NO_JOURNAL: &str = "PRAGMA journal_mode = OFF";
 
 const SCHEMA: &str = "
     CREATE TABLE blocks (
@@ -43,17 +49,30 @@ pub const BY_LIKENESS: &str = "by_likeness";
 
 /// The files in a data folder with their numbers, oldest first.
 pub fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    list_named(folder, EXTENSION)
+}
+
+/// Those that have been set aside.
+pub fn list_damaged(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    list_named(folder, DAMAGED_EXTENSION)
+}
+
+fn list_named(folder: &Path, extension: &str) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = vec![];
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        found.extend(number(&path).map(|number| (number, path)));
+        found.extend(number_before(&path, extension).map(|number| (number, path)));
     }
     found.sort();
     Ok(found)
 }
 
 pub fn number(path: &Path) -> Option<u64> {
-    path.file_name()?.to_str()?.strip_suffix(EXTENSION)?.parse().ok()
+    number_before(path, EXTENSION)
+}
+
+fn number_before(path: &Path, extension: &str) -> Option<u64> {
+    path.file_name()?.to_str()?.strip_suffix(extension)?.parse().ok()
 }
 
 pub fn path(folder: &Path, number: u64) -> PathBuf {
@@ -67,6 +86,23 @@ fn family(path: &Path) -> [PathBuf; 4] {
 
 pub fn bytes(path: &Path) -> u64 {
     family(path).iter().filter_map(|file| fs::metadata(file).ok()).map(|about| about.len()).sum()
+}
+
+/// Nothing in it is later than this.
+pub fn modified(path: &Path) -> i64 {
+    let time =
+        |file: &PathBuf| jiff::Timestamp::try_from(file.metadata().ok()?.modified().ok()?).ok();
+    let latest = family(path)[..2].iter().filter_map(time).max();
+    latest.map_or_else(profile::now, |time| time.as_millisecond())
+}
+
+/// Gives its new name.
+pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let aside = path.with_extension("").with_extension(&DAMAGED_EXTENSION[1..]);
+    for (from, to) in family(path).iter().zip(family(&aside)).rev().filter(|it| it.0.exists()) {
+        fs::rename(from, to)?;
+    }
+    Ok(aside)
 }
 
 pub fn remove(path: &Path) {
@@ -106,6 +142,31 @@ pub fn open(path: &Path, access: OpenFlags) -> Result<Option<Connection>> {
     opened.or_else(|error| if path.exists() { Err(error) } else { Ok(None) })
 }
 
+/// Unlike `open`, it changes no file: even a reader makes a log and its index, or rewrites them.
+pub fn refuse_newer(path: &Path) -> Result<(), NewerFormat> {
+    let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+    let version = |option| {
+        let access = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let connection = connect(format!("file:{name}?{option}").as_ref(), access).ok()?;
+        connection.query_row("PRAGMA user_version", [], |row| row.get(0)).ok()
+    };
+    let [_, log, ..] = family(path);
+    // After a crash, the version may be only in the log. If that lacks its index, one has to be made.
+    let in_log = || version("readonly_shm=1").or_else(|| version("mode=ro"));
+    let found = version("immutable=1").filter(|&it| it > format::VERSION || !log.exists());
+    match found.or_else(|| log.exists().then(in_log)?) {
+        Some(found) if found > format::VERSION => Err(NewerFormat(path.into(), found)),
+        _ => Ok(()),
+    }
+}
+
+/// About the most memory that a query takes for it.
+pub fn memory_needed(connection: &Connection, has_stacks: bool) -> Result<u64> {
+    let sql = "SELECT total(length(samples) + 32 * length(keys)
+                            + ? * (12 * length(hashes) + 48 * length(names))) FROM blocks";
+    Ok(connection.query_row(sql, [has_stacks], |row| row.get::<_, f64>(0))? as u64)
+}
+
 /// The time that a partition covers, if it has any block.
 pub fn window(connection: &Connection) -> Result<Option<Window>> {
     let sql = "SELECT min(from_ms), max(to_ms) FROM blocks";
@@ -135,7 +196,7 @@ impl Open {
         let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let (version, log_pages) = (format::VERSION, log_bytes / 4096);
         connection.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+            "{NO_JOURNAL}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
              PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {log_bytes};
              BEGIN; {SCHEMA}
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;"
@@ -267,6 +328,6 @@ pub fn finish(path: &Path, drop_provisional: bool) -> Result<Option<(Window, boo
         transaction.commit()?;
     }
     connection.busy_timeout(Duration::ZERO)?;
-    let was_busy = connection.execute_batch("PRAGMA journal_mode = DELETE").is_err();
+    let was_busy = connection.execute_batch(NO_JOURNAL).is_err();
     Ok(Some((window, was_busy)))
 }

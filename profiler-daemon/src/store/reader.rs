@@ -7,16 +7,19 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
-    History, Need, Overview, Owners, Snapshot, Stacks, Visit,
+    History, Need, Overview, Owners, Snapshot, Stacks, Visit, damage,
     format::{Tallies, unpack},
     partition::{self, NewerFormat},
     snapshot::Detail,
 };
-use crate::profile::{Filter, Window};
+use crate::{
+    memory::{self, Use},
+    profile::{Filter, Refusal, Window},
+};
 
 #[derive(Clone)]
 pub struct Reader {
@@ -65,9 +68,17 @@ impl Reader {
                 Err(error) if error.is::<NewerFormat>() => return Err(error),
                 other => other.map(drop),
             };
-            warnings.extend(outcome.err().map(|error| {
-                format!("{} cannot be read and is left out: {error}", path.display())
-            }));
+            if let Err(error) = outcome {
+                warnings
+                    .push(format!("{} cannot be read and is left out: {error}", path.display()));
+                damage::suspect(&path);
+            }
+        }
+        // Listed last, so that one that is being set aside is named at least once.
+        for (_, path) in partition::list_damaged(&self.folder)? {
+            if partition::modified(&path) >= window.from {
+                warnings.push(format!("{} is damaged, and is left out", path.display()));
+            }
         }
         Ok(warnings)
     }
@@ -77,8 +88,12 @@ impl History for Reader {
     /// A damaged partition is named in a warning, and the others are still read.
     fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>> {
         let window = need.window.younger_than(self.retention);
+        let first_room = memory::room(Use::Query);
         self.each_file(window, |path, mut connection| {
             need.ensure_wanted()?;
+            if let Some(first_room) = first_room {
+                ensure_room(&connection, window, detail(need), first_room)?;
+            }
             let snapshot = Snapshot::read(path, &mut connection, window, detail(need));
             drop(connection);
             match snapshot {
@@ -100,6 +115,25 @@ impl History for Reader {
             .filter(|window| window.millis() > 0);
         Ok(overview)
     }
+}
+
+/// What is made of a query's totals takes about as much memory again as they do.
+fn ensure_room(
+    connection: &Connection,
+    window: Window,
+    detail: Detail,
+    first_room: u64,
+) -> Result<()> {
+    if partition::window(connection).ok().flatten().is_some_and(|it| it.overlaps(window)) {
+        let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
+        let needed = partition::memory_needed(connection, has_stacks).unwrap_or(0);
+        let room = memory::room(Use::Query).unwrap_or(u64::MAX);
+        let advice = "the query would pass the memory limit of the profiler's cgroup: \
+                      shorten the window, or raise the limit";
+        let taken = first_room.saturating_sub(room);
+        ensure!(needed + taken <= room, Refusal::TooLarge(advice.into()));
+    }
+    Ok(())
 }
 
 fn detail(need: &Need<'_>) -> Detail {

@@ -21,9 +21,11 @@ use super::{
     long_waits::{LongWait, LongWaits},
     writer::{Commit, Feedback},
 };
+use crate::memory;
 use crate::profile::{self, Counts, Frame, Process, Reason, State, Window};
 
-/// A partition is closed when its dictionaries take this much memory.
+/// A partition is closed when its dictionaries take this much memory, or a 64th of a memory limit:
+/// a query takes many times as much for them.
 const MAX_INTERNER_BYTES: usize = 48 << 20;
 const MAX_QUEUED_COMMITS: usize = 8;
 /// While the disk takes nothing, samples pile up to this many, and then are counted as lost.
@@ -55,6 +57,7 @@ pub struct Progress {
 
 pub struct Recorder {
     interner: Interner,
+    max_interner_bytes: usize,
     /// Counts partitions, so that the writer knows when the dictionaries start afresh.
     epoch: u64,
     epoch_began: i64,
@@ -91,6 +94,8 @@ impl Recorder {
         let (commits, inbox) = sync_channel(MAX_QUEUED_COMMITS);
         Ok(Self {
             interner: Interner::default(),
+            max_interner_bytes: MAX_INTERNER_BYTES
+                .min(memory::limit().unwrap_or(u64::MAX) as usize / 64),
             epoch: 0,
             epoch_began: now,
             partition_life: writer.limits.partition_life(),
@@ -218,7 +223,7 @@ impl Recorder {
                 || self.needs_partition
                 || Duration::from_millis(self.counted_since.abs_diff(self.epoch_began))
                     >= self.partition_life
-                || self.interner.bytes() > MAX_INTERNER_BYTES)
+                || self.interner.bytes() > self.max_interner_bytes)
         {
             (self.interner, self.epoch, self.epoch_began) =
                 (Interner::default(), self.epoch + 1, self.counted_since);

@@ -11,12 +11,12 @@ use crate::{
 };
 
 /// Milliseconds after `START`, a PID, and function numbers from the leaf.
-type Made = (i64, u32, Vec<u8>);
+pub(super) type Made = (i64, u32, Vec<u8>);
 
 /// Far ahead, so that no retention deletes it.
-const START: i64 = 7_800_000_000_000;
+pub(super) const START: i64 = 7_800_000_000_000;
 
-fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
+pub(super) fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
     let process = Process {
         id: (*pid).into(),
         pid: *pid,
@@ -47,14 +47,14 @@ fn commit(recorder: &mut Recorder) {
     commit_at(recorder, profile::now());
 }
 
-fn commit_at(recorder: &mut Recorder, time: i64) {
+pub(super) fn commit_at(recorder: &mut Recorder, time: i64) {
     let (reply, done) = tokio::sync::oneshot::channel();
     recorder.commit(time, vec![reply]);
     done.blocking_recv().unwrap();
 }
 
 /// Writes one partition.
-fn write(folder: &Path, samples: &[Made], per_commit: usize) {
+pub(super) fn write(folder: &Path, samples: &[Made], per_commit: usize) {
     let mut recorder = Recorder::start(Writer::open(folder, Limits::NONE).unwrap(), None).unwrap();
     for batch in samples.chunks(per_commit) {
         batch
@@ -66,7 +66,7 @@ fn write(folder: &Path, samples: &[Made], per_commit: usize) {
     recorder.finish().unwrap();
 }
 
-fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
+pub(super) fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
     query::profile(
         &Reader::open(folder, None)?,
         &Selection { window, ..Selection::default() },
@@ -75,7 +75,7 @@ fn read(folder: &Path, window: Window) -> anyhow::Result<Profile> {
     )
 }
 
-fn stacks(profile: &Profile) -> BTreeMap<(u32, Vec<u8>), u64> {
+pub(super) fn stacks(profile: &Profile) -> BTreeMap<(u32, Vec<u8>), u64> {
     let function = |frame: u32| profile.frames[frame as usize].name[1..].parse().unwrap();
     let key = |it: &query::Entry| {
         (
@@ -167,32 +167,6 @@ fn provisional_samples_are_seen_once_and_then_replaced() {
         );
     }
     recorder.finish().unwrap();
-}
-
-#[test]
-fn damage_stays_inside_one_partition() {
-    let folder = tempfile::tempdir().unwrap();
-    (1..=2).for_each(|pid| write(folder.path(), &[(0, pid, vec![1])], 1));
-    std::fs::write(partition::path(folder.path(), 1), [0xff; 8192]).unwrap();
-    write(folder.path(), &[(0, 3, vec![1])], 1);
-    let profile = read(folder.path(), Window::ALL).unwrap();
-    assert_eq!(stacks(&profile).into_keys().map(|it| it.0).collect::<Vec<_>>(), [2, 3]);
-    assert!(profile.warnings.iter().any(|it| it.contains("0000000001.profile.db cannot be read")));
-}
-
-#[test]
-fn a_newer_format_is_refused_untouched() {
-    let folder = tempfile::tempdir().unwrap();
-    write(folder.path(), &[(0, 1, vec![1])], 1);
-    let path = partition::path(folder.path(), 1);
-    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
-    let before = std::fs::read(&path).unwrap();
-    let limits = Limits { retention: Duration::ZERO, max_bytes: 0 };
-    for error in [Writer::open(folder.path(), limits).err(), read(folder.path(), Window::ALL).err()]
-    {
-        assert!(error.unwrap().to_string().contains("has format 2"));
-    }
-    assert_eq!(std::fs::read(&path).unwrap(), before);
 }
 
 #[test]

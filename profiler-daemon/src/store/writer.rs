@@ -14,13 +14,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use rusqlite::OpenFlags;
 use tokio::sync::oneshot;
 
 use super::{
     Progress, Row,
+    closed::Closed,
+    damage,
     format::Block,
-    partition::{self, NewerFormat, Open},
+    partition::{self, Open},
 };
 use crate::profile::{self, Counts, Labels, Window};
 
@@ -78,20 +79,13 @@ pub(super) struct Feedback {
     pub lost: AtomicU64,
 }
 
-struct Closed {
-    path: PathBuf,
-    bytes: u64,
-    ends: i64,
-    needs_finishing: bool,
-    /// Its provisional samples are written again to a later partition.
-    was_abandoned: bool,
-}
-
 pub struct Writer {
     pub(super) limits: Limits,
     pub(super) feedback: Arc<Feedback>,
     folder: PathBuf,
     closed: VecDeque<Closed>,
+    /// The most that the folder has held since the start.
+    most_bytes: u64,
     open: Option<Open>,
     /// That of the open partition, or of the last one that was.
     epoch: Option<u64>,
@@ -109,6 +103,9 @@ impl Writer {
     pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
         let cannot_use = || format!("cannot use {} as the data folder", folder.display());
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot_use)?;
+        for (_, path) in partition::list(folder).with_context(cannot_use)? {
+            partition::refuse_newer(&path)?;
+        }
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
         let lock = options.open(folder.join("lock")).with_context(cannot_use)?;
@@ -121,14 +118,9 @@ impl Writer {
             }
             outcome => outcome.with_context(cannot_use)?,
         }
-        let files = partition::list(folder).with_context(cannot_use)?;
-        for (_, path) in &files {
-            if let Err(error) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
-                && error.is::<NewerFormat>()
-            {
-                return Err(error);
-            }
-        }
+        let mut files = partition::list(folder).with_context(cannot_use)?;
+        files.extend(partition::list_damaged(folder).with_context(cannot_use)?);
+        files.sort();
         let noted = std::io::read_to_string(&lock).ok().and_then(|text| text.trim().parse().ok());
         let after_last = files.last().map_or(1, |(number, _)| number.saturating_add(1));
         Ok(Self {
@@ -136,7 +128,8 @@ impl Writer {
             feedback: Arc::default(),
             folder: folder.into(),
             next_number: after_last.max(noted.unwrap_or(0)),
-            closed: files.into_iter().map(|(_, path)| Closed::new(path)).collect(),
+            closed: files.into_iter().map(|(_, path)| Closed::new(path, false)).collect(),
+            most_bytes: 0,
             open: None,
             epoch: None,
             failure: None,
@@ -203,7 +196,8 @@ impl Writer {
             self.tidy(block.largest_size());
             match self.write(commit.epoch, block, &commit.provisional) {
                 Ok(()) if self.failure.take().is_some() => {
-                    tracing::info!("writing to the data folder works again")
+                    tracing::info!("writing to the data folder works again");
+                    self.closed.iter_mut().for_each(Closed::retry);
                 }
                 Ok(()) => {}
                 Err(error) => {
@@ -223,8 +217,8 @@ impl Writer {
             tracing::error!("{error:#}; samples are lost until that works again");
             self.failure = Some(error);
         }
-        let abandoned = self.open.take().map(|open| Closed::new(open.path));
-        self.closed.extend(abandoned.map(|it| Closed { was_abandoned: true, ..it }));
+        let abandoned = self.open.take().map(|open| open.path);
+        self.closed.extend(abandoned.map(|path| Closed::new(path, true)));
         self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
     }
 
@@ -245,8 +239,34 @@ impl Writer {
             if let Err(error) = open.close() {
                 tracing::warn!("cannot close {}: {error:#}", path.display());
             }
-            self.closed.push_back(Closed::new(path));
+            self.closed.push_back(Closed::new(path, false));
         }
+    }
+
+    fn tend_closed(&mut self) {
+        let suspects = damage::take_suspects(&self.folder);
+        if let Some(open) = self.open.as_ref().filter(|open| suspects.contains(&open.path)) {
+            // It is looked into once it has ended.
+            damage::suspect(&open.path);
+            self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
+        }
+        for closed in &mut self.closed {
+            if let Some(damage) = closed.tend(suspects.contains(&closed.path)) {
+                if let Some(number) = partition::number(&closed.path) {
+                    self.followers.iter().for_each(|it| it.release(number, &closed.path));
+                }
+                closed.set_aside(&damage);
+            }
+        }
+    }
+
+    /// Blocks that are kept for root count until a write has failed.
+    fn free_bytes(&self) -> u64 {
+        let disk = rustix::fs::fstatvfs(&self.lock).ok().filter(|disk| disk.f_blocks > 0);
+        disk.map_or(u64::MAX, |disk| {
+            let blocks = if self.failure.is_some() { disk.f_bavail } else { disk.f_bfree };
+            blocks.saturating_mul(disk.f_frsize)
+        })
     }
 
     /// Also makes room for a block of `incoming` bytes.
@@ -259,18 +279,28 @@ impl Writer {
                 .store(self.epoch.map_or(0, |epoch| epoch + 1), Ordering::Relaxed);
             self.close();
         }
-        self.closed.iter_mut().filter(|closed| closed.needs_finishing).for_each(Closed::finish);
+        self.tend_closed();
 
         let open_bytes = self.open.as_ref().map_or(0, |open| partition::bytes(&open.path));
         if let Some(epoch) = self.epoch.filter(|_| open_bytes > self.limits.partition_bytes()) {
             self.feedback.next_epoch.store(epoch + 1, Ordering::Relaxed);
         }
         // All that is written is in the log and in the file for a while, and sealing writes it again.
-        let reserve = open_bytes + 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
-        let room = self.limits.max_bytes.saturating_sub(reserve);
+        let needed = 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
+        let room = self.limits.max_bytes.saturating_sub(open_bytes + needed);
         let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
+        let lacking = if incoming > 0 { needed.saturating_sub(self.free_bytes()) } else { 0 };
+        let room_on_disk = total.saturating_sub(lacking);
+        self.most_bytes = self.most_bytes.max(total);
+        let mut may_give_way = true;
         self.closed.retain(|closed| {
-            let keep = total <= room && closed.ends >= oldest;
+            // Whoever has filled the disk may take all that is freed, so half of the history stays.
+            may_give_way &= total - closed.bytes >= self.most_bytes.div_ceil(2);
+            let gives_way = may_give_way && total > room_on_disk;
+            let keep = total <= room && closed.ends >= oldest && !gives_way;
+            if gives_way {
+                tracing::warn!("the disk is full, so {} is deleted early", closed.path.display());
+            }
             if !keep {
                 self.lock.write_all_at(format!("{}\n", self.next_number).as_bytes(), 0).ok();
                 if let Some(number) = partition::number(&closed.path) {
@@ -281,33 +311,5 @@ impl Writer {
             }
             keep
         });
-    }
-}
-
-impl Closed {
-    fn new(path: PathBuf) -> Self {
-        Self { path, bytes: 0, ends: 0, needs_finishing: true, was_abandoned: false }
-    }
-
-    fn finish(&mut self) {
-        (self.ends, self.needs_finishing) = match partition::finish(&self.path, self.was_abandoned)
-        {
-            Ok(Some((window, was_busy))) => (window.to, was_busy),
-            Ok(None) => (i64::MIN, false),
-            Err(error) => {
-                // An abandoned one is tried again, and its fault has been logged.
-                if !self.was_abandoned {
-                    tracing::warn!("cannot finish {}: {error:#}", self.path.display());
-                }
-                let modified =
-                    std::fs::metadata(&self.path).and_then(|about| about.modified()).ok();
-                let modified = modified.and_then(|time| jiff::Timestamp::try_from(time).ok());
-                (
-                    modified.map_or_else(profile::now, |time| time.as_millisecond()),
-                    self.was_abandoned,
-                )
-            }
-        };
-        self.bytes = partition::bytes(&self.path);
     }
 }

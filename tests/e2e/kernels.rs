@@ -1,30 +1,37 @@
 //! Real profiles on older kernels, whose verifiers are stricter, and with settings that only a VM may change.
 
-use crate::support::{Folded, assert_near};
+use crate::support::{Folded, Lab, assert_near};
+
+/// Boots with the programs in `root/bin`, and gives what `init` printed.
+fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
+    lab.run(&format!(
+        "cp bin/profiler /bin/busybox root/bin; install $SOURCE/workloads/{init} root/init
+         programs='/usr/bin/unshare /usr/bin/setpriv'
+         cp --parents $programs $(ldd bin/profiler $programs | grep -o '/[^ ]*[.]so[^ ]*' | sort -u) root
+         cd root; find . | cpio --quiet -o -H newc > ../initramfs",
+    ));
+    let console = lab.run(&format!(
+        "timeout 280 qemu-system-x86_64 -accel tcg -smp {cpus} -m 768 -nic none -nographic -no-reboot -initrd initramfs \
+         -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} -append 'console=ttyS0 loglevel=0 panic=-1 maxcpus=2' </dev/null"
+    ));
+    console.stdout.replace('\r', "")
+}
+
+fn part_of<'a>(console: &'a str, name: &str) -> &'a str {
+    let (_, rest) = console
+        .split_once(&format!("=== {name}\n"))
+        .unwrap_or_else(|| panic!("no {name} in {console}"));
+    rest.split("=== ").next().unwrap()
+}
 
 fn check_kernel(series: &str) {
     let lab = lab!();
     lab.compile("split", "root/bin/split", "");
     lab.compile("shapes", "root/bin/shapes", "");
     lab.compile("waits", "root/bin/waits", "");
-    lab.run(
-        "CGO_ENABLED=0 go build -o root/bin/deep $SOURCE/workloads/deep.go
-         cp bin/profiler /bin/busybox root/bin; install $SOURCE/workloads/vm-init.sh root/init
-         programs='/usr/bin/unshare /usr/bin/setpriv'
-         cp --parents $programs $(ldd bin/profiler $programs | grep -o '/[^ ]*[.]so[^ ]*' | sort -u) root
-         cd root; find . | cpio --quiet -o -H newc > ../initramfs",
-    );
-    let console = lab.run(&format!(
-        "timeout 280 qemu-system-x86_64 -accel tcg -smp 2 -m 768 -nic none -nographic -no-reboot -initrd initramfs \
-         -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} -append 'console=ttyS0 loglevel=0 panic=-1' </dev/null"
-    ));
-    let console = console.stdout.replace('\r', "");
-    let part = |name: &str| {
-        let (_, rest) = console
-            .split_once(&format!("=== {name}\n"))
-            .unwrap_or_else(|| panic!("no {name} in {console}"));
-        rest.split("=== ").next().unwrap()
-    };
+    lab.run("CGO_ENABLED=0 go build -o root/bin/deep $SOURCE/workloads/deep.go");
+    let console = boot(&lab, series, "vm-init.sh", 2);
+    let part = |name: &str| part_of(&console, name);
     let profile = |name: &str| {
         assert!(part(&format!("{name} log")).contains("Wrote"), "{}", part(&format!("{name} log")));
         Folded::parse(part(name), ' ')
@@ -77,4 +84,35 @@ fn linux_6_1() {
 #[test]
 fn linux_6_12() {
     check_kernel("6.12");
+}
+
+#[test]
+fn cpus_come_and_go_the_host_sleeps_and_memory_runs_short() {
+    let lab = lab!();
+    lab.compile("shapes", "root/bin/shapes", "");
+    let console = boot(&lab, "6.12", "vm-faults.sh", 3);
+    println!("{console}");
+    let counter = |part: &str, name: &str| {
+        let status: serde_json::Value = serde_json::from_str(part_of(&console, part)).unwrap();
+        status["counters"][name].as_f64().unwrap()
+    };
+    // Each was asked for by the time at which it ran. An emulated timer can miss ticks.
+    for name in ["returned", "new", "woken"] {
+        let profile = Folded::parse(part_of(&console, name), ' ');
+        assert!(profile.total() > 40.0, "{name}");
+        profile.assert_share("*;_start;*;main;plain;work;*", 0.6);
+    }
+    // The new CPU was busy for a second before the daemon could know of it.
+    let unwatched = counter("after", "cpu_unwatched") - counter("before", "cpu_unwatched");
+    assert!((150.0..600.0).contains(&unwatched), "{unwatched}");
+
+    assert_eq!(counter("after", "seconds_suspended"), 0.0);
+    assert!((1.0..10.0).contains(&counter("roomy", "seconds_suspended")));
+    let told = part_of(&console, "gap");
+    assert!(told.contains("the host was suspended"));
+    let gaps = told.lines().find(|line| line.contains("no history")).unwrap();
+    assert_eq!(gaps.matches(" from ").count(), 1);
+
+    assert_eq!(counter("roomy", "memory_sheds"), 0.0);
+    assert!(counter("short", "memory_sheds") > 0.0);
 }

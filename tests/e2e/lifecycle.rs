@@ -156,19 +156,6 @@ fn lost_side_band_records_are_made_up_for_from_proc() {
         .assert_share("after;_start;*;work_after;*", 0.95);
 }
 
-#[test]
-fn a_full_ring_is_counted_and_reported() {
-    let lab = lab!();
-    lab.compile("split", "split", "");
-    let daemon = lab.daemon("");
-    daemon.process.signal(Signal::STOP);
-    let cpu_seconds: f64 = lab.run("./split 3 3000").stdout.trim().parse().unwrap();
-    daemon.process.signal(Signal::CONT);
-    let (kept, lost) = (daemon.export("--name split").total(), daemon.counter("ring_full") as f64);
-    assert!(lost > 0.0 && kept + lost >= 0.95 * 97.0 * cpu_seconds, "{kept} + {lost}");
-    assert!(daemon.ask("top").ok().stderr.contains("samples were lost"));
-}
-
 /// Open files, and memory apart from the program's own code and the ring.
 fn footprint(daemon: &Daemon<'_>) -> (usize, u64) {
     let status = daemon.proc().status().unwrap();

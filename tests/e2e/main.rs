@@ -16,6 +16,7 @@ mod grpc;
 mod history;
 mod http;
 mod kernels;
+mod kills;
 mod lifecycle;
 mod namespaces;
 mod network;

@@ -1,4 +1,5 @@
 mod browser;
+mod cgroup;
 mod container;
 mod daemon;
 mod folded;
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub use browser::{HOSTILE, now};
+pub use cgroup::Cgroup;
 pub use container::Container;
 pub use daemon::Daemon;
 pub use folded::Folded;

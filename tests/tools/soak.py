@@ -1,0 +1,116 @@
+"""Run the daemon beside process churn and queries, and fail unless what it holds stays flat.
+
+usage: soak.py PROFILER MINUTES
+"""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench_support import WORKLOADS, running
+
+QUERIES = [
+    "top",
+    "ps --thread-time",
+    "export -o out.svg",
+    "export --last 10s -o out.trace.zip",
+    "diff --last 5s --base-from 5s_ago --base-to now",
+    "export --thread-time -o out.pb.gz",
+    "status",
+]
+# How much each may grow: a share, or else an amount.
+ALLOWED = {"memory in KiB": (0.1, 2048), "open files": (0, 8), "mappings": (0.1, 16)}
+PLACEHOLDER = b"work_000000"
+
+
+def footprint(pid: int) -> dict[str, int]:
+    folder = Path(f"/proc/{pid}")
+    status = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    return {
+        "memory in KiB": sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem")),
+        "open files": len(os.listdir(folder / "fd")),
+        "mappings": len((folder / "maps").read_bytes().splitlines()),
+    }
+
+
+def churn(second: int, program: bytes) -> None:
+    """A binary that was never seen, with threads, children, an exec and generated code."""
+    new = Path("soak-new")
+    new.write_bytes(program.replace(PLACEHOLDER, b"work_%06d" % (second % 1_000_000)))
+    new.chmod(0o755)
+    for arguments in [
+        "in_thread 0.03",
+        "in_children 0.003 10",
+        "then_exec 0.02 ./soak-old in_syscall 0.02",
+        "through_jit 0.02 generated",
+    ]:
+        with subprocess.Popen(
+            ["./soak-new", *arguments.split()], stdout=subprocess.DEVNULL
+        ) as child:
+            assert child.wait() == 0
+        Path(f"/tmp/perf-{child.pid}.map").unlink(missing_ok=True)
+    new.unlink()
+    for _ in range(20):
+        subprocess.run(["./soak-old", "plain", "0"], check=True)
+
+
+def ask(profiler: str, query: str) -> str:
+    words = [word.replace("_", " ") for word in query.split()]
+    answer = subprocess.run(
+        [profiler, *words, "--socket", "socket"], capture_output=True, text=True, check=False
+    )
+    if answer.returncode:
+        sys.exit(f"`{query}` failed: {answer.stderr}")
+    return answer.stdout
+
+
+def soak(profiler: str, seconds: int) -> list[dict[str, int]]:
+    """Gives the daemon's footprint for each second."""
+    build = ["cc", "-O2", f"-DWORK={PLACEHOLDER.decode()}", str(WORKLOADS / "shapes.c")]
+    subprocess.run([*build, "-o", "soak-old"], check=True)
+    program, queries, footprints = Path("soak-old").read_bytes(), itertools.cycle(QUERIES), []
+    options = "--data-dir data --socket socket --http off --attach none --thread-time --name soak-*"
+    with running(profiler, "run", *options.split(), "--retention", f"{seconds // 6}s") as daemon:
+        began = time.monotonic()
+        while (second := int(time.monotonic() - began)) < seconds:
+            churn(second, program)
+            if second > 10 and second % 3 == 0:
+                ask(profiler, next(queries))
+            time.sleep(max(0, began + second + 1 - time.monotonic()))
+            footprints.append(footprint(daemon.pid))
+            if second % 60 == 59:
+                print(f"minute {second // 60 + 1}: {footprints[-1]}")
+        status = json.loads(ask(profiler, "status --json"))
+    partitions = sorted(int(path.name.split(".")[0]) for path in Path("data").glob("*.db"))
+    print(f"{status['samples']} samples, {status['lost_samples']} lost")
+    print(f"{partitions[-1]} partitions written, {len(partitions)} kept")
+    if status["lost_samples"] or status["warnings"] or partitions[0] == 1:
+        sys.exit(f"samples were lost, or no partition was deleted: {status}")
+    return footprints
+
+
+def main() -> None:
+    profiler, minutes = str(Path(sys.argv[1]).resolve()), int(sys.argv[2])
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        footprints = soak(profiler, 60 * minutes)
+    # The store is full after a sixth of the time, and the caches get another.
+    sixth, grown = len(footprints) // 6, []
+    for name, (share, amount) in ALLOWED.items():
+        values = [footprint[name] for footprint in footprints]
+        early, late = map(statistics.median, (values[2 * sixth : 3 * sixth], values[-sixth:]))
+        print(f"{name}: {early:.0f} before half time, {late:.0f} at the end, {max(values)} at most")
+        if late - early > max(share * early, amount):
+            grown.append(name)
+    if grown:
+        sys.exit(f"not flat: {', '.join(grown)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -196,7 +196,7 @@ def main() -> None:
     for function in filter(is_wanted, cases):
         try:
             function()
-        except (Meaningless, subprocess.CalledProcessError) as why:
+        except (Meaningless, OSError, subprocess.CalledProcessError) as why:
             failures.append(f"FAILED, and left out: {function.__name__}: {why}")
     print_table(HEADS, rows)
     sys.exit("\n".join(failures) or None)

@@ -59,7 +59,7 @@ def entrants() -> list[Entrant]:
     lightswitch = "lightswitch --cache-dir-base . --sample-freq"
     peers = [
         Entrant(BEST_PEER, f"{lightswitch} 97", "cat flame.svg"),
-        Entrant("lightswitch at its default, 19 Hz", f"{lightswitch} 19", "cat flame.svg"),
+        Entrant("lightswitch at its default 19 Hz", f"{lightswitch} 19", "cat flame.svg", 10),
         Entrant(
             "profile-bee",
             "probee --frequency 97 --dwarf true --flush-interval 10000 -o a.folded",

@@ -74,7 +74,7 @@ def case(
 
 
 def idle() -> None:
-    case("An idle machine", None, seconds=25)
+    case("An idle machine", None, seconds=20)
     nothing = "--attach none --name no-such-name"
     case("The same, with a filter that nothing passes", None, nothing, seconds=10)
     if not rows[-1][4].startswith("0.0 "):
@@ -92,7 +92,7 @@ def otlp() -> None:
     receiver = [sys.executable, str(Path(__file__).with_name("otlp_receiver.py")), "received"]
     with running("./wide", "3600"), running("./wide", "3600"), running(*receiver) as server:
         options = f"--attach none --otlp http://127.0.0.1:{next_line(server).strip()}"
-        case("The wide workload, with `--otlp`", ("wide", "step_"), options, warmup=10, seconds=40)
+        case("The wide workload, with `--otlp`", ("wide", "step_"), options, warmup=10, seconds=30)
     if subprocess.run(["grep", "-q", "step_", "received/samples.folded"], check=False).returncode:
         rows.pop()
         raise Meaningless("the receiver did not get the workload")
@@ -151,7 +151,7 @@ def dotnet() -> None:
     with running(DOTNET, "web/web.dll", "3600") as app:
         with running("wrk", "-t1", "-c4", "-d3600", f"{next_line(app).split()[1]}/orders/200"):
             expected = ("dotnet", "Microsoft.AspNetCore")
-            case("An ASP.NET app under `wrk`", expected, f"--pid {app.pid}", warmup=15)
+            case("An ASP.NET app under `wrk`", expected, f"--pid {app.pid}", warmup=10)
 
 
 def in_two_copies(program: str) -> float:

@@ -108,6 +108,7 @@ fn boot(lab: &Lab) -> Machine<'_> {
           mount -t overlay -o lowerdir=/,upperdir=layers/upper,workdir=layers/work none rootfs
           cd rootfs
           rm -rf etc/systemd/system usr/lib/systemd/system usr/lib/systemd/system-generators usr/sbin/policy-rc.d
+          rm -f var/lib/man-db/auto-update
           mkdir -p etc/systemd/system usr/lib/systemd/system
           for target in sysinit basic multi-user; do echo '[Unit]' > usr/lib/systemd/system/$target.target; done",
     );
@@ -213,7 +214,7 @@ fn the_daemonsets_privileges_are_enough_to_profile_another_container() {
 
     lab.run("chown 101000 a/rootfs/app; chmod 700 a/rootfs/app");
     lab.container("a", "aa", "docker/ID", &[], &["/app", "through_jit", "0.5", "made"]).runc.wait();
-    machine.run("profiler export --container aa -o /run/profiler/out.folded").ok();
+    machine.run("profiler export --host node-1 --container aa -o /run/profiler/out.folded").ok();
     Folded::parse(&lab.read("socket/out.folded"), ' ')
         .assert_share("app;_start;*;made;work;*", 0.8);
     let doctor = machine.run("profiler doctor --json").json();

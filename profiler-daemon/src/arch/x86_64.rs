@@ -63,3 +63,13 @@ fn relative_target(whole: &[u8], operand: &[u8], address: u64) -> Option<u64> {
     let next_instruction = address.checked_add((whole.len() - operand.len() + 4) as u64)?;
     next_instruction.checked_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into())
 }
+
+/// Starts to load a cache line, and does not wait for it.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn prefetch<T>(place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this is only a hint, which cannot fault at any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast())
+    }
+}

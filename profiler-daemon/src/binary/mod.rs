@@ -6,6 +6,7 @@ mod debug_file;
 mod elf;
 mod functions;
 mod go;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,7 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 pub use cache::{Binaries, Loaded, Loader};
 pub use contents::{Contents, module_name};
-use foldhash::HashMap;
+use steps::Steps;
 
 use crate::{
     profile::{Frame, FrameKind},
@@ -31,21 +32,27 @@ pub struct Step {
 pub struct Binary {
     pub contents: Arc<Contents>,
     symbols: Table,
-    steps: RefCell<HashMap<u64, Step>>,
-    /// By the address of the function.
-    frames: RefCell<HashMap<u64, Rc<Frame>>>,
+    steps: RefCell<Steps>,
 }
 
 impl Binary {
     fn new(contents: Arc<Contents>) -> Self {
         let symbols = Table::open(&contents.symbols);
-        Self { contents, symbols, steps: RefCell::default(), frames: RefCell::default() }
+        Self { contents, symbols, steps: RefCell::default() }
     }
 
     /// `address` is as in the file's tables.
     pub fn step(&self, address: u64) -> Step {
-        let mut steps = self.steps.borrow_mut();
-        steps.entry(address).or_insert_with(|| self.compute(address)).clone()
+        let known = self.steps.borrow().get(address);
+        known.unwrap_or_else(|| self.compute(address))
+    }
+
+    /// Says which steps may soon be asked for. `addresses` is called only if that would help.
+    pub fn expect<'a>(&self, addresses: impl FnOnce() -> &'a [u64]) {
+        let steps = self.steps.borrow();
+        if steps.is_worth_fetching() {
+            steps.fetch(addresses());
+        }
     }
 
     #[cold]
@@ -67,8 +74,7 @@ impl Binary {
             Some(symbol) => Frame::new(FrameKind::Native, &demangle(symbol.name), module, None),
             None => Frame::at_offset(FrameKind::Native, module, start, self.contents.why_nameless),
         };
-        let frame = self.frames.borrow_mut().entry(start).or_insert_with(|| frame().into()).clone();
-        Step { rule, frame }
+        self.steps.borrow_mut().add(address, rule, start, frame)
     }
 
     fn remembered(&self) -> usize {
@@ -77,6 +83,5 @@ impl Binary {
 
     fn forget(&self) {
         self.steps.take();
-        self.frames.take();
     }
 }

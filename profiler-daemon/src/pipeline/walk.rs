@@ -33,6 +33,8 @@ pub struct Walk {
     pub missed_mapping: bool,
     /// The binaries that this stack has passed through, with what to add to an address in each.
     recent: Vec<(Range<u64>, u64, Rc<Binary>)>,
+    /// Room for `likely_frames`.
+    likely: Vec<u64>,
 }
 
 pub struct Subject<'a> {
@@ -84,7 +86,7 @@ impl Walk {
             chain: sample.user_chain,
         };
         let kernel_frames = self.frames.len();
-        let outcome = unwind::unwind(&input, |address| self.visit(address, header.time, subject))?;
+        let outcome = unwind::unwind(&input, |address| self.visit(address, &sample, subject))?;
         self.recent.clear();
         // Midway through an exec, the registers are the old program's and the memory is the new one's.
         let is_between_programs =
@@ -106,13 +108,13 @@ impl Walk {
     fn visit(
         &mut self,
         address: u64,
-        time: u64,
+        sample: &Sample<'_>,
         subject: &mut Subject<'_>,
     ) -> Result<Option<Rule>, Ticket> {
         let step = match self.recent.iter().find(|(range, ..)| range.contains(&address)) {
             Some((_, bias, binary)) => binary.step(address.wrapping_add(*bias)),
-            None => match subject.mappings.find(address, time) {
-                Some(mapping) => self.enter(mapping, address, time, subject)?,
+            None => match subject.mappings.find(address, sample.header.time) {
+                Some(mapping) => self.enter(mapping, address, sample, subject)?,
                 None => {
                     self.missed_mapping = true;
                     return Ok(None);
@@ -127,9 +129,10 @@ impl Walk {
         &mut self,
         mapping: &Mapping,
         address: u64,
-        time: u64,
+        sample: &Sample<'_>,
         subject: &mut Subject<'_>,
     ) -> Result<Step, Ticket> {
+        let time = sample.header.time;
         let binary = match &mapping.backing {
             Backing::Anonymous => Ok(None),
             // A 32-bit process has another vDSO than ours.
@@ -164,6 +167,9 @@ impl Walk {
             {
                 subject.process.is_go |= binary.contents.is_go();
                 let bias = mapping.to_offset.wrapping_add(to_address);
+                binary.expect(|| {
+                    likely_frames(address, sample.stack, mapping, bias, &mut self.likely)
+                });
                 let step = binary.step(address.wrapping_add(bias));
                 self.recent.push((mapping.start..mapping.end, bias, binary));
                 Ok(step)
@@ -195,6 +201,28 @@ impl Walk {
             }
         }
     }
+}
+
+/// `first`, and each word near the top of the stack that could be a return into `mapping`, as the
+/// walk would look them up.
+fn likely_frames<'a>(
+    first: u64,
+    stack: &[u8],
+    mapping: &Mapping,
+    bias: u64,
+    room: &'a mut Vec<u64>,
+) -> &'a [u64] {
+    const MAX_WORDS: usize = 1024;
+    room.resize(1 + MAX_WORDS, 0);
+    room[0] = first.wrapping_add(bias);
+    let mut len = 1;
+    // A branch here could not be predicted.
+    for word in stack.as_chunks().0.iter().take(MAX_WORDS) {
+        let call = u64::from_ne_bytes(*word).wrapping_sub(1);
+        room[len] = call.wrapping_add(bias);
+        len += usize::from(call.wrapping_sub(mapping.start) < mapping.end - mapping.start);
+    }
+    &room[..len]
 }
 
 impl Subject<'_> {

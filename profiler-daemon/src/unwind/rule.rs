@@ -2,7 +2,7 @@
 
 use crate::arch::{FRAME_POINTER, STACK_POINTER};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     Table(Recipe),
     /// As `Table`, but the "caller" made no call: it was interrupted at the return address.
@@ -23,7 +23,7 @@ pub enum Rule {
 }
 
 /// DWARF's rules for the few registers that frame addresses are computed from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Recipe {
     /// The canonical frame address: the caller's stack pointer.
     pub cfa: Address,
@@ -34,14 +34,14 @@ pub struct Recipe {
 }
 
 /// `register + offset` or, with `then_add`, the word stored there plus that much.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub register: u8,
     pub offset: i32,
     pub then_add: Option<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Saved {
     Unchanged,
     Lost,

@@ -4,16 +4,15 @@ usage: chdb_server.py FOLDER, which prints its port
 """
 
 import gzip
+import importlib
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from chdb import session  # type: ignore[import-untyped]
-
 FOLDER = Path(sys.argv[1]).resolve()
-ENGINE = session.Session(str(FOLDER / "data"))
+ENGINE = importlib.import_module("chdb.session").Session(str(FOLDER / "data"))
 ONE_AT_A_TIME = threading.Lock()
 
 

@@ -18,6 +18,8 @@ pub enum Benchmark {
     ThreadTime,
     /// Queries over a day of history, and over ten
     History,
+    /// A thousand hosts that ship to ClickHouse, and queries over them
+    Fleet,
     /// The web page's frame time at 100,000 nodes
     Page,
 }
@@ -26,6 +28,11 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
     let (profiler, root) = (tools::build_release(shell)?, tools::as_root(shell)?);
     tools::apt(shell, &["bpftool", "bpftrace", "linux-perf", "procps", "python3", "wrk", "zip"])?;
     let python = tools::python_tools(shell)?;
+    let fill_store = || {
+        let options = ["--locked", "--release", "--package", "profiler-daemon"];
+        cmd!(shell, "cargo build {options...} --example fill_store").run()?;
+        anyhow::Ok(profiler.with_file_name("examples/fill_store"))
+    };
     // sudo would reset it, and hide the peers.
     let mut path = format!("{}:/usr/sbin", shell.var("PATH")?);
     for benchmark in if only.is_empty() { Benchmark::value_variants() } else { only } {
@@ -39,16 +46,10 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
             Benchmark::ThreadTime => {
                 ("tests/tools/bench_thread_time.py", Some(tools::dotnet(shell)?))
             }
-            Benchmark::History => {
-                cmd!(
-                    shell,
-                    "cargo build --locked --release --package profiler-daemon --example fill_store"
-                )
-                .run()?;
-                (
-                    "tests/tools/bench_history.py",
-                    Some(profiler.with_file_name("examples/fill_store")),
-                )
+            Benchmark::History => ("tests/tools/bench_history.py", Some(fill_store()?)),
+            Benchmark::Fleet => {
+                tools::apt(shell, &["clickhouse-server"])?;
+                ("tests/tools/bench_fleet.py", Some(fill_store()?))
             }
             Benchmark::Page => {
                 web::bench(shell, &profiler)?;

@@ -22,7 +22,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(400);
 /// With the 9 seconds that a silent server gets, shipping resumes within 15 of its return.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(600);
-/// Failures in a row, after which an unreadable partition is skipped, or a last effort ends.
+/// Failures in a row, after which a last effort ends.
 const TRIES: u32 = 4;
 
 #[derive(Clone, Default)]
@@ -141,6 +141,10 @@ impl Follower for Shipper {
     fn release(&self, number: u64, path: &Path) {
         self.write_off(number, path, "is past --retention or --max-disk, or damaged");
     }
+
+    fn reached(&self) -> u64 {
+        self.cursor().position.partition
+    }
 }
 
 struct Courier {
@@ -203,7 +207,7 @@ impl Courier {
                     return Ok(());
                 }
                 Err(error) => match error.downcast_ref::<Unreadable>() {
-                    Some(it) if !it.is_newest && *failures + 1 >= TRIES => {
+                    Some(it) if it.is_lost => {
                         shipper.write_off(it.partition, &it.path, "cannot be read");
                         shipper.change_cursor(|cursor| {
                             cursor.position = Position::end_of(it.partition)

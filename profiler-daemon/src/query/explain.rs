@@ -25,7 +25,7 @@ pub fn why_empty(
 ) -> Result<String> {
     let Selection { window, filter, thread_time, .. } = &profile.selection;
     let was_watched = profile.watched.millis() > 0;
-    let mut why = match history.overview()?.window {
+    let mut why = match if was_watched { None } else { history.overview()?.window } {
         None if !was_watched => "that is outside the stored range: the store is empty".into(),
         Some(_) if !was_watched && history.delay_millis().is_some() && !filter.labels.is_empty() => {
             format!("no host that matches {filter} has shipped anything from then")

@@ -28,6 +28,8 @@ const BUCKETS_MILLIS: [i64; 23] = [
 /// 128 MiB, in which a group takes the room of `GROUP_CELLS`.
 const MAX_CELLS: usize = 8 << 20;
 const GROUP_CELLS: usize = 16;
+/// If a store can give this many cheaply, it is not asked for more.
+const ENOUGH_BUCKETS: i64 = 40;
 
 #[derive(Clone, Copy)]
 pub struct Resolution {
@@ -79,10 +81,18 @@ pub fn timeline(
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Timeline> {
-    let mut builder = Builder::new(selection, resolution);
+    let (finest, cheap) =
+        (bucket_millis(selection.window, resolution.max_buckets), history.cheap_step_millis());
+    let size = if selection.window.millis() >= ENOUGH_BUCKETS * cheap {
+        finest.max(cheap)
+    } else {
+        finest
+    };
+    let mut builder = Builder::new(selection, resolution.grouping, size);
     let owners = match resolution.grouping {
         Grouping::Process => Owners::Programs,
-        Grouping::Container | Grouping::Host => Owners::Processes,
+        Grouping::Container => Owners::Processes,
+        Grouping::Host => Owners::Hosts,
         Grouping::Thread => Owners::Threads,
     };
     let (step_millis, all) = (Some(builder.timeline.bucket_millis), selection.need(is_cancelled));
@@ -119,9 +129,9 @@ fn spread_loss(buckets: &mut [Bucket], size: i64, window: Window, during: Window
 }
 
 impl Builder {
-    fn new(selection: &Selection, resolution: Resolution) -> Self {
+    fn new(selection: &Selection, grouping: Grouping, bucket_millis: i64) -> Self {
         let Window { from, to } = selection.window;
-        let bucket_millis = bucket_millis(selection.window, resolution.max_buckets);
+
         let starts = (from - from % bucket_millis..to).step_by(bucket_millis as usize);
         let buckets = starts.map(|from| Bucket { from, ..Bucket::default() }).collect();
         let timeline = Timeline {
@@ -131,7 +141,7 @@ impl Builder {
             ..Timeline::default()
         };
         let (cells, size, watched, candidates) = Default::default();
-        Self { timeline, grouping: resolution.grouping, cells, size, watched, candidates }
+        Self { timeline, grouping, cells, size, watched, candidates }
     }
 
     /// Adds nothing of a partition that turns out to be damaged.

@@ -37,6 +37,10 @@ impl Closed {
         self.finish_at = self.finish_at.map(|_| Instant::now());
     }
 
+    pub fn is_due(&self) -> bool {
+        self.finish_at.is_some_and(|at| at <= Instant::now())
+    }
+
     /// Finishes it if that is due, and gives the damage that it has, if any.
     pub fn tend(&mut self, is_suspect: bool) -> Option<anyhow::Error> {
         if is_suspect
@@ -44,7 +48,7 @@ impl Closed {
         {
             return Some(damage);
         }
-        self.finish_at.filter(|&at| at <= Instant::now())?;
+        self.is_due().then_some(())?;
         match partition::finish(&self.path, self.was_abandoned) {
             Ok(finished) => {
                 let was_busy = finished.is_some_and(|(_, was_busy)| was_busy);

@@ -60,6 +60,9 @@ pub struct Keys {
     /// The host's name and labels, which every process has too. In the first block only.
     #[prost(btree_map = "string, string", tag = "7")]
     pub host: BTreeMap<String, String>,
+    /// Random, and in the first block only. It keeps the ids of shipped blocks apart between hosts of one name.
+    #[prost(fixed64, tag = "8")]
+    pub salt: u64,
 }
 
 /// A wait that was still going on when it was written. These too are numbered in order. With no
@@ -324,6 +327,7 @@ impl Block {
         self.keys.processes.extend(later.keys.processes);
         self.keys.threads.extend(later.keys.threads);
         self.keys.host.extend(later.keys.host);
+        self.keys.salt |= later.keys.salt;
         self.stack_hashes.extend(later.stack_hashes);
         self.keys.waits.extend(later.keys.waits);
         self.keys.wait_ends.extend(later.keys.wait_ends);

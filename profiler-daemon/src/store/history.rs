@@ -12,6 +12,11 @@ pub trait History: Send + Sync {
 
     fn overview(&self) -> Result<Overview>;
 
+    /// Times that are closer than this are much dearer to tell apart.
+    fn cheap_step_millis(&self) -> i64 {
+        1
+    }
+
     /// How long samples take to arrive, if they come from other hosts.
     fn delay_millis(&self) -> Option<i64> {
         None
@@ -40,6 +45,8 @@ pub enum Owners {
     /// One process may stand for all with its name and advice and, unless stacks are needed, its app.
     Programs,
     Processes,
+    /// Anything with the label `host` will do.
+    Hosts,
     Threads,
 }
 

@@ -221,17 +221,9 @@ impl Open {
             );
         }
         let transaction = self.connection.transaction()?;
-        if self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
-            || self.unsealed.rows.len() >= SEAL_AFTER_ROWS
-        {
-            self.unsealed.append(block);
-            seal(&transaction, std::mem::take(&mut self.unsealed), &self.owners)?;
-            self.unsealed_since = None;
-        } else {
-            insert(&transaction, &mut block, None)?;
-            self.unsealed.append(block);
-            self.unsealed_since.get_or_insert_with(Instant::now);
-        }
+        insert(&transaction, &mut block, None)?;
+        self.unsealed.append(block);
+        self.unsealed_since.get_or_insert_with(Instant::now);
         if std::mem::replace(&mut self.has_provisional, !provisional.is_empty())
             || !provisional.is_empty()
         {
@@ -240,12 +232,21 @@ impl Open {
         Ok(transaction.commit()?)
     }
 
-    /// Before it is due, for those who ship it.
+    pub fn is_due_for_sealing(&self) -> bool {
+        self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
+            || self.unsealed.rows.len() >= SEAL_AFTER_ROWS
+    }
+
+    /// Puts one block in place of the small ones. A power cut must not bring those back once it has
+    /// been shipped, so this alone waits for the disk.
     pub fn seal(&mut self) -> Result<()> {
         if self.unsealed_since.take().is_some() {
+            self.connection.execute_batch("PRAGMA synchronous = FULL")?;
             let transaction = self.connection.transaction()?;
-            seal(&transaction, std::mem::take(&mut self.unsealed), &self.owners)?;
+            transaction.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
+            insert(&transaction, &mut std::mem::take(&mut self.unsealed), Some(&self.owners))?;
             transaction.commit()?;
+            self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
         }
         Ok(())
     }
@@ -255,12 +256,6 @@ impl Open {
         set_provisional(&self.connection, &[])?;
         self.seal()
     }
-}
-
-/// Puts `merged` in place of the blocks that it was made of.
-fn seal(connection: &Connection, mut merged: Block, owners: &[u32]) -> Result<()> {
-    connection.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
-    insert(connection, &mut merged, Some(owners))
 }
 
 /// With `owners`, the block is sealed.

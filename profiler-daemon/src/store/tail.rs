@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     Row, Tree,
     columns::Unpacker,
+    damage,
     dictionary::add_owners,
     format::{Hashes, Keys, Tallies, Tally, WaitRecord, unpack},
     partition,
@@ -72,6 +73,7 @@ pub struct Batch {
     pub tree: Tree,
     pub blocks: Vec<Sealed>,
     pub end: Position,
+    pub salt: u64,
 }
 
 impl Batch {
@@ -82,7 +84,7 @@ impl Batch {
     pub fn block_id(&self, position: Position, window: Window) -> u64 {
         let host = self.host.get(label::HOST).map_or("", String::as_str);
         let (Position { partition, block }, Window { from, to }) = (position, window);
-        xxh3_64(format!("{partition} {block} {from} {to} {host}").as_bytes())
+        xxh3_64(format!("{partition} {block} {from} {to} {host} {}", self.salt).as_bytes())
     }
 }
 
@@ -91,7 +93,8 @@ impl Batch {
 pub struct Unreadable {
     pub partition: u64,
     pub path: PathBuf,
-    pub is_newest: bool,
+    /// Whether it is past help, and no longer written.
+    pub is_lost: bool,
 }
 
 impl std::fmt::Display for Unreadable {
@@ -131,7 +134,9 @@ impl Tail {
         let is_newest = ahead.next().is_none();
         if let Err(error) = self.read_blocks(&path, start.block, is_newest) {
             self.start_over(0);
-            return Err(error.context(Unreadable { partition, path, is_newest }));
+            damage::suspect(&path);
+            let is_lost = !is_newest && damage::is_damage(&error);
+            return Err(error.context(Unreadable { partition, path, is_lost }));
         }
         Ok((self.batch.end.block > start.block).then_some(&self.batch))
     }
@@ -167,6 +172,7 @@ impl Tail {
             let mut keys: Keys = unpack(blob(3)?)?;
             let batch = &mut self.batch;
             batch.end.block = block.get(0)?;
+            batch.salt |= keys.salt;
             if !keys.host.is_empty() {
                 batch.host = std::mem::take(&mut keys.host);
             }

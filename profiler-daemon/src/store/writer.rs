@@ -37,6 +37,8 @@ pub trait Follower: Send + Sync {
     fn wake(&self);
     /// This partition is about to go.
     fn release(&self, number: u64, path: &Path);
+    /// The number of the partition that it has reached.
+    fn reached(&self) -> u64;
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +97,9 @@ pub struct Writer {
     unwritten: Counts,
     host: Labels,
     followers: Vec<Arc<dyn Follower>>,
-    /// Once partitions have been deleted, it holds the next number, so that none is used twice.
+    /// Whether they have yet to hear of something.
+    has_sealed: bool,
+    /// It holds the next number, so that none is used twice although partitions are deleted.
     lock: File,
 }
 
@@ -136,6 +140,7 @@ impl Writer {
             unwritten: Counts::default(),
             host: Labels::new(),
             followers: vec![],
+            has_sealed: true,
             lock,
         })
     }
@@ -146,6 +151,7 @@ impl Writer {
     }
 
     pub fn add_follower(&mut self, follower: Arc<dyn Follower>) {
+        self.next_number = self.next_number.max(follower.reached().saturating_add(1));
         self.followers.push(follower);
     }
 
@@ -154,22 +160,26 @@ impl Writer {
         self.tidy(0);
     }
 
-    /// How long it is until followers should get what has been written.
     fn until_seal(&self) -> Option<Duration> {
-        let since = self.open.as_ref()?.unsealed_since.filter(|_| !self.followers.is_empty())?;
+        let open = self.open.as_ref()?;
+        if open.is_due_for_sealing() {
+            return Some(Duration::ZERO);
+        }
+        let since = open.unsealed_since.filter(|_| !self.followers.is_empty())?;
         Some(SEAL_EARLY_AFTER.saturating_sub(since.elapsed()))
     }
 
     /// Fails if the last commit could not be written.
     pub(super) fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
         loop {
-            if self.until_seal() == Some(Duration::ZERO)
-                && let Some(Err(error)) = self.open.as_mut().map(Open::seal)
-            {
-                self.abandon(error);
+            if self.until_seal() == Some(Duration::ZERO) {
+                if let Some(Err(error)) = self.open.as_mut().map(Open::seal) {
+                    self.abandon(error);
+                }
+                self.has_sealed = true;
             }
             self.tidy(0);
-            if self.until_seal().is_none() {
+            if std::mem::take(&mut self.has_sealed) {
                 self.followers.iter().for_each(|it| it.wake());
             }
             let patience = self.until_seal().unwrap_or(Duration::from_secs(60));
@@ -227,6 +237,9 @@ impl Writer {
             let path = partition::path(&self.folder, self.next_number);
             self.next_number += 1;
             block.keys.host = self.host.clone();
+            block.keys.salt = fastrand::u64(..);
+            self.has_sealed = true;
+            self.lock.write_all_at(format!("{}\n", self.next_number).as_bytes(), 0).ok();
             let created = Open::create(path.clone(), self.limits.log_bytes());
             self.open = Some(created.inspect_err(|_| partition::remove(&path))?);
         }
@@ -251,6 +264,7 @@ impl Writer {
             self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
         }
         for closed in &mut self.closed {
+            self.has_sealed |= closed.is_due();
             if let Some(damage) = closed.tend(suspects.contains(&closed.path)) {
                 if let Some(number) = partition::number(&closed.path) {
                     self.followers.iter().for_each(|it| it.release(number, &closed.path));
@@ -302,7 +316,6 @@ impl Writer {
                 tracing::warn!("the disk is full, so {} is deleted early", closed.path.display());
             }
             if !keep {
-                self.lock.write_all_at(format!("{}\n", self.next_number).as_bytes(), 0).ok();
                 if let Some(number) = partition::number(&closed.path) {
                     self.followers.iter().for_each(|it| it.release(number, &closed.path));
                 }

@@ -168,6 +168,7 @@ fn suite(lab: &Lab, url: &str) {
         ("ListGroups", json!({"grouping": "GROUPING_CONTAINER"})),
         ("ListGroups", json!({"grouping": "GROUPING_HOST"})),
         ("GetTimeline", json!({"grouping": "GROUPING_PROCESS"})),
+        ("GetTimeline", json!({"grouping": "GROUPING_HOST", "max_buckets": 8})),
         ("GetTimeline", json!({"grouping": "GROUPING_CONTAINER", "max_buckets": 8})),
         ("GetTimeline", json!({"grouping": "GROUPING_THREAD", "max_groups": 100})),
     ] {

@@ -167,9 +167,8 @@ fn what_retention_deletes_before_it_is_shipped_is_counted_on_both_sides() {
             .contains(&format!("{lost} samples were lost"))
     );
 
-    // Every partition may be gone by now, and the cursor must not skip those of the next run.
-    sleep(2.0);
-    stop(host(&lab, "alpha", "--retention 1s"));
+    // The cursor must not skip the partitions of the next run.
+    lab.run("rm -f alpha.data/*.db alpha.data/lock");
     let daemon = host(&lab, "alpha", &format!("--clickhouse {}", server.url()));
     let since = now() as f64 / 1e3;
     lab.run("./alpha 0.3");

@@ -28,6 +28,7 @@ impl Address {
         if !["", "http", "https"].contains(&&*scheme) {
             bail!("only ClickHouse's HTTP interface is spoken: {FORM}");
         }
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (user, rest) =
             rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
         ensure!(!user.is_some_and(|it| it.contains(':')), PASSWORD);
@@ -46,7 +47,7 @@ impl Address {
             database: uri.path().trim_matches('/').into(),
             settings: vec![],
         };
-        for pair in uri.query().unwrap_or("").split('&').filter(|it| !it.is_empty()) {
+        for pair in query.split('&').filter(|it| !it.is_empty()) {
             let (key, value) = pair.split_once('=').context(FORM)?;
             match &*decode(key).to_lowercase() {
                 "password" => bail!(PASSWORD),
@@ -104,11 +105,13 @@ fn urls_as_people_type_them() {
         (address.to_string(), address.user),
         ("https://[::1]:8443/x-1".into(), Some("a@b".into()))
     );
+    assert_eq!(shown("https://db/?user=me@example.com"), "https://db/profiler");
     assert_eq!(address.settings, [("async_insert".into(), "1".into())]);
     for input in [
         "http://me:hunter2@db",
         "me:hun/ter2@db",
-        "db?Password=hunter2",
+        "db?Password=hun@ter2",
+        "me:hun?ter2@db",
         "tcp://me:hunter2@db:9000",
         "db:hunter2",
         "db/hunter2`",

@@ -15,7 +15,8 @@ use foldhash::HashMap;
 use super::{
     Client,
     coverage::Coverage,
-    owners,
+    hosts::Hosts,
+    owners::{self, Choice},
     schema::{self, Kind, SAMPLES, SLOT_MILLIS},
     stacks::Dictionary,
     sums::{self, Question, Repeats, Sum, end_of_row, start_of_row},
@@ -46,7 +47,7 @@ impl Fleet {
             && !schema::expire(&self.client, retention)?
         {
             tracing::warn!(
-                "--retention only hides samples in Distributed tables: apply it to each shard too"
+                "--fleet-retention only hides samples in Distributed tables: apply it to each shard too"
             );
         }
         Ok(())
@@ -61,15 +62,23 @@ impl Fleet {
     }
 
     /// Statements share no snapshot, so they are asked again if a repeat came between them.
-    fn read(&self, need: &Need<'_>) -> Result<(Vec<Sum>, Coverage)> {
-        let mut repeats = sums::repeats(&self.client, need.window)?;
+    fn read(&self, need: &Need<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
+        let (client, window) = (&self.client, need.window);
+        let choice = owners::choose(client, window, need.filter)?;
+        let hosts = Hosts::find(client, window, need.filter, choice.as_ref())?;
+        if hosts.choice.as_ref().is_some_and(|it| it.keys.is_empty()) {
+            return Ok((vec![], Coverage::default(), hosts));
+        }
+        let mut repeats = sums::repeats(client, window, &hosts)?;
         for _ in 0..4 {
-            let coverage = Coverage::read(&self.client, need, &repeats)?;
             need.ensure_wanted()?;
-            let sums = self.samples(need, &repeats)?;
-            let before = std::mem::replace(&mut repeats, sums::repeats(&self.client, need.window)?);
+            let sums = self.samples(need, choice.as_ref(), &repeats)?;
+            need.ensure_wanted()?;
+            // Second, so that it covers all the samples.
+            let coverage = Coverage::read(client, need, &hosts, &repeats)?;
+            let before = std::mem::replace(&mut repeats, sums::repeats(client, window, &hosts)?);
             if before == repeats {
-                return Ok((sums, coverage));
+                return Ok((sums, coverage, hosts));
             }
         }
         bail!(Refusal::Unavailable(
@@ -77,10 +86,14 @@ impl Fleet {
         ))
     }
 
-    fn samples(&self, need: &Need<'_>, repeats: &Repeats) -> Result<Vec<Sum>> {
-        let (filter, choice) =
-            (need.filter, owners::choose(&self.client, need.window, need.filter)?);
-        if choice.as_ref().is_some_and(|it| it.keys.is_empty()) {
+    fn samples(
+        &self,
+        need: &Need<'_>,
+        choice: Option<&Choice>,
+        repeats: &Repeats,
+    ) -> Result<Vec<Sum>> {
+        let filter = need.filter;
+        if choice.is_some_and(|it| it.keys.is_empty()) {
             return Ok(vec![]);
         }
         let (threads, stacks) = (need.owners == Owners::Threads, need.stacks == Stacks::Whole);
@@ -88,10 +101,7 @@ impl Fleet {
         let is_exact = threads
             || !filter.tids.is_empty()
             || need.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
-        let summed = match (
-            by_process || choice.as_ref().is_some_and(|it| it.column == "process"),
-            stacks,
-        ) {
+        let summed = match (by_process || choice.is_some_and(|it| it.column == "process"), stacks) {
             _ if is_exact => None,
             (true, true) => None,
             (true, false) => Some(Kind::ByProcess),
@@ -111,11 +121,15 @@ impl Fleet {
             window: need.window,
             exact: Kind::Sample,
             summed,
-            owner: Some(if by_process { "process" } else { "family" }),
+            owner: Some(match need.owners {
+                Owners::Programs => "family",
+                Owners::Hosts => "host",
+                Owners::Processes | Owners::Threads => "process",
+            }),
             threads,
             stacks,
             step_millis: need.step_millis,
-            choice: choice.as_ref(),
+            choice,
             conditions,
             repeats,
         };
@@ -140,8 +154,10 @@ impl Fleet {
         let (tree, hashes) = if need.stacks == Stacks::Whole {
             // The page asks for the same stacks twice at once, so waiting here saves work.
             let mut dictionary = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
-            dictionary.fetch(&self.client, need.window, stacks.iter().map(|it| it.0))?;
-            dictionary.tree(&stacks, Some(Reason::StackMissing))
+            let fetched = dictionary.fetch(&self.client, need.window, stacks.iter().map(|it| it.0));
+            let tree = fetched.map(|()| dictionary.tree(&stacks, Some(Reason::StackMissing)));
+            dictionary.forget_if_large();
+            tree?
         } else {
             Dictionary::default().tree(&stacks, None)
         };
@@ -170,7 +186,7 @@ impl History for Fleet {
             return Ok(vec![]);
         }
         self.prepare()?;
-        let (sums, coverage) =
+        let (sums, coverage, hosts) =
             self.read(need).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))?;
         need.ensure_wanted()?;
         let mut snapshot = self.snapshot(need, sums)?;
@@ -183,7 +199,7 @@ impl History for Fleet {
         }
         visit(&snapshot)??;
         visit(&without_waits)??;
-        Ok(Vec::from_iter(coverage.warning))
+        Ok(Vec::from_iter(hosts.warning))
     }
 
     /// It counts a block as often as it is stored, since finding repeats would mean reading all of history.
@@ -228,6 +244,10 @@ impl History for Fleet {
         // A user may be allowed the tables, and not this.
         overview.bytes = client.numbers(&statement, &[]).unwrap_or_default().iter().sum();
         Ok(overview)
+    }
+
+    fn cheap_step_millis(&self) -> i64 {
+        SLOT_MILLIS
     }
 
     fn delay_millis(&self) -> Option<i64> {

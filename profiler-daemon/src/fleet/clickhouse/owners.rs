@@ -1,6 +1,8 @@
 //! Finds the hosts, families and processes that a filter means. The filter itself decides, as it does
 //! for one host: statements only narrow the search.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
@@ -15,11 +17,15 @@ use crate::profile::{Filter, Process, Refusal, Window, label};
 const MAX_OWNERS: usize = 1_000_000;
 /// A longer condition is left out, since it travels in the URL.
 const MAX_HINT_BYTES: usize = 4000;
+/// So few can be looked up by the index of the samples.
+const FEW: usize = 50_000;
 
 /// Rows whose `column` is one of `keys`.
 pub struct Choice {
     pub column: &'static str,
     pub keys: Vec<u64>,
+    /// The names of the hosts that they are on, if that is known.
+    pub hosts: BTreeSet<String>,
 }
 
 /// The latest record of each owner that meets `condition`. Its id is its key.
@@ -88,23 +94,38 @@ pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option
         || filter.labels.iter().any(|it| OF_INSTANCES.contains(&it.0.as_str()));
     let (column, kind) =
         if is_of_instances { ("process", Kind::ByProcess) } else { ("family", Kind::ByFamily) };
+    let (hint, mut hinted, owners) = (hint(filter), vec![], client.table(OWNERS));
+    if let Some(hint) = &hint {
+        let days = schema::days(OWNERS, window);
+        hinted = client.numbers(
+            &format!("SELECT DISTINCT key FROM {owners} WHERE {days} AND {hint} LIMIT {FEW}"),
+            &[],
+        )?;
+    }
+    let is_few = hint.is_some() && hinted.len() < FEW;
     let condition = format!(
-        "{} AND key GLOBAL IN (SELECT DISTINCT {column} FROM {} WHERE kind = {} AND {})",
-        hint(filter),
+        "key GLOBAL IN (SELECT DISTINCT {column} FROM {} WHERE kind = {} AND {}{}) AND {}",
         client.table(SAMPLES),
         kind as u8,
-        schema::slots(window)
+        schema::slots(window),
+        if is_few { format!(" AND {column} IN hinted") } else { String::new() },
+        hint.as_deref().unwrap_or("key > 0")
     );
-    let candidates = find(client, window, &condition, &[])?;
+    let candidates = match is_few {
+        true if hinted.is_empty() => HashMap::default(),
+        true => find(client, window, &condition, &[("hinted", &hinted)])?,
+        false => find(client, window, &condition, &[])?,
+    };
     let hosts = of_hosts(filter);
     let on_hosts = candidates.values().filter(|it| hosts.matches_process(it));
     let filter = filter.without_doubt(on_hosts.clone(), on_hosts.clone())?;
-    let keys = on_hosts.filter(|it| filter.matches_process(it)).map(|it| it.id).collect();
-    Ok(Some(Choice { column, keys }))
+    let chosen = on_hosts.filter(|it| filter.matches_process(it));
+    let names = chosen.clone().filter_map(|it| it.label(label::HOST)).map(String::from);
+    Ok(Some(Choice { column, hosts: names.collect(), keys: chosen.map(|it| it.id).collect() }))
 }
 
 /// A condition that every match meets, and most others do not.
-fn hint(filter: &Filter) -> String {
+fn hint(filter: &Filter) -> Option<String> {
     // As hexadecimal, users' text cannot be taken for SQL.
     let in_labels = |pattern: &String| {
         let longest = pattern.split(['*', '/']).max_by_key(|it| it.len()).unwrap_or("");
@@ -118,16 +139,20 @@ fn hint(filter: &Filter) -> String {
             ),
         }
     };
-    let hosts = filter.labels.iter().filter(|it| it.0 == label::HOST).map(|it| &it.1);
+    let values_of = |key: &str| {
+        filter.labels.iter().filter(|it| it.0 == key).map(|it| in_labels(&it.1)).collect()
+    };
     let pids = filter.pids.iter().filter(|_| !filter.uses_inner_ids());
-    let fields: [Vec<String>; 4] = [
+    let fields: [Vec<String>; 3] = [
         filter.containers.iter().map(in_labels).collect(),
         filter.pods.iter().map(in_labels).collect(),
-        hosts.map(in_labels).collect(),
         pids.map(|pid| format!("pid = {pid}")).collect(),
     ];
-    let fields =
-        fields.iter().filter(|it| !it.is_empty()).map(|it| format!("({})", it.join(" OR ")));
+    let fields = fields
+        .into_iter()
+        .chain(OF_INSTANCES.map(values_of))
+        .filter(|it| !it.is_empty())
+        .map(|it| format!("({})", it.join(" OR ")));
     let hint = fields.collect::<Vec<_>>().join(" AND ");
-    if (1..MAX_HINT_BYTES).contains(&hint.len()) { hint } else { "key > 0".into() }
+    (1..MAX_HINT_BYTES).contains(&hint.len()).then_some(hint)
 }

@@ -5,15 +5,15 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     native::Encoder,
-    schema::{Kind, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of, slot_window},
+    schema::{
+        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of,
+        slot_window,
+    },
 };
 use crate::{
     profile::{Effect, Labels, Process, Reason, State, Window, label},
     store::{Batch, Sealed},
 };
-
-/// An idle daemon's block can cover any time, but only this much of it is told.
-const MAX_BLOCK_MILLIS: i64 = 31 * 86_400_000;
 
 /// Labels that tell apart processes of one family.
 pub const OF_INSTANCES: [&str; 4] =

@@ -64,6 +64,8 @@ pub enum Kind {
 /// No row lasts beyond its slot.
 pub const SLOT_MILLIS: i64 = 15_000;
 const DAY_MILLIS: i64 = 86_400_000;
+/// An idle daemon's block can cover any time, but only this much of its end is kept.
+pub const MAX_BLOCK_MILLIS: i64 = 366 * DAY_MILLIS;
 
 pub fn slot_of(time: i64) -> u32 {
     (time / SLOT_MILLIS).clamp(0, u32::MAX.into()) as u32
@@ -151,6 +153,7 @@ pub fn create_missing(client: &Client) -> Result<()> {
 /// the rows itself, as it does not for a Distributed table.
 pub fn expire(client: &Client, retention: Duration) -> Result<bool> {
     let oldest = day_of(profile::now().saturating_sub(retention.as_millis() as i64));
+    let mut outcome = Ok(());
     for (table, _) in TABLES {
         // A block can hold samples of the day before its own.
         let kept = days_kept_together(table) + u16::from(table != SAMPLES);
@@ -165,10 +168,12 @@ pub fn expire(client: &Client, retention: Duration) -> Result<bool> {
             .filter(|day| day + u64::from(kept) <= oldest.into())
         {
             let date = jiff::Timestamp::from_millisecond(day as i64 * DAY_MILLIS)?.strftime("%F");
-            client
-                .execute(&format!("ALTER TABLE {} DROP PARTITION '{date}'", client.table(table)))?;
+            // One that the server finds too large to drop must not keep the others.
+            let statement = format!("ALTER TABLE {} DROP PARTITION '{date}'", client.table(table));
+            outcome = outcome.and(client.execute(&statement));
         }
     }
+    outcome?;
     let database = &client.address.database;
     let statement = format!(
         "SELECT count() FROM system.tables WHERE database = '{database}' AND engine = 'Distributed'"

@@ -9,11 +9,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{
     Client,
     native::Encoder,
+    pieces,
     records::{Records, content_key},
     schema::{self, FRAMES, Kind, OWNERS, SAMPLES, STACKS, dictionary_day, slot_of, slot_window},
 };
 use crate::{
     fleet::{Failure, Receipt, Sink},
+    profile,
     store::{Batch, Sealed},
 };
 
@@ -23,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// About 4 MiB. Past it, the server is asked again.
 const MAX_KNOWN: usize = 450_000;
 const STACKS_PER_INSERT: usize = 10_000;
+/// An older block may have been sent by an earlier run whose cursor was lost.
+const FRESH_MILLIS: i64 = 60_000;
 
 pub struct Inserter {
     client: Client,
@@ -31,6 +35,8 @@ pub struct Inserter {
     is_in_doubt: bool,
     /// Marks of what its dictionaries are known to hold.
     known: HashSet<u64>,
+    /// For the mark of each owner, the key of the content that was last sent.
+    owners: HashMap<u64, u64>,
 }
 
 impl Sink for Inserter {
@@ -51,7 +57,13 @@ fn mark(day: u16, key: u64) -> u64 {
 impl Inserter {
     pub fn new(client: Client) -> Self {
         let client = client.with_patience(PATIENCE);
-        Self { client, has_tables: false, is_in_doubt: true, known: HashSet::default() }
+        Self {
+            client,
+            has_tables: false,
+            is_in_doubt: true,
+            known: HashSet::default(),
+            owners: HashMap::default(),
+        }
     }
 
     fn insert(&mut self, batch: &Batch) -> Result<()> {
@@ -62,18 +74,27 @@ impl Inserter {
             schema::create_missing(&self.client)?;
             self.has_tables = true;
         }
-        let mut blocks: Vec<_> = batch.blocks.iter().collect();
+        let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| pieces::are_needed(it));
+        for piece in long.into_iter().flat_map(pieces::of) {
+            self.insert_blocks(batch, vec![&piece])?;
+        }
+        self.insert_blocks(batch, usual)
+    }
+
+    fn insert_blocks(&mut self, batch: &Batch, mut blocks: Vec<&Sealed>) -> Result<()> {
         // An insert that is still on its way can get past this. Queries allow for that.
-        if self.is_in_doubt {
+        let is_backlog = blocks.iter().any(|it| it.window.to < profile::now() - FRESH_MILLIS);
+        if !blocks.is_empty() && (self.is_in_doubt || is_backlog) {
             let present = self.present(&blocks)?;
-            self.is_in_doubt = blocks.last().is_some_and(|last| present.contains(&last.id));
+            self.is_in_doubt = is_backlog || !present.is_empty();
             blocks.retain(|block| !present.contains(&block.id));
         }
         if blocks.is_empty() {
             return Ok(());
         }
-        if self.known.len() > MAX_KNOWN {
+        if self.known.len() + 2 * self.owners.len() > MAX_KNOWN {
             self.known.clear();
+            self.owners.clear();
         }
         let records = Records::new(batch, &blocks);
         for day in BTreeSet::from_iter(records.stacks.iter().map(|it| it.0)) {
@@ -167,7 +188,8 @@ impl Inserter {
             used.into_iter().filter_map(|(day, key)| Some((day, key, records.owners.get(&key)?)));
         let new: Vec<_> = owners
             .filter(|&(day, key, it)| {
-                self.known.insert(mark(day, key).wrapping_add(content_key(it)))
+                let content = content_key(it);
+                self.owners.insert(mark(day, key), content) != Some(content)
             })
             .collect();
         if new.is_empty() {

@@ -1,6 +1,6 @@
 //! The frames of the stacks in a result. A hash always means the same, so they are kept for later queries.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
 use super::{
@@ -8,13 +8,14 @@ use super::{
     schema::{self, FRAMES, STACKS, Shape},
 };
 use crate::{
-    profile::{Frame, FrameKind, Reason, State, TreeBuilder, Window, stack_hash},
+    profile::{Frame, FrameKind, Reason, Refusal, State, TreeBuilder, Window, stack_hash},
     store::Tree,
 };
 
 /// About 150 MiB. Past either, the next query starts afresh.
 const MAX_KEPT_NODES: usize = 4_000_000;
 const MAX_KEPT_FRAMES: usize = 300_000;
+const MAX_NODES: usize = 30_000_000;
 
 #[derive(Default)]
 pub struct Dictionary {
@@ -47,6 +48,9 @@ impl Dictionary {
                 &select("frames", STACKS),
                 &[("wanted", &wanted)],
                 |row, [key, frames]| {
+                    let advice =
+                        "the window holds too many different stacks: shorten it, or add a filter";
+                    ensure!(self.tree.nodes.len() < MAX_NODES, Refusal::TooLarge(advice.into()));
                     let leaf = self.add_path(frames.numbers(row));
                     self.leaves.insert(key.number(row), leaf);
                     Ok(())
@@ -88,10 +92,15 @@ impl Dictionary {
             .iter()
             .map(|hash| self.frames.get(hash).cloned().unwrap_or_else(|| lost(hash)));
         let tree = Tree::new(frames, self.tree.nodes.clone(), leaves);
+
+        (tree, hashes)
+    }
+
+    /// After each query.
+    pub fn forget_if_large(&mut self) {
         if self.tree.nodes.len() > MAX_KEPT_NODES || self.hashes.len() > MAX_KEPT_FRAMES {
             *self = Self::default();
         }
-        (tree, hashes)
     }
 
     fn add_path(&mut self, path: &[u64]) -> u32 {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::{
     Client,
     client::Set,
+    hosts::Hosts,
     owners::Choice,
     schema::{self, Kind, SAMPLES, SLOT_MILLIS, slot_of, slot_window},
 };
@@ -15,24 +16,34 @@ use crate::profile::{Refusal, Window};
 
 /// About 1 GiB.
 const MAX_SUMS: usize = 8_000_000;
+/// Two hours, whose blocks take about 1 GiB in the server for 10,000 hosts.
+const SLOTS_AT_ONCE: i64 = 480;
 
 /// Blocks that were inserted more than once, by how often. Only an insert that outlived its sender's
 /// patience does that.
 pub type Repeats = BTreeMap<u64, Vec<u64>>;
 
-pub fn repeats(client: &Client, window: Window) -> Result<Repeats> {
-    let statement = format!(
-        "SELECT DISTINCT block, sum(count) AS copies FROM {} WHERE kind = {} AND {}
-         GROUP BY block, slot HAVING copies > 1 ORDER BY block",
-        client.table(SAMPLES),
-        Kind::Block as u8,
-        schema::slots(window)
-    );
+pub fn repeats(client: &Client, window: Window, hosts: &Hosts) -> Result<Repeats> {
+    let ((of_hosts, sets), mut copies_of) = (hosts.condition(), BTreeMap::new());
+    let (table, kind) = (client.table(SAMPLES), Kind::Block as u8);
+    let rows =
+        |window| format!("{table} WHERE kind = {kind} AND {} {of_hosts}", schema::slots(window));
+    let statement = format!("SELECT DISTINCT intDiv(slot, {SLOTS_AT_ONCE}) FROM {}", rows(window));
+    for part in client.numbers(&statement, &sets)? {
+        let [from, to] = [part, part + 1].map(|it| it as i64 * SLOTS_AT_ONCE * SLOT_MILLIS);
+        let statement = format!(
+            "SELECT DISTINCT block, sum(count) AS copies FROM {} GROUP BY block, slot HAVING copies > 1",
+            rows(Window { from, to }.within(window))
+        );
+        client.select(&statement, &sets, |row, [block, copies]| {
+            copies_of.insert(block.number(row), copies.number(row).max(1));
+            Ok(())
+        })?;
+    }
     let mut repeats = Repeats::new();
-    client.select(&statement, &[], |row, [block, copies]| {
-        repeats.entry(copies.number(row)).or_default().push(block.number(row));
-        Ok(())
-    })?;
+    copies_of
+        .into_iter()
+        .for_each(|(block, copies)| repeats.entry(copies).or_default().push(block));
     Ok(repeats)
 }
 
@@ -179,7 +190,7 @@ impl Question<'_> {
             .collect();
 
         let (mut conditions, mut sets) = (self.conditions.clone(), Vec::<Set<'_>>::new());
-        if let Some(Choice { column, keys }) = self.choice {
+        if let Some(Choice { column, keys, .. }) = self.choice {
             conditions += &format!(" AND {column} IN chosen");
             sets.push(("chosen", keys));
         }

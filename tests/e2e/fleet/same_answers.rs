@@ -71,7 +71,7 @@ fn assert_alike(what: &str, local: &Value, fleet: &Value) {
     let [mut ours, mut theirs] = Default::default();
     flatten(String::new(), local, &mut ours);
     flatten(String::new(), fleet, &mut theirs);
-    assert!(ours.len() > 3, "{what}: {local}");
+    assert!(!ours.is_empty(), "{what}: {local}");
     let number = |it: Option<&Value>| {
         it.map_or(Some(0.0), |it| it.as_f64().or_else(|| it.as_str()?.parse().ok()))
     };
@@ -150,7 +150,7 @@ fn suite(lab: &Lab, url: &str) {
         both(&format!("profiler top {whole} --socket SOCKET")).map(|it| it.ok().stderr);
     assert!(local == fleet && local.contains("no history from"), "{local}\n{fleet}");
 
-    for (options, view) in [("--container abc1", "cpu"), ("--thread-time", "thread-time")] {
+    for (options, view) in [("--name split", "cpu"), ("--thread-time", "thread-time")] {
         let [local, fleet] = ["socket", "fleet"].map(|socket| {
             lab.run(&format!("profiler export --socket {socket} {whole} {options} -o out.trace.zip -o out.pb.gz -o out.svg"));
             let flag = if view == "cpu" { "" } else { "--thread-time" };

@@ -39,7 +39,6 @@ impl Coverage {
             client.table(SAMPLES),
             Kind::Block as u8,
             schema::slots(window)
-
         );
         client.select(&statement, &sets, |row, [from, to, period]| {
             let watched =

@@ -104,7 +104,8 @@ def main() -> None:
     sixth, grown = len(footprints) // 6, []
     for name, (share, amount) in ALLOWED.items():
         values = [footprint[name] for footprint in footprints]
-        early, late = map(statistics.median, (values[2 * sixth : 3 * sixth], values[-sixth:]))
+        early = statistics.median(values[2 * sixth : 3 * sixth])
+        late = statistics.median(values[-sixth:])
         print(f"{name}: {early:.0f} before half time, {late:.0f} at the end, {max(values)} at most")
         if late - early > max(share * early, amount):
             grown.append(name)

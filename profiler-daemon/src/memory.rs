@@ -157,7 +157,7 @@ impl Group {
         let usage = if self.is_version_1 { "memory.usage_in_bytes" } else { "memory.current" };
         let charged = number(&self.folder, usage)?;
         if usable.saturating_sub(charged) >= enough {
-            return Some(usable - charged);
+            return Some(usable.saturating_sub(charged));
         }
         // Cached files fill any limit in time, and the kernel drops them before it kills.
         let stat = read_to_string(self.folder.join("memory.stat")).ok()?;

@@ -57,10 +57,13 @@ impl Contents {
         if let Err(why) = functions::add_symbols(all, ".symtab", false, &mut names) {
             why_nameless = why;
         }
-        if why_nameless == Reason::FileTooLarge {
+        if why_nameless == Reason::FileTooLarge && go.is_none() {
             names = TableBuilder::default();
         }
-        functions::add_symbols(&elf, ".dynsym", &*module == VDSO, &mut names).ok();
+        let exported = functions::add_symbols(&elf, ".dynsym", &*module == VDSO, &mut names);
+        if exported == Err(Reason::FileTooLarge) {
+            why_nameless = Reason::FileTooLarge;
+        }
         functions::add_plt(&elf, &mut names).ok();
         // Every dynamic program begins here, in code that a stripped linker has no symbol or table for.
         if module.starts_with("ld-linux") {

@@ -88,7 +88,7 @@ impl Elf {
     }
 
     /// The bytes from `address` to the end of its segment, but at most `limit`.
-    pub fn loaded_bytes(&self, address: u64, limit: u64) -> Option<Vec<u8>> {
+    pub fn loaded_bytes(&self, address: u64, limit: u64) -> Option<Result<Vec<u8>, Reason>> {
         self.loads()
             .find_map(|segment| {
                 let skipped = address.checked_sub(segment.p_vaddr.get(ENDIAN))?;
@@ -96,7 +96,7 @@ impl Elf {
                     segment.p_filesz.get(ENDIAN).checked_sub(skipped).filter(|&left| left > 0)?;
                 Some((segment.p_offset.get(ENDIAN).checked_add(skipped)?, left.min(limit)))
             })
-            .and_then(|(offset, len)| self.read(offset, len).ok())
+            .map(|(offset, len)| self.read(offset, len))
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Segment> {
@@ -113,13 +113,17 @@ impl Elf {
                 self.segments.iter().find(|it| it.p_type.get(ENDIAN) == elf::PT_GNU_EH_FRAME)?;
             let at = segment.p_vaddr.get(ENDIAN);
             let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(at);
-            let bytes = self.loaded_bytes(at, 32)?;
+            let bytes = self.loaded_bytes(at, 32)?.ok()?;
             let header =
                 gimli::EhFrameHdr::new(&bytes, gimli::NativeEndian).parse(&bases, 8).ok()?;
             let address = header.eh_frame_ptr().direct().ok()?;
             Some((self.loaded_bytes(address, MAX_READ)?, address))
         };
-        Ok(through_header().unwrap_or_default())
+        match through_header() {
+            Some((Err(Reason::FileTooLarge), _)) => Err(Reason::FileTooLarge),
+            Some((Ok(bytes), address)) => Ok((bytes, address)),
+            _ => Ok(Default::default()),
+        }
     }
 
     pub fn build_id(&self) -> Option<Vec<u8>> {

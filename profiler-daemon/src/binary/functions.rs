@@ -51,8 +51,9 @@ pub fn add_symbols(
             _ => out.add(address, size, name, is_local)?,
         }
         if is_vdso
-            && let Some(target) =
-                elf.loaded_bytes(address, size).and_then(|code| arch::jump_target(&code, address))
+            && let Some(target) = elf
+                .loaded_bytes(address, size)
+                .and_then(|code| arch::jump_target(&code.ok()?, address))
         {
             out.add_unsized(target, section_end, name, true)?;
         }

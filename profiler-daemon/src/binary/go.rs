@@ -46,10 +46,21 @@ impl GoTable {
     pub fn read(elf: &Elf, names: &mut TableBuilder) -> Result<Option<Self>, Reason> {
         let section = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"));
         let data = section.map(|section| elf.data(section)).transpose()?;
-        Ok(data.and_then(|data| Self::parse(elf, &data, names)))
+        // Without its table the binary would be walked by guesses, so a lack of room must be told.
+        let mut room = Ok(());
+        let add = |start, size, name: &[u8]| {
+            room = names.add(start, size, name, false);
+            room.ok()
+        };
+        let table = data.and_then(|data| Self::parse(elf, &data, add));
+        room.map(|()| table)
     }
 
-    fn parse(elf: &Elf, data: &[u8], names: &mut TableBuilder) -> Option<Self> {
+    fn parse(
+        elf: &Elf,
+        data: &[u8],
+        mut add_name: impl FnMut(u64, u64, &[u8]) -> Option<()>,
+    ) -> Option<Self> {
         let flags_offset = match word(data, 0)? {
             0xffff_fff0 => 37,
             0xffff_fff1 => 41,
@@ -67,7 +78,7 @@ impl GoTable {
             let (start, end) = (start_of(&pair[0])?, start_of(&pair[1])?);
             let record = records.get(word(&pair[0], 4)? as usize..)?;
             let name = string_at(name_table, word(record, 4)?);
-            names.add(start, end.checked_sub(start)?, name, false).ok()?;
+            add_name(start, end.checked_sub(start)?, name)?;
             let (top_frame, writes_sp) =
                 record.get(flags_offset).map(|it| (it & 1 != 0, it & 2 != 0))?;
             let role = match name {

@@ -168,6 +168,7 @@ struct Rundown {
     /// The addresses that it is meant to name.
     sought: Addresses,
     has_dropped: bool,
+    lacked_room: bool,
     has_end: bool,
     /// Closed only afterwards, so that the runtime can send its reply.
     _stop: std::os::unix::net::UnixStream,
@@ -223,9 +224,18 @@ impl Session<'_> {
             if self.rundown.is_some() && ready[1] {
                 self.read_rundown()?;
             }
-            lock(self.shared)
-                .counts
-                .add(Reason::JitNamesFull, std::mem::take(&mut self.methods.dropped));
+            self.note_lack_of_room();
+        }
+    }
+
+    /// Code that is missing from our names is then no longer sure to be a stub.
+    fn note_lack_of_room(&mut self) {
+        let dropped = std::mem::take(&mut self.methods.dropped);
+        if dropped > 0 {
+            let mut shared = lock(self.shared);
+            shared.counts.add(Reason::JitNamesFull, dropped);
+            (shared.knows_all_code, shared.was_rundown_whole) = (None, false);
+            self.rundown.iter_mut().for_each(|it| it.lacked_room = true);
         }
     }
 
@@ -259,6 +269,7 @@ impl Session<'_> {
             reading: Reading::new(trace, (began, self.target.clock.now())),
             sought,
             has_dropped: false,
+            lacked_room: false,
             has_end: false,
             _stop,
         });
@@ -275,15 +286,18 @@ impl Session<'_> {
             Event::End => rundown.has_end = true,
             Event::Start | Event::Unload(_) => {}
         })?;
-        if let Some(rundown) = self.rundown.take_if(|_| len == 0) {
+        if len == 0 {
             self.methods.flush();
+            self.note_lack_of_room();
+        }
+        if let Some(rundown) = self.rundown.take_if(|_| len == 0) {
             self.finish_rundown(rundown, began);
         }
         Ok(())
     }
 
     fn finish_rundown(&mut self, rundown: Rundown, began: u64) {
-        let Rundown { mut sought, has_dropped, has_end, .. } = rundown;
+        let Rundown { mut sought, has_dropped, lacked_room, has_end, .. } = rundown;
         let (now, before) = (self.target.clock.now(), sought.len());
         let names = lock(&self.target.names);
         sought.retain(|&address| names.find(address, u64::MAX).is_none());
@@ -295,7 +309,7 @@ impl Session<'_> {
             shared.phase = Phase::Attached;
         }
         shared.counts.add(Reason::RuntimeEventsLost, has_dropped.into());
-        shared.was_rundown_whole = has_end && !has_dropped;
+        shared.was_rundown_whole = has_end && !has_dropped && !lacked_room;
         if shared.was_rundown_whole && shared.knows_all_code.is_none() && began >= self.dropped_at {
             shared.knows_all_code = Some((if is_first { 0 } else { began }, u64::MAX));
         }

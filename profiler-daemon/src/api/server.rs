@@ -26,6 +26,9 @@ use super::{
 use crate::net::{self, Denial, Door, Stream, Visit};
 
 const MAX_REQUEST_BYTES: usize = 256 << 10;
+/// A client with no token can make us hold these two for each of its streams.
+const MAX_HEALTH_CHECK_BYTES: usize = 1 << 10;
+const MAX_HEADER_BYTES: u32 = 8 << 10;
 /// On one connection. That is more than the service runs at once, so its refusal can be heard.
 const MAX_STREAMS: u32 = 64;
 
@@ -39,14 +42,14 @@ pub async fn serve(door: &Door, service: Service) -> Result<Infallible> {
     };
     let profiler = ProfilerServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);
     let router = Routes::from(Routes::new(profiler).into_axum_router().layer(from_fn(limit_time)))
-        .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(health.max_decoding_message_size(MAX_HEALTH_CHECK_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES))
         .into_axum_router()
         .layer(from_fn(admit))
         .with_state(());
     let mut http = http2::Builder::new(TokioExecutor::new());
-    http.max_concurrent_streams(MAX_STREAMS).max_header_list_size(net::MAX_HEADER_BYTES as u32);
+    http.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
     let talk = move |stream: Box<dyn Stream>, visit: Arc<Visit>| async move {
         let service = TowerToHyperService::new(Extension(visit).layer(router));
         http.serve_connection(TokioIo::new(stream), service).await.ok();

@@ -16,19 +16,22 @@ const MIB: u64 = 1 << 20;
 fn every_sample_of_ten_seconds_in_which_it_is_stopped_is_kept_or_counted() {
     let lab = lab!();
     lab.compile("split", "split", "");
-    // In a PID namespace, no other program's samples fill the ring.
+    // In a PID namespace, no other program's samples fill the ring. It grows with the CPUs, and so does the load.
     lab.write(
         "script",
         "profiler run --attach none --data-dir data --socket socket --http off 2>log &
          until [ -S socket ]; do kill -0 $!; sleep 0.1; done
-         kill -STOP $!; ./split 10 3000 > seconds; kill -CONT $!
+         kill -STOP $!
+         seq 1 4 $(getconf _NPROCESSORS_ONLN) | xargs -P 0 -I - ./split 10 3000 > seconds
+         kill -CONT $!
          profiler export --socket socket --name split -o a.folded
          profiler status --socket socket --json",
     );
     let outcome = lab.run("unshare --fork --pid --mount-proc sh -e script");
     let (told, status) = (outcome.stderr.clone(), outcome.json());
     let (kept, lost) = (lab.folded("a.folded"), status["lost_samples"].as_f64().unwrap());
-    let expected = 97.0 * lab.read("seconds").trim().parse::<f64>().unwrap();
+    let expected: f64 =
+        lab.read("seconds").lines().map(|it| 97.0 * it.parse::<f64>().unwrap()).sum();
     assert!(lost > kept.total() && status["counters"]["ring_full"] == lost, "{status}");
     assert_near(kept.total() + lost, expected, 0.1 * expected);
     kept.assert_share("*;main;descend;*", 0.9);

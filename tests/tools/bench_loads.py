@@ -74,9 +74,10 @@ def case(
 
 
 def idle() -> None:
-    case("An idle machine", None, seconds=20)
+    # The warm-up outlasts the tidying that follows a start.
+    case("An idle machine", None, warmup=20, seconds=30)
     nothing = "--attach none --name no-such-name"
-    case("The same, with a filter that nothing passes", None, nothing, seconds=10)
+    case("The same, with a filter that nothing passes", None, nothing, 20, 30)
     if not rows[-1][4].startswith("0.0 "):
         print("MISSED: the daemon wrote to disk, though nothing was sampled")
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 /// A suspend that is called off leaves no sign, so every CPU is asked this often anyway.
 const ASKING_INTERVAL: Duration = Duration::from_secs(60);
@@ -21,6 +21,8 @@ pub struct Hotplug {
     /// As of the last asking, for the CPUs that have ever been online.
     busy: HashMap<u32, Duration>,
     pub must_ask: bool,
+    /// The CPUs that could not be sampled at the last try.
+    pub failed: HashSet<u32>,
 }
 
 impl Hotplug {
@@ -33,6 +35,7 @@ impl Hotplug {
             asked_at: now,
             busy: busy_times(),
             must_ask: false,
+            failed: HashSet::default(),
         };
         hotplug.look();
         hotplug

@@ -2,6 +2,7 @@
 
 pub mod btf;
 mod clock;
+mod events;
 mod hotplug;
 mod pace;
 mod pid_view;
@@ -175,8 +176,13 @@ impl Capture {
             }
             let joined = self.listen_to(cpu).and_then(|()| self.sampler.attach(cpu));
             if let Err(error) = joined {
-                tracing::warn!("{error:#}; trying again");
-                self.hotplug.must_ask = true;
+                // A CPU may still be on its way up, but a lasting failure waits for the next round.
+                if self.hotplug.failed.insert(cpu) {
+                    tracing::warn!("{error:#}; trying again");
+                    self.hotplug.must_ask = true;
+                }
+            } else {
+                self.hotplug.failed.remove(&cpu);
             }
             let unwatched = ended.get(&cpu).copied().unwrap_or(since_last_look);
             let missed = unwatched.min(busy.get(&cpu).copied().unwrap_or_default());

@@ -1,21 +1,21 @@
 //! Loads the BPF program, attaches it to CPUs, and owns its maps.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    os::fd::{AsFd, OwnedFd},
+};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf},
-    programs::{
-        PerfEvent,
-        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent},
-    },
+    programs::PerfEvent,
 };
 use aya_log::EbpfLogger;
 use profiler_common::{SampleHeader, Settings, Slot, Task, counter, wait};
 
 use super::{
-    Options, PidView, btf,
+    Options, PidView, btf, events,
     switches::{self, Sweep, Switches},
 };
 use crate::profile::{Counts, Reason};
@@ -48,7 +48,7 @@ pub struct Sampler {
     pub ring: RingBuf<MapData>,
     period: u64,
     /// By CPU.
-    links: BTreeMap<u32, PerfEventLink>,
+    ticks: BTreeMap<u32, OwnedFd>,
     counters: PerCpuArray<MapData, u64>,
     reported: [u64; counter::COUNT as usize],
     log: EbpfLogger<&'static dyn log::Log>,
@@ -87,18 +87,14 @@ impl Sampler {
         let control =
             Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
         let (ring, counters) = (map("SAMPLES")?.try_into()?, map("COUNTERS")?.try_into()?);
-        let (links, reported, switches) = Default::default();
+        let (ticks, reported, switches) = Default::default();
         let period = options.period_ns();
-        Ok((Self { ring, period, links, counters, reported, log, switches, bpf }, control))
+        Ok((Self { ring, period, ticks, counters, reported, log, switches, bpf }, control))
     }
 
     pub fn attach(&mut self, cpu: u32) -> Result<()> {
-        let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-        let (scope, period) =
-            (PerfEventScope::AllProcessesOneCpu { cpu }, SamplePolicy::Period(self.period));
-        let program = program(&mut self.bpf)?;
-        let link = program.attach(clock, scope, period, false).and_then(|it| program.take_link(it));
-        self.links.insert(cpu, link.with_context(|| format!("cannot sample CPU {cpu}"))?);
+        let ticks = events::start_ticks(cpu, self.period, program(&mut self.bpf)?.fd()?.as_fd());
+        self.ticks.insert(cpu, ticks.with_context(|| format!("cannot sample CPU {cpu}"))?);
         Ok(())
     }
 
@@ -110,11 +106,11 @@ impl Sampler {
     }
 
     pub fn is_attached(&self, cpu: u32) -> bool {
-        self.links.contains_key(&cpu)
+        self.ticks.contains_key(&cpu)
     }
 
     pub fn detach(&mut self, cpu: u32) {
-        self.links.remove(&cpu);
+        self.ticks.remove(&cpu);
     }
 
     pub fn flush_log(&mut self) {
@@ -122,7 +118,7 @@ impl Sampler {
     }
 
     pub fn detach_all(&mut self) {
-        self.links.clear();
+        self.ticks.clear();
         self.switches = None;
     }
 

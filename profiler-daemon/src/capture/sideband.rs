@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     io,
-    os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr,
     sync::atomic::{AtomicU64, Ordering},
     time::{Duration, Instant},
@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use perf_event_open_sys::bindings as perf;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::events;
 use crate::arch::PAGE_SIZE;
 
 /// Room for the records of about 300 short processes on each CPU.
@@ -159,8 +160,6 @@ fn parse(record: &[u8]) -> Option<Change> {
 /// Opens the event that records come from. It is also the cheapest test of access to perf.
 pub fn open_event(cpu: u32) -> io::Result<OwnedFd> {
     let mut attributes = perf::perf_event_attr {
-        type_: perf::PERF_TYPE_SOFTWARE,
-        size: perf::PERF_ATTR_SIZE_VER6,
         config: perf::PERF_COUNT_SW_DUMMY.into(),
         sample_type: perf::PERF_SAMPLE_TIME.into(),
         read_format: perf::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
@@ -177,15 +176,7 @@ pub fn open_event(cpu: u32) -> io::Result<OwnedFd> {
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
     attributes.set_ksymbol(1);
-    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
-    // SAFETY: the attributes are initialised and at least as large as their `size` says.
-    match unsafe {
-        perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu as i32, -1, flags)
-    } {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
-    }
+    events::open(cpu, attributes)
 }
 
 /// A control page, then `BUFFER_BYTES` of records.

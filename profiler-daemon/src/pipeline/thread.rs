@@ -24,6 +24,8 @@ use crate::{
 const DRAIN_INTERVAL: u64 = 1_000 * MILLISECOND;
 /// A crash loses at most this much. Queries do not wait for it: they ask for a flush.
 const COMMIT_INTERVAL: u64 = 3_000 * MILLISECOND;
+/// Giving memory back takes a system call for each hole in the heap.
+const RELEASE_INTERVAL: u64 = 15_000 * MILLISECOND;
 /// How long a flush waits for samples that wait for a file.
 const FLUSH_PATIENCE: u64 = 1_000 * MILLISECOND;
 /// How long the end waits for files and names.
@@ -40,6 +42,9 @@ pub struct Thread {
     /// Those who wait for a flush, and when the first and the last of them asked.
     flushes: Vec<oneshot::Sender<Progress>>,
     flush_times: (u64, u64),
+    /// Whether memory has been freed since the kernel last got some back, and when that was.
+    has_freed: bool,
+    released_at: u64,
 }
 
 impl Thread {
@@ -80,6 +85,8 @@ impl Thread {
             inbox,
             flushes: vec![],
             flush_times: (0, 0),
+            has_freed: false,
+            released_at: 0,
         };
         // Threads that are already asleep count from here.
         thread.drain(When::Edge);
@@ -164,7 +171,9 @@ impl Thread {
         if must_shed {
             self.stages.shed();
         }
-        if has_freed || must_shed {
+        self.has_freed |= has_freed;
+        if must_shed || self.has_freed && now > self.released_at + RELEASE_INTERVAL {
+            (self.has_freed, self.released_at) = (false, now);
             system::release_free_memory();
         }
     }

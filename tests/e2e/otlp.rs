@@ -148,7 +148,7 @@ fn a_batch_of_several_requests_meets_each_kind_of_answer() {
     let all = busy.folded("samples").total();
     for answer in ["PARTIAL", "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"] {
         let picky = Receiver::start(&lab, answer, &format!("--answers {answer}"));
-        let said = ship_afresh(&lab, &picky.url(), "").ok();
+        let said = ship_afresh(&lab, &picky.url(), "").fails(1, "were refused");
         let (requests, arrived) = (picky.requests(), picky.folded("samples").total());
         assert_eq!(requests.len(), tries.len() - 2, "{answer} is final");
         assert_eq!(ids(&requests[0]), ids(&tries[0]));

@@ -50,5 +50,10 @@ pub fn run(Arguments { data_dir, shipping }: Arguments) -> Result<()> {
             ByteSize(it.sent_bytes)
         ))?;
     }
+    let lost = shippers.iter().map(|it| it.standing()).any(|it| it.lost_samples > it.lost_before);
+    ensure!(
+        !lost,
+        "some samples were refused or unreadable, as said above, and will not be offered again"
+    );
     Ok(())
 }

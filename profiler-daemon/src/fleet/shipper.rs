@@ -31,6 +31,8 @@ pub struct Standing {
     pub url: String,
     pub shipped_samples: u64,
     pub lost_samples: u64,
+    /// Of those, in earlier runs.
+    pub lost_before: u64,
     pub lag_millis: u64,
     pub failed_attempts: u64,
     pub sent_bytes: u64,
@@ -59,11 +61,17 @@ impl Shipper {
     /// `host` is for partitions that name none. Make the result a follower of the folder's writer.
     pub fn start(folder: &Path, host: Labels, destination: Destination) -> Result<Arc<Self>> {
         let Destination { name, url, sink } = destination;
-        let standing = Standing { destination: name, url, ..Standing::default() };
+        let cursor = Cursor::load(folder, name);
+        let standing = Standing {
+            destination: name,
+            url,
+            lost_before: cursor.lost_samples,
+            ..Standing::default()
+        };
         let shipper = Arc::new(Self {
             state: State { standing, ..State::default() }.into(),
             changed: Condvar::new(),
-            cursor: Cursor::load(folder, name).into(),
+            cursor: cursor.into(),
         });
         shipper.note_totals(&shipper.cursor());
         let tail = Tail::new(folder, host.clone());

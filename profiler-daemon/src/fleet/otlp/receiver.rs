@@ -63,7 +63,10 @@ impl Access {
         for (key, value) in self.headers.iter().cloned() {
             metadata.append(key, value);
         }
-        let Some(token) = self.token()? else { return Ok((metadata, vec![])) };
+        // A header may hold a key too. A short one would be found in any text.
+        let values = self.headers.iter().filter_map(|it| it.1.to_str().ok());
+        let mut secrets = Vec::from_iter(values.filter(|it| it.len() >= 12).map(String::from));
+        let Some(token) = self.token()? else { return Ok((metadata, secrets)) };
         let (scheme, credentials) = match &self.user {
             Some(user) => ("Basic", BASE64_STANDARD.encode(format!("{user}:{}", token.expose()))),
             None => ("Bearer", token.expose().into()),
@@ -71,7 +74,8 @@ impl Access {
         let mut value = AsciiMetadataValue::try_from(format!("{scheme} {credentials}"))?;
         value.set_sensitive(true);
         metadata.insert("authorization", value);
-        Ok((metadata, vec![credentials, token.expose().into()]))
+        secrets.extend([credentials, token.expose().into()]);
+        Ok((metadata, secrets))
     }
 }
 
@@ -195,6 +199,13 @@ impl Connection {
             (_, Code::Unimplemented) => anyhow!(
                 "{said}; it must take profiles under gzip, for which a collector needs a profiles pipeline"
             ),
+            // tonic says so only in words. A proxy's error page is no verdict on the samples.
+            _ if ["grpc-status", "protocol error"]
+                .iter()
+                .any(|it| status.message().contains(it)) =>
+            {
+                anyhow!("{said}; what answers there is no gRPC receiver")
+            }
             _ => return Ok(Answer::refusal(said)),
         };
         Err(Failure { error, retry_after })

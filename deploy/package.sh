@@ -16,6 +16,7 @@ name=profiler-$version-x86_64-linux
 tree=$work/$name
 install -D "$binary" "$tree/bin/profiler"
 install -D -m 644 -t "$tree/lib/systemd/system" "$deploy/profiler.service"
+sed -i '/^ExecStart=/s|$| --config /etc/profiler/profiler.toml|' "$tree/lib/systemd/system/profiler.service"
 install -D -m 644 -t "$tree/share/doc/profiler" \
     "$deploy/profiler.toml" "$deploy/../README.md" "$deploy"/../LICENSE-*
 install -D -m 644 -t "$tree/share/doc/profiler/docs" "$deploy"/../docs/*

@@ -194,7 +194,10 @@ fn the_daemonsets_privileges_are_enough_to_profile_another_container() {
     );
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     variables.extend(all(&container["env"]).iter().map(|it| text(&it["name"]) + "=node-1"));
-    let added = all(&security["capabilities"]["add"]);
+    let mut added = all(&security["capabilities"]["add"]);
+    // As the manifest tells users of Debian's and Ubuntu's kernels to.
+    let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    added.extend((paranoia.trim().parse::<i32>().unwrap() > 2).then(|| "SYS_ADMIN".into()));
     let capabilities = added.iter().map(|it| format!("CAP_{}", text(it))).collect();
     let own_pids = (pod["hostPID"] != true).then_some("pid");
     let namespaces = ["mount", "network", "ipc", "uts", "cgroup"].into_iter().chain(own_pids);

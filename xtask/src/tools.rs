@@ -27,11 +27,11 @@ const TEST_PACKAGES: &[&str] = &[
 ];
 
 const PYTHON_PACKAGES: &[&str] = &[
-    "chdb",
+    "chdb==4.5.1",
     "grpcio",
     "grpcio-tools",
     "mypy",
-    "opentelemetry-proto",
+    "opentelemetry-proto==1.46.2",
     "prometheus-client",
     "pyyaml",
     "ruff",

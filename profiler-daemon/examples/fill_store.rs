@@ -15,15 +15,18 @@ mod store;
 #[path = "../src/workers.rs"]
 mod workers;
 
-use std::{path::PathBuf, rc::Rc};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use anyhow::Result;
 use clap::Parser;
-use profile::{Frame, FrameKind, Process, State, label};
+use profile::{Frame, FrameKind, Process, State, Window, label};
 use store::{Limits, Recorder, SampleHead, Writer};
+use xxhash_rust::xxh3::xxh3_64;
 
 const PERIOD_NS: u64 = 1_000_000_000 / 97;
-const COMMIT_MILLIS: i64 = 3000;
 
 #[derive(Parser)]
 struct Arguments {
@@ -31,9 +34,11 @@ struct Arguments {
     hours: f64,
     #[arg(long, default_value = "8")]
     cpus: u64,
-    /// Picks the samples. The services are always the same.
-    #[arg(long, default_value = "0")]
-    seed: u64,
+    /// Fill a folder inside it for each of these, with the same services and other samples.
+    #[arg(long, value_delimiter = ',')]
+    hosts: Vec<u32>,
+    #[arg(long, default_value = "3000")]
+    commit_millis: i64,
     /// Unix milliseconds [default: now]
     #[arg(long)]
     end: Option<i64>,
@@ -44,7 +49,7 @@ struct Dice(u64);
 impl Dice {
     fn below(&mut self, limit: usize) -> usize {
         self.0 += 1;
-        xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) as usize % limit
+        xxh3_64(&self.0.to_le_bytes()) as usize % limit
     }
 }
 
@@ -71,9 +76,30 @@ fn stacks(service: usize, dice: &mut Dice) -> Vec<Vec<Rc<Frame>>> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { folder, hours, cpus, seed, end } = Arguments::parse();
+    let arguments = Arguments::parse();
     let dice = &mut Dice(0);
     let services: Vec<_> = (0..20).map(|service| stacks(service, dice)).collect();
+    let end = arguments.end.unwrap_or_else(profile::now);
+    let window = Window { from: end - (arguments.hours * 3_600_000.0) as i64, to: end };
+    if arguments.hosts.is_empty() {
+        fill(&arguments.folder, window, &arguments, &services, dice)?;
+    }
+    for &host in &arguments.hosts {
+        let dice = &mut Dice(xxh3_64(format!("{host} {end}").as_bytes()) >> 1);
+        fill(&arguments.folder.join(host.to_string()), window, &arguments, &services, dice)?;
+    }
+    println!("{end}");
+    Ok(())
+}
+
+fn fill(
+    folder: &Path,
+    window: Window,
+    arguments: &Arguments,
+    services: &[Vec<Vec<Rc<Frame>>>],
+    dice: &mut Dice,
+) -> Result<()> {
+    let (Window { from: start, to: end }, cpus) = (window, arguments.cpus);
     let process = |number: u32| {
         let labels = [(label::CONTAINER_NAME.into(), format!("replica-{number}"))].into();
         let name = format!("service-{}", number % 20);
@@ -88,16 +114,13 @@ fn main() -> Result<()> {
     };
     let processes: Vec<_> = (0..200).map(process).collect();
 
-    dice.0 += seed << 40;
-    let end = end.unwrap_or_else(profile::now);
-    let start = end - (hours * 3_600_000.0) as i64;
-    let mut recorder = Recorder::start_at(Writer::open(&folder, Limits::NONE)?, None, start)?;
+    let mut recorder = Recorder::start_at(Writer::open(folder, Limits::NONE)?, None, start)?;
     let mut committed = start;
     for time in (0..)
         .map(|tick| start + (tick * PERIOD_NS / cpus / 1_000_000) as i64)
         .take_while(|&it| it < end)
     {
-        if time >= committed + COMMIT_MILLIS {
+        if time >= committed + arguments.commit_millis {
             let (reply, written) = tokio::sync::oneshot::channel();
             recorder.commit(time, vec![reply]);
             written.blocking_recv()?;
@@ -117,7 +140,5 @@ fn main() -> Result<()> {
         };
         recorder.add(process, &head, &stacks[rank]);
     }
-    recorder.finish()?;
-    println!("{end}");
-    Ok(())
+    recorder.finish()
 }

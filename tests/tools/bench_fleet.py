@@ -2,7 +2,7 @@
 
 usage: bench_fleet.py PROFILER FILL_STORE [HOSTS]
 
-Each host is a data folder with its own name and cursor, which `profiler ship` sends as a daemon
+Each host is a data folder with its own name, cursor and samples, which `profiler ship` sends as a daemon
 would. The peer is ClickHouse adding up the samples themselves, with no sums and no names.
 """
 
@@ -10,7 +10,6 @@ import importlib
 import json
 import os
 import resource
-import shutil
 import socket
 import statistics
 import subprocess
@@ -29,7 +28,7 @@ from bench_support import WORKLOADS, running
 grpc = importlib.import_module("grpc")
 
 PROFILER, FILL_STORE, HOSTS = sys.argv[1], sys.argv[2], int((sys.argv[3:] or ["1000"])[0])
-BUSY_CPUS, DISTINCT_STORES, MINUTE = 1, 20, 60_000
+BUSY_CPUS, MINUTE = 1, 60_000
 
 
 def free_port() -> str:
@@ -70,17 +69,20 @@ def stored_samples() -> int:
     return int(sql("SELECT sum(count) FROM profiler.samples_v1 WHERE kind = 3"))
 
 
-def ship(title: str, server: int, partition: int, millis: int, end: int, hosts: int) -> None:
+def ship(title: str, server: int, millis: int, end: int, hosts: int) -> None:
     """Gives each host another partition, and ships it."""
-    for seed in range(DISTINCT_STORES):
-        shutil.rmtree(f"store-{seed}", ignore_errors=True)
-        options = [f"--cpus={BUSY_CPUS}", f"--seed={100 * partition + seed}", f"--end={end}"]
-        subprocess.check_output([FILL_STORE, f"store-{seed}", str(millis / 3.6e6), *options])
+
+    def fill(half: int) -> None:
+        numbers = ",".join(map(str, range(half, hosts, 2)))
+        options = [f"--cpus={BUSY_CPUS}", f"--hosts={numbers}", f"--end={end}"]
+        command = [FILL_STORE, "hosts", str(millis / 3.6e6), "--commit-millis=60000", *options]
+        subprocess.check_output(command)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(fill, range(2)))
 
     def send(host: int) -> None:
-        Path(folder := f"hosts/{host}").mkdir(parents=True, exist_ok=True)
-        (store,) = Path(f"store-{host % DISTINCT_STORES}").glob("*.db")
-        os.link(store, f"{folder}/{partition:010}.profile.db")
+        folder = f"hosts/{host}"
         names = [f"--host-name=node-{host:04}", f"--label=zone={'abc'[host % 3]}"]
         subprocess.check_output(
             [PROFILER, "ship", "--data-dir", folder, "--clickhouse", URL, *names]
@@ -105,13 +107,13 @@ def ship(title: str, server: int, partition: int, millis: int, end: int, hosts: 
     print(f"  hosts: {1e6 * (shippers_cpu() - own_cpu) / samples:.2f} µs a sample")
 
 
-def timed(name: str, pids: list[int], call: Callable[[], object]) -> None:
+def timed(name: str, pids: list[int], call: Callable[[], object], runs: int = 6) -> None:
     times, before = [], [cpu_seconds(pid) for pid in pids]
-    for _ in range(6):
+    for _ in range(runs):
         began = time.monotonic()
         call()
         times.append(time.monotonic() - began)
-    server, serve = ((cpu_seconds(pid) - it) / 6 for pid, it in zip(pids, before, strict=True))
+    server, serve = ((cpu_seconds(pid) - it) / runs for pid, it in zip(pids, before, strict=True))
     print(f"  {name}: {times[0]:.2f} s at first, then {statistics.median(times[1:]):.2f}", end="")
     print(f" (CPU: {server:.2f} in the server, {serve:.2f} in serve)")
 
@@ -140,14 +142,48 @@ def queries(api: Any, end: int, pids: list[int]) -> None:
     timed("timeline of all hosts", pids, call("GetTimeline", {}, max_buckets=400))
     timed("processes of all hosts", pids, call("ListProcesses", {}))
     plain = (
-        "SELECT stack, sum(count) FROM profiler.samples_v1 WHERE kind = 0 GROUP BY family, stack"
+        "SELECT stack, sum(count) FROM profiler.samples_v1 WHERE kind = 0 GROUP BY program, stack"
     )
-    timed("peer: the samples, added up by ClickHouse", pids, lambda: sql(f"{plain} FORMAT Null"))
+    timed("peer: the samples, added up by ClickHouse", pids, lambda: sql(f"{plain} FORMAT Null"), 2)
+
+
+def delays(start_server: list[str]) -> None:
+    """Of one real daemon, which profiles a busy shell."""
+
+    def newest() -> float:
+        last = "SELECT max(toInt64(slot) * 15000 + offset_ms) FROM live.samples_v1 WHERE kind = 0"
+        try:
+            return int(sql(last)) / 1000
+        except OSError:
+            return 0
+
+    with running("sh", "-c", "while :; do :; done") as busy:
+        options = ["--data-dir=live", "--socket=live/socket", "--http=off", f"--pid={busy.pid}"]
+        with running(PROFILER, "run", *options, f"--clickhouse={URL}/live"):
+            with running(*start_server):
+                while not newest():
+                    time.sleep(0.1)
+                ages, began = [], time.time()
+                while time.time() < began + 40:
+                    ages.append(time.time() - newest())
+                    time.sleep(0.1)
+            time.sleep(30)
+            with running(*start_server):
+                while not (before := newest()):
+                    time.sleep(0.02)
+                returned = time.time()
+                while newest() == before < returned - 25:
+                    time.sleep(0.02)
+                resumed = time.time() - returned
+    print(f"A daemon: its newest sample in the server is at most {max(ages):.1f} s old")
+    print(f"  after 30 s without the server, it ships again in {resumed:.1f} s")
 
 
 def main(api: Any) -> None:
     config = clickhouse_config.write(Path("clickhouse"), HTTP_PORT, free_port())
-    with running("/usr/sbin/clickhouse-server", f"--config-file={config}") as server:
+    start_server = ["/usr/sbin/clickhouse-server", f"--config-file={config}"]
+    delays(start_server)
+    with running(*start_server) as server:
         time.sleep(3)
         with running(
             PROFILER, "serve", "--clickhouse", URL, "--socket=socket", "--http=off"
@@ -155,7 +191,8 @@ def main(api: Any) -> None:
             time.sleep(1)
             # Both ends of the window lie in the middle of a slot, as on average.
             end = int(time.time() * 1000) // 15_000 * 15_000 - 2 * MINUTE + 7500
-            ship("A backlog of 15 minutes", server.pid, 1, 15 * MINUTE, end, HOSTS)
+            sql("DROP DATABASE live")
+            ship("A backlog of 15 minutes", server.pid, 15 * MINUTE, end, HOSTS)
             status = subprocess.check_output([PROFILER, "status", "--json", "--socket=socket"])
             size, samples = (json.loads(status)[f"stored_{it}"] for it in ["bytes", "samples"])
             stacks = sql("SELECT count(), uniqExact(key) FROM profiler.stacks_v1").split()
@@ -164,7 +201,7 @@ def main(api: Any) -> None:
             )
             print(f", {stacks[1]} different")
             queries(api, end, [server.pid, serve.pid])
-            ship("One block of 12 seconds", server.pid, 2, 12_000, end + 12_000, min(HOSTS, 500))
+            ship("One block of 12 seconds", server.pid, 12_000, end + 12_000, min(HOSTS, 300))
 
 
 if __name__ == "__main__":

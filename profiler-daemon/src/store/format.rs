@@ -212,6 +212,18 @@ impl Tally {
     }
 }
 
+/// Leaves out the time in which the host was suspended.
+pub fn while_awake(mut watched: Vec<Window>, tallies: &[Tally]) -> Vec<Window> {
+    for gap in tallies.iter().filter(|it| it.reason == Reason::Suspended as u32) {
+        let gap = gap.window();
+        let sides = |it: Window| {
+            [Window { to: it.to.min(gap.from), ..it }, Window { from: it.from.max(gap.to), ..it }]
+        };
+        watched = watched.into_iter().flat_map(sides).filter(|it| it.from < it.to).collect();
+    }
+    watched
+}
+
 impl Tallies {
     pub fn add(&mut self, Window { from, to }: Window, counts: &Counts) {
         self.entries.extend(counts.iter().map(|(reason, count)| Tally {

@@ -22,7 +22,7 @@ mod tests;
 mod writer;
 
 pub use dictionary::Tree;
-pub use format::{Row, Tally};
+pub use format::{Row, Tally, while_awake};
 pub use history::{History, Need, Overview, Owners, Stacks, Visit};
 pub use reader::Reader;
 pub use recorder::{Progress, Recorder, SampleHead};

@@ -13,7 +13,7 @@ use super::{
     Row, Tree,
     columns::Unpacker,
     dictionary::add_owners,
-    format::{Hashes, Keys, Names, Tallies, unpack_into},
+    format::{Hashes, Keys, Names, Tallies, unpack_into, while_awake},
     partition,
 };
 use crate::profile::{Counts, Effect, Process, Reason, Thread, Window};
@@ -142,7 +142,7 @@ impl Snapshot {
             tree: None,
             stack_hashes: hashes.of_stacks,
             counts: tallies.within(wanted),
-            watched: while_awake(watched, &tallies),
+            watched: while_awake(watched, &tallies.entries),
             wanted,
             has_stacks,
             wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
@@ -206,17 +206,6 @@ impl Snapshot {
         ensure!(tree.leaves.len() >= self.stack_hashes.len(), "a stack has no frames");
         Ok(Cow::Owned(tree))
     }
-}
-
-fn while_awake(mut watched: Vec<Window>, tallies: &Tallies) -> Vec<Window> {
-    for gap in tallies.entries.iter().filter(|it| it.reason == Reason::Suspended as u32) {
-        let gap = gap.window();
-        let sides = |it: Window| {
-            [Window { to: it.to.min(gap.from), ..it }, Window { from: it.from.max(gap.to), ..it }]
-        };
-        watched = watched.into_iter().flat_map(sides).filter(|it| it.from < it.to).collect();
-    }
-    watched
 }
 
 /// `end` is that of the partition.

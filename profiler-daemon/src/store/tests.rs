@@ -210,16 +210,23 @@ fn adjacent_windows_share_a_loss_without_counting_it_twice() {
     assert_eq!([500, 1000, 1500, 2000].map(lost), [0, 4, 3, 0]);
 }
 
-/// The fixture's first partition was closed in good order, and the second, which has thread time,
-/// was left by a daemon that was killed.
+/// Its first partition was closed in good order, and the second, which has thread time, was left by
+/// a daemon that was killed.
 #[test]
 fn a_store_of_format_1_opens_whole() {
+    assert_opens_whole("format-1");
+}
+
+/// It has a host's name and labels, and was left by a daemon that was killed while it shipped.
+#[test]
+fn a_shipped_store_of_format_1_opens_whole() {
+    assert_opens_whole("format-1-shipped");
+}
+
+fn assert_opens_whole(fixture: &str) {
     let folder = tempfile::tempdir().unwrap();
-    for file in
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1"))
-            .unwrap()
-            .flatten()
-    {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+    for file in std::fs::read_dir(format!("{fixtures}/{fixture}")).unwrap().flatten() {
         std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
     }
     let folded = || {
@@ -239,7 +246,7 @@ fn a_store_of_format_1_opens_whole() {
     };
     let expected = std::fs::read_to_string(folder.path().join("expected.folded")).unwrap();
     assert_eq!(folded(), expected);
-    // A daemon that starts on it finishes the second partition.
+    // A daemon that starts on it finishes the last partition.
     write(folder.path(), &[], 1);
     assert_eq!(folded(), expected);
 }

@@ -222,7 +222,7 @@ fn suite(lab: &Lab, url: &str) {
 /// Copies all rows to 30 days earlier, and sees that retention drops those and no others.
 fn check_retention(lab: &Lab, url: &str) {
     let once = export(lab, "--data-dir data");
-    let columns = "process, family, stack, shape, block, tid, offset_ms, duration_ns, ns_tid, thread, host, count, weight";
+    let columns = "process, family, stack, shape, block, tid, offset_ms, duration_ns, ns_tid, thread, host, program, count, weight";
     for (table, columns) in [
         ("samples_v1", format!("kind, toUInt32(slot - 28 * 5760), {columns}")),
         ("owners_v1", "key, seen_ms, pid, ns_pid, name, advice, label_keys, label_values".into()),

@@ -104,9 +104,22 @@ fn no_failed_or_late_insert_counts_twice() {
     ));
 
     let (own, expected) = (export(&lab, "--data-dir b"), sum(expected));
+    let middle = server.sql("SELECT toInt64(median(toInt64(slot) * 15000 + offset_ms)) FROM profiler.samples_v1 WHERE kind = 0");
+    let middle: i64 = middle.parse().unwrap();
     for _ in ["before merging", "after"] {
         assert_eq!(export(&lab, "--socket fleet"), expected);
         assert_eq!(export(&lab, "--socket fleet --host b"), own);
+        // The two sides of a time read other kinds of sums, depending on where it falls.
+        let (slot, span) = (middle - middle % 15_000, middle - middle % 120_000);
+        for edge in [middle, slot, slot + 15_000, span + 1, span + 119_999] {
+            let side = |window: String| {
+                lab.write("side.folded", "");
+                lab.try_run(&format!("profiler export --socket fleet {window} -o side.folded"));
+                lab.folded("side.folded")
+            };
+            let sides = [format!("--from 1000000000 --to {edge}"), format!("--from {edge}")];
+            assert_eq!(sum(sides.map(side)), expected, "{edge}");
+        }
         let samples = |source: &str| {
             let processes =
                 lab.run(&format!("profiler ps --json --from 1000000000 {source}")).json();
@@ -213,4 +226,23 @@ fn tls_and_a_password_that_never_shows() {
     let _fleet =
         serve(&lab, &format!("--clickhouse https://shipper@127.0.0.1:{port}/other-db {options}"));
     assert_eq!(export(&lab, "--socket fleet"), export(&lab, "--data-dir data"));
+}
+
+#[test]
+fn a_stored_cursor_and_host_are_taken_up() {
+    let lab = lab!();
+    let server = Server::started(&lab);
+    lab.run("cp -r $SOURCE/fixtures/format-1-shipped data");
+    let cursor: Value = serde_json::from_str(&lab.read("data/clickhouse.cursor")).unwrap();
+    let before = cursor["shipped_samples"].as_f64().unwrap();
+    lab.run(&format!(
+        "profiler ship --data-dir data --host-name other --clickhouse {}",
+        server.url()
+    ));
+    let _fleet = serve(&lab, &format!("--clickhouse {}", server.url()));
+    let total = |source| {
+        export(&lab, &format!("{source} --host node-1 --where env=prod")).values().sum::<f64>()
+    };
+    assert!(before > 0.0);
+    assert_eq!(before + total("--socket fleet"), total("--data-dir data"));
 }

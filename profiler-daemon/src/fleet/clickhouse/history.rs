@@ -122,6 +122,7 @@ impl Fleet {
             exact: Kind::Sample,
             summed,
             owner: Some(match need.owners {
+                Owners::Programs if stacks => "program",
                 Owners::Programs => "family",
                 Owners::Hosts => "host",
                 Owners::Processes | Owners::Threads => "process",

@@ -6,18 +6,18 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::{
     native::Encoder,
     schema::{
-        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of,
-        slot_window,
+        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, SPAN_SLOTS, STACKS, Shape, day_of, dictionary_day,
+        slot_of, slot_window,
     },
 };
 use crate::{
     profile::{Effect, Labels, Process, Reason, State, Window, label},
-    store::{Batch, Sealed},
+    store::{Batch, Sealed, while_awake},
 };
 
 /// Labels that tell apart processes of one family.
-pub const OF_INSTANCES: [&str; 4] =
-    [label::HOST, label::CONTAINER_ID, label::POD_ID, label::POD_NAME];
+pub const OF_INSTANCES: [&str; 5] =
+    [label::HOST, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
 
 /// The fields are in the order of the table's key, so the server need not sort.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +35,7 @@ pub struct Record<'a> {
     day: u16,
     ns_tid: u32,
     thread: &'a str,
+    pub program: u64,
     count: u64,
     weight: u64,
 }
@@ -44,12 +45,12 @@ pub struct Records<'a> {
     pub rows: Vec<Record<'a>>,
     /// The key of the host.
     pub host: u64,
-    /// The host, and the processes and families in the rows, by key.
+    /// The host, and the processes, families and programs in the rows, by key.
     pub owners: HashMap<u64, Process>,
     /// The partition's stacks that are in the rows, each with the day of its dictionary.
     pub stacks: HashSet<(u16, u32)>,
-    /// For each of the partition's processes that has come up, its key and that of its family.
-    keys: HashMap<u32, (u64, u64)>,
+    /// For each of the partition's processes that has come up, its key, its family's and its program's.
+    keys: HashMap<u32, [u64; 3]>,
     flaws: HashMap<u32, Shape>,
     /// Counts and weights, by a record that has neither.
     sums: HashMap<Record<'a>, (u64, u64)>,
@@ -65,8 +66,9 @@ pub fn content_key(process: &Process) -> u64 {
 }
 
 impl Record<'_> {
-    pub fn is_sample(&self) -> bool {
-        self.kind == Kind::Sample as u8
+    /// The other kinds are fewer, and have all the same owners.
+    pub fn has_stack(&self) -> bool {
+        [Kind::Sample, Kind::ByStack, Kind::BySpan].map(|it| it as u8).contains(&self.kind)
     }
 }
 
@@ -97,18 +99,23 @@ impl<'a> Records<'a> {
         key
     }
 
-    fn keys(&mut self, batch: &Batch, number: u32) -> (u64, u64) {
+    fn keys(&mut self, batch: &Batch, number: u32) -> [u64; 3] {
         if let Some(&keys) = self.keys.get(&number) {
             return keys;
         }
         let process = &batch.processes[number as usize];
         let shared = process.labels.iter().filter(|it| !OF_INSTANCES.contains(&it.0.as_str()));
         let labels: Labels = shared.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let family = self.add_owner(Process { pid: 0, ns_pid: 0, labels, ..process.clone() });
-        let key = xxh3_64_with_seed(&process.id.to_le_bytes(), self.host);
+        let (name, advice) = (process.name.clone(), process.advice.clone());
+        let program = Process { name, advice, ..Process::default() };
+        let family = self.add_owner(Process { labels, ..program.clone() });
+        // A host's processes sort side by side, so they compress well, and the index finds them.
+        let key = self.host & !(u64::MAX >> 16)
+            | xxh3_64_with_seed(&process.id.to_le_bytes(), self.host) >> 16;
         self.owners.insert(key, process.clone());
-        self.keys.insert(number, (key, family));
-        (key, family)
+        let keys = [key, family, self.add_owner(program)];
+        self.keys.insert(number, keys);
+        keys
     }
 
     fn shape(&mut self, batch: &Batch, stack: u32, state: u32) -> u32 {
@@ -139,7 +146,7 @@ impl<'a> Records<'a> {
 
         for row in &block.rows {
             let (owner, thread) = &batch.threads[row.thread as usize];
-            let ((process, family), shape) =
+            let ([process, family, program], shape) =
                 (self.keys(batch, *owner), self.shape(batch, row.stack, row.kind));
             let stack = batch.stack_hashes[row.stack as usize];
             for (slot, window) in parts(row.span()) {
@@ -147,26 +154,16 @@ impl<'a> Records<'a> {
                 let (count, weight) = (part.count, part.weight_ns);
                 let (tid, ns_tid, thread) = (thread.tid, thread.ns_tid, &*thread.name);
                 let sample = at(Kind::Sample, slot, part.time, part.duration_ns);
-                self.rows.push(Record {
-                    process,
-                    family,
-                    stack,
-                    shape,
-                    tid,
-                    ns_tid,
-                    thread,
-                    count,
-                    weight,
-                    ..sample
-                });
-                for (kind, process, stack) in [
-                    (Kind::ByStack, 0, stack),
-                    (Kind::ByProcess, process, 0),
-                    (Kind::ByFamily, 0, 0),
+                let sample = Record { process, family, program, stack, shape, ..sample };
+                self.rows.push(Record { tid, ns_tid, thread, count, weight, ..sample });
+                for (kind, slot, process, stack) in [
+                    (Kind::ByStack, slot, 0, stack),
+                    (Kind::BySpan, slot - slot % SPAN_SLOTS, 0, stack),
+                    (Kind::ByProcess, slot, process, 0),
+                    (Kind::ByFamily, slot, 0, 0),
                 ] {
-                    let sum =
-                        Record { kind: kind as u8, slot, process, family, stack, shape, ..blank };
-                    self.add_to_sum(sum, count, weight);
+                    let sum = Record { kind: kind as u8, slot, process, stack, ..blank };
+                    self.add_to_sum(Record { family, program, shape, ..sum }, count, weight);
                 }
                 self.stacks.insert((dictionary_day(STACKS, window.from), row.stack));
             }
@@ -187,8 +184,13 @@ impl<'a> Records<'a> {
             }
         }
 
+        let watched = Vec::from_iter(block.was_watched.then_some(block.window));
+        let watched = while_awake(watched, &block.tallies);
         for (slot, window) in parts(block.window) {
-            let watched = if block.was_watched { nanos(window) } else { 0 };
+            // A slot has one such row, so of the two sides of a short suspend only the longer counts.
+            let longest = watched.iter().map(|it| it.within(window)).max_by_key(|it| it.millis());
+            let (window, watched) =
+                longest.filter(|it| it.millis() > 0).map_or((window, 0), |it| (it, nanos(it)));
             let stack = block.wait_period.unwrap_or(0);
             self.rows.push(Record {
                 stack,
@@ -217,7 +219,27 @@ impl<'a> Records<'a> {
             .texts("thread", rows().map(|it| it.thread))
             // Sums have it too, since it picks the shard. There it means nothing once parts are merged.
             .numbers("host", "UInt64", rows().map(|_| self.host))
+            .numbers("program", "UInt64", column(|it| it.program))
             .numbers("count", "UInt64", column(|it| it.count))
             .numbers("weight", "UInt64", column(|it| it.weight))
     }
+}
+
+#[test]
+fn a_suspend_is_not_watched_but_each_slot_still_counts_the_block() {
+    let (reason, window) = (Reason::Suspended as u32, Window { from: 10_000, to: 50_000 });
+    let tallies = vec![crate::store::Tally { from: 12_000, to: 47_000, reason, count: 35 }];
+    let block = Sealed { window, was_watched: true, tallies, ..Sealed::default() };
+    let batch = Batch::default();
+    let records = Records::new(&batch, &[&block]);
+    let marks = records.rows.iter().filter(|it| it.kind == Kind::Block as u8);
+    assert_eq!(
+        Vec::from_iter(marks.map(|it| (
+            it.slot,
+            it.offset_ms,
+            it.duration_ns / 1_000_000,
+            it.count
+        ))),
+        [(0, 10_000, 2000, 1), (1, 0, 0, 1), (2, 0, 0, 1), (3, 2000, 3000, 1)]
+    );
 }

@@ -19,7 +19,7 @@ const TABLES: [(&str, &str); 4] = [
         SAMPLES,
         "(day Date, kind UInt8, slot UInt32, process UInt64, family UInt64, stack UInt64, shape UInt32,
           block UInt64, tid UInt32, offset_ms UInt16, duration_ns UInt64, ns_tid UInt32, thread String,
-          host UInt64, count UInt64, weight UInt64)
+          host UInt64, program UInt64, count UInt64, weight UInt64)
          ENGINE = SummingMergeTree((count, weight)) PARTITION BY day
          ORDER BY (kind, slot, process, family, stack, shape, block, tid, offset_ms, duration_ns)",
     ),
@@ -46,7 +46,7 @@ const TABLES: [(&str, &str); 4] = [
 pub enum Kind {
     /// A sample, or the part of a wait in one slot. `weight` is nanoseconds.
     Sample = 0,
-    /// Sums of samples by family, stack and shape.
+    /// Sums of samples by family, stack and shape. They have the `program` too, as samples do.
     ByStack = 1,
     /// By process, family and shape.
     ByProcess = 2,
@@ -59,10 +59,14 @@ pub enum Kind {
     Tally = 5,
     /// Sums of all counters.
     ByReason = 6,
+    /// As `ByStack`, for each `SPAN_SLOTS` slots, under the first.
+    BySpan = 7,
 }
 
 /// No row lasts beyond its slot.
 pub const SLOT_MILLIS: i64 = 15_000;
+/// Two minutes. Shorter spans would leave more of them in a window, and longer ones more slots at its ends.
+pub const SPAN_SLOTS: u32 = 8;
 const DAY_MILLIS: i64 = 86_400_000;
 /// An idle daemon's block can cover any time, but only this much of its end is kept.
 pub const MAX_BLOCK_MILLIS: i64 = 366 * DAY_MILLIS;
@@ -74,6 +78,15 @@ pub fn slot_of(time: i64) -> u32 {
 pub fn slot_window(slot: u32) -> Window {
     let from = i64::from(slot) * SLOT_MILLIS;
     Window { from, to: from + SLOT_MILLIS }
+}
+
+/// The part of a window that is made of whole runs of this many slots. It may have no length or less.
+pub fn aligned(window: Window, slots: u32) -> Window {
+    let length = i64::from(slots) * SLOT_MILLIS;
+    Window {
+        from: window.from + (-window.from).rem_euclid(length),
+        to: window.to - window.to.rem_euclid(length),
+    }
 }
 
 /// A condition for the slots that a window touches.

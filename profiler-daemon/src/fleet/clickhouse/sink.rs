@@ -180,9 +180,9 @@ impl Inserter {
     /// A process's record is sent again whenever it changes, and the latest wins.
     fn insert_owners(&mut self, records: &Records<'_>, seen: i64) -> Result<()> {
         let mut used = HashSet::default();
-        for row in records.rows.iter().filter(|row| !row.is_sample()) {
+        for row in records.rows.iter().filter(|row| !row.has_stack()) {
             let day = dictionary_day(OWNERS, slot_window(row.slot).from);
-            used.extend([records.host, row.process, row.family].map(|key| (day, key)));
+            used.extend([records.host, row.process, row.family, row.program].map(|key| (day, key)));
         }
         let owners =
             used.into_iter().filter_map(|(day, key)| Some((day, key, records.owners.get(&key)?)));

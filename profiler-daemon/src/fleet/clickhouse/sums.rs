@@ -10,7 +10,7 @@ use super::{
     client::Set,
     hosts::Hosts,
     owners::Choice,
-    schema::{self, Kind, SAMPLES, SLOT_MILLIS, slot_of, slot_window},
+    schema::{self, Kind, SAMPLES, SLOT_MILLIS, SPAN_SLOTS, aligned, slot_of, slot_window},
 };
 use crate::profile::{Refusal, Window};
 
@@ -127,13 +127,20 @@ impl Question<'_> {
         sums: &mut Vec<Sum>,
     ) -> Result<()> {
         let Window { from, to } = self.window;
-        let whole = Window {
-            from: slot_window(slot_of(from + SLOT_MILLIS - 1)).from,
-            to: slot_window(slot_of(to)).from,
+        let (whole, spans) = (aligned(self.window, 1), aligned(self.window, SPAN_SLOTS));
+        let parts = if inner == Kind::ByStack && spans.millis() > 0 {
+            let (before, after) =
+                (Window { to: spans.from, ..whole }, Window { from: spans.to, ..whole });
+            vec![(inner, before), (Kind::BySpan, spans), (inner, after)]
+        } else {
+            vec![(inner, whole)]
         };
-        if whole.millis() > 0 {
-            let rows = format!("kind = {} AND {}", inner as u8, schema::slots(whole));
-            self.select(client, &rows, "sum(weight)", blocks, sums)?;
+        let parts = parts.into_iter().filter(|it| it.1.millis() > 0);
+        let parts = Vec::from_iter(
+            parts.map(|(kind, it)| format!("kind = {} AND {}", kind as u8, schema::slots(it))),
+        );
+        if !parts.is_empty() {
+            self.select(client, &format!("({})", parts.join(" OR ")), "sum(weight)", blocks, sums)?;
         }
         let cut = [slot_of(from), slot_of(to - 1)]
             .into_iter()
@@ -170,16 +177,18 @@ impl Question<'_> {
         sums: &mut Vec<Sum>,
     ) -> Result<()> {
         let step = self.step_millis.map(|step| format!("intDiv({}, {step})", start_of_row()));
+        // One number as the key is three times as quick as two. Both are hashes, so it is as good.
+        let owner = self.owner.unwrap_or("0");
+        let (any_owner, owned_stack) = (format!("any({owner})"), format!("bitXor(stack, {owner})"));
         let keys = [
-            self.owner,
-            self.stacks.then_some("stack"),
+            if self.stacks { Some(&*any_owner) } else { self.owner },
+            self.stacks.then_some(&*owned_stack),
             self.threads.then_some("tid"),
             self.threads.then_some("ns_tid"),
             self.threads.then_some("thread"),
             step.as_deref(),
         ];
-        let mut groups: Vec<_> = keys.iter().flatten().copied().collect();
-        // A stack has one shape, and a narrower key is quicker.
+        let mut groups: Vec<_> = keys.iter().skip(self.stacks.into()).flatten().copied().collect();
         let shape = if self.stacks { "any(shape)" } else { "shape" };
         groups.extend((!self.stacks).then_some("shape"));
         let times = [("min", start_of_row()), ("max", end_of_row())]
@@ -213,7 +222,7 @@ impl Question<'_> {
                 ensure!(sums.len() < MAX_SUMS, Refusal::TooLarge(advice.into()));
                 let key = Key {
                     owner: owner.number(row),
-                    stack: stack.number(row),
+                    stack: if self.stacks { stack.number(row) ^ owner.number(row) } else { 0 },
                     shape: shape.number(row) as u32,
                     tid: tid.number(row) as u32,
                     ns_tid: ns_tid.number(row) as u32,

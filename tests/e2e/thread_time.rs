@@ -73,6 +73,9 @@ fn each_thread_of_a_convoy_and_a_ping_pong_fills_the_window() {
     drop(convoy);
 
     let ping_pong = start(&lab, "ping_pong 60");
+    // Between two virtual CPUs the timer misses part of each burst, by as much as the host has it.
+    assert_threads_fill(&collect(&lab, ping_pong.pid(), 4), 2, 4000.0, 0.3);
+    lab.run(&format!("taskset -a -c -p 0 {}", ping_pong.pid()));
     let trace = collect_filled(&lab, ping_pong.pid(), 2);
     trace.assert_share("*;waits!p*ng;libc.so.6!*", 0.9);
 }

@@ -68,7 +68,7 @@ fn awkward_shapes_unwind_in_every_kind_of_binary() {
 fn plt_stubs_have_names() {
     let lab = lab!();
     lab.compile("shapes", "shapes", "-fno-builtin");
-    lab.record("./shapes in_plt 2").assert_share("*;main;in_plt;toascii@plt;", 0.002);
+    lab.record("./shapes stuck_in_plt 1").assert_share("*;main;stuck_in_plt;toascii@plt;*", 0.9);
 }
 
 #[test]

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
@@ -63,6 +64,20 @@ KEEP void in_plt(void) {
     // The less the function does, the more samples land in its stub.
     REPEAT(100000) sink += (toascii)(sink);
 }
+
+#ifndef STATIC
+static void leave(int signal) { _exit(signal != SIGVTALRM); }
+// Some processors hardly ever take an interrupt in a stub, so this one is made to jump to itself.
+KEEP void stuck_in_plt(void) {
+    char *stub;
+    __asm__("lea toascii@PLT(%%rip), %0" : "=r"(stub));
+    char *jump = memmem(stub, 16, "\xff\x25", 2);
+    *(char **)(jump + 6 + *(int *)(jump + 2)) = stub;
+    signal(SIGVTALRM, leave);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
+    sink += (toascii)(sink);
+}
+#endif
 
 KEEP void handler(int signal) { WORK(); sink += signal; }
 KEEP void in_signal(void) {
@@ -181,7 +196,7 @@ static const struct { const char *name; void (*run)(void); } modes[] = {
     MODE(on_signal_stack), MODE(realigned), MODE(over_hole), MODE(in_fiber), MODE(without_table),
     MODE(in_thread), MODE(without_main_thread), MODE(through_jit), MODE(in_children), MODE(then_exec),
 #ifndef STATIC
-    MODE(in_library),
+    MODE(in_library), MODE(stuck_in_plt),
 #endif
 };
 

@@ -14,7 +14,7 @@ mod threads;
 
 use aya_ebpf::{
     EbpfContext, Global,
-    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_task_btf},
+    helpers::generated::bpf_get_current_task_btf,
     macros::{map, perf_event},
     maps::PerCpuArray,
     programs::PerfEventContext,
@@ -44,10 +44,6 @@ static NO_WAIT: wait::Start = wait::Start { thread: 0, since: 0, state: 0, chanc
 
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
-    let idle = bpf_get_current_pid_tgid() == 0;
-    if idle {
-        return 0;
-    }
     // SAFETY: the helper takes no arguments and cannot fail.
     let current = unsafe { bpf_get_current_task_btf() } as u64;
     // SAFETY: the context starts with the interrupted registers, and the verifier checks the read.

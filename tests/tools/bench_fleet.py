@@ -2,8 +2,8 @@
 
 usage: bench_fleet.py PROFILER FILL_STORE [HOSTS]
 
-Each host is a data folder with its own name, cursor and samples, which `profiler ship` sends as a daemon
-would. The peer is ClickHouse adding up the samples themselves, with no sums and no names.
+Each host is a data folder with its own name, cursor and samples, which `profiler ship` sends as a
+daemon would. The peer is ClickHouse adding up the samples themselves, with no sums and no names.
 """
 
 import importlib

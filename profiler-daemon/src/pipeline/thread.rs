@@ -24,6 +24,8 @@ use crate::{
 const DRAIN_INTERVAL: u64 = 1_000 * MILLISECOND;
 /// A crash loses at most this much. Queries do not wait for it: they ask for a flush.
 const COMMIT_INTERVAL: u64 = 3_000 * MILLISECOND;
+/// While nothing happens, looking for what to forget is most of the daemon's work.
+const IDLE_SWEEP_INTERVAL: u64 = 5_000 * MILLISECOND;
 /// Giving memory back takes a system call for each hole in the heap.
 const RELEASE_INTERVAL: u64 = 15_000 * MILLISECOND;
 /// How long a flush waits for samples that wait for a file.
@@ -45,6 +47,7 @@ pub struct Thread {
     /// Whether memory has been freed since the kernel last got some back, and when that was.
     has_freed: bool,
     released_at: u64,
+    sweep_at: u64,
 }
 
 impl Thread {
@@ -87,6 +90,7 @@ impl Thread {
             flush_times: (0, 0),
             has_freed: false,
             released_at: 0,
+            sweep_at: 0,
         };
         // Threads that are already asleep count from here.
         thread.drain(When::Edge);
@@ -158,7 +162,7 @@ impl Thread {
     fn drain(&mut self, sweep: When) {
         self.stages.resume();
         self.capture.drain(sweep, |event| {
-            self.shedding.has_worked = true;
+            (self.shedding.has_worked, self.sweep_at) = (true, 0);
             self.stages.handle(event);
         });
         self.stages.drained();
@@ -167,11 +171,14 @@ impl Thread {
     fn tidy(&mut self, now: u64) {
         self.stages.settle_names(None);
         self.stages.settle_waits(false);
-        let (has_freed, must_shed) = (self.stages.sweep(), self.shedding.is_due(now));
+        if now >= self.sweep_at || self.stages.oldest_pending().is_some() {
+            self.sweep_at = now + IDLE_SWEEP_INTERVAL;
+            self.has_freed |= self.stages.sweep();
+        }
+        let must_shed = self.shedding.is_due(now);
         if must_shed {
             self.stages.shed();
         }
-        self.has_freed |= has_freed;
         if must_shed || self.has_freed && now > self.released_at + RELEASE_INTERVAL {
             (self.has_freed, self.released_at) = (false, now);
             system::release_free_memory();

@@ -1,9 +1,11 @@
 """Many hosts ship to Debian's ClickHouse, and `profiler serve` answers for them all.
 
-usage: bench_fleet.py PROFILER FILL_STORE [HOSTS]
+usage: bench_fleet.py PROFILER FILL_STORE [HOSTS [ROUNDS]]
 
 Each host is a data folder with its own name, cursor and samples, which `profiler ship` sends as a
-daemon would. The peer is ClickHouse adding up the samples themselves, with no sums and no names.
+daemon would. They take turns in ROUNDS rounds, since a fleet ships in the order of time, and that
+decides which sums the server can merge. One round is a backlog, as after an outage.
+The peer is ClickHouse adding up the samples themselves, with no sums and no names.
 """
 
 import importlib
@@ -17,7 +19,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ from bench_support import WORKLOADS, running
 grpc = importlib.import_module("grpc")
 
 PROFILER, FILL_STORE, HOSTS = sys.argv[1], sys.argv[2], int((sys.argv[3:] or ["1000"])[0])
-BUSY_CPUS, MINUTE = 1, 60_000
+ROUNDS, BUSY_CPUS, MINUTE = int((sys.argv[4:] or ["5"])[0]), 1, 60_000
 
 
 def free_port() -> str:
@@ -69,17 +71,14 @@ def stored_samples() -> int:
     return int(sql("SELECT sum(count) FROM profiler.samples_v1 WHERE kind = 3"))
 
 
-def ship(title: str, server: int, millis: int, end: int, hosts: int) -> None:
-    """Gives each host another partition, and ships it."""
+def ship(title: str, server: int, millis: int, ends: Iterable[int], hosts: int) -> None:
+    """For each of `ends`, gives each host another partition and ships it."""
 
-    def fill(half: int) -> None:
+    def fill(half: int, end: int) -> None:
         numbers = ",".join(map(str, range(half, hosts, 2)))
         options = [f"--cpus={BUSY_CPUS}", f"--hosts={numbers}", f"--end={end}"]
         command = [FILL_STORE, "hosts", str(millis / 3.6e6), "--commit-millis=60000", *options]
         subprocess.check_output(command)
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(fill, range(2)))
 
     def send(host: int) -> None:
         folder = f"hosts/{host}"
@@ -88,14 +87,19 @@ def ship(title: str, server: int, millis: int, end: int, hosts: int) -> None:
             [PROFILER, "ship", "--data-dir", folder, "--clickhouse", URL, *names]
         )
 
-    def shippers_cpu() -> float:
+    def children_cpu() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    samples, wire, began = stored_samples(), received_bytes(), time.monotonic()
-    server_cpu, own_cpu = cpu_seconds(server), shippers_cpu()
+    samples, wire, server_cpu = stored_samples(), received_bytes(), cpu_seconds(server)
+    seconds = own_cpu = 0.0
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(send, range(hosts)))
-    seconds, wire = time.monotonic() - began, received_bytes() - wire
+        for end in ends:
+            list(pool.map(fill, range(2), [end] * 2))
+            began, before = time.monotonic(), children_cpu()
+            list(pool.map(send, range(hosts)))
+            seconds += time.monotonic() - began
+            own_cpu += children_cpu() - before
+    wire = received_bytes() - wire
     wait_for_merges()
     samples, server_cpu = stored_samples() - samples, cpu_seconds(server) - server_cpu
     print(f"{title}: {hosts} hosts, {samples} samples in {seconds:.0f} s")
@@ -104,7 +108,7 @@ def ship(title: str, server: int, millis: int, end: int, hosts: int) -> None:
     )
     print(f"  server: {1e6 * server_cpu / samples:.2f} µs a sample, with merges", end="; ")
     print(f"{1e3 * server_cpu / hosts:.1f} ms a host")
-    print(f"  hosts: {1e6 * (shippers_cpu() - own_cpu) / samples:.2f} µs a sample")
+    print(f"  hosts: {1e6 * own_cpu / samples:.2f} µs a sample")
 
 
 def timed(name: str, pids: list[int], call: Callable[[], object], runs: int = 6) -> None:
@@ -192,7 +196,9 @@ def main(api: Any) -> None:
             # Both ends of the window lie in the middle of a slot, as on average.
             end = int(time.time() * 1000) // 15_000 * 15_000 - 2 * MINUTE + 7500
             sql("DROP DATABASE live")
-            ship("A backlog of 15 minutes", server.pid, 15 * MINUTE, end, HOSTS)
+            step = 15 * MINUTE // ROUNDS
+            ends = range(end - 15 * MINUTE + step, end + 1, step)
+            ship(f"15 minutes in {ROUNDS} rounds", server.pid, step, ends, HOSTS)
             status = subprocess.check_output([PROFILER, "status", "--json", "--socket=socket"])
             size, samples = (json.loads(status)[f"stored_{it}"] for it in ["bytes", "samples"])
             stacks = sql("SELECT count(), uniqExact(key) FROM profiler.stacks_v1").split()
@@ -201,7 +207,7 @@ def main(api: Any) -> None:
             )
             print(f", {stacks[1]} different")
             queries(api, end, [server.pid, serve.pid])
-            ship("One block of 12 seconds", server.pid, 12_000, end + 12_000, min(HOSTS, 300))
+            ship("One block of 12 seconds", server.pid, 12_000, [end + 12_000], min(HOSTS, 300))
 
 
 if __name__ == "__main__":

@@ -172,8 +172,8 @@ pub fn lint_other_languages(shell: &Shell) -> Result<()> {
     let artifacts = scratch.path();
     for project in tracked("*.csproj")? {
         cmd!(shell, "{dotnet} build {project} -warnaserror -v quiet --disable-build-servers --artifacts-path {artifacts}")
-.envs(["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "DOTNET_CLI_TELEMETRY_OPTOUT", "DOTNET_NOLOGO"].map(|it| (it, "1")))
-.env("DOTNET_GENERATE_ASPNET_CERTIFICATE", "false").run()?;
+            .envs(["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "DOTNET_CLI_TELEMETRY_OPTOUT", "DOTNET_NOLOGO"].map(|it| (it, "1")))
+            .env("DOTNET_GENERATE_ASPNET_CERTIFICATE", "false").run()?;
     }
     Ok(cmd!(shell, "shellcheck .ci/run").args(tracked("*.sh")?).run()?)
 }

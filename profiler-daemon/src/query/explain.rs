@@ -25,6 +25,8 @@ pub fn why_empty(
 ) -> Result<String> {
     let Selection { window, filter, thread_time, .. } = &profile.selection;
     let was_watched = profile.watched.millis() > 0;
+    let (lost, outside) =
+        (profile.counts.total(Effect::Lost), profile.counts.get(Reason::OutsideNamespace));
     let mut why = match if was_watched { None } else { history.overview()?.window } {
         None if !was_watched => "that is outside the stored range: the store is empty".into(),
         Some(_) if !was_watched && history.delay_millis().is_some() && !filter.labels.is_empty() => {
@@ -39,7 +41,8 @@ pub fn why_empty(
         _ if *thread_time && !profile.has_waits => {
             "blocked time was not recorded then: start `profiler run` with --thread-time, or leave it out here".into()
         }
-_ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() => {
+        _ if lost > 0 && filter.is_empty() => "none was kept".into(),
+        _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() => {
             "the command was idle, or too short for this --frequency".into()
         }
         _ if filter.is_empty() => "the CPUs were idle".into(),
@@ -52,7 +55,7 @@ _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() =
             history.scan(&Need::outline(nearby, &any_thread), &mut |snapshot| {
                 let mut processes = snapshot.processes.iter();
                 exists |= processes.any(|it| snapshot.is_filtered || filter.matches_process(it));
-Ok(Ok(()))
+                Ok(Ok(()))
             })?;
             match exists {
                 true if filter.tids.is_empty() => {
@@ -72,8 +75,6 @@ Ok(Ok(()))
     {
         why += &format!("; only {only} is being sampled");
     }
-    let (lost, outside) =
-        (profile.counts.total(Effect::Lost), profile.counts.get(Reason::OutsideNamespace));
     if lost > 0 {
         why += &format!("; {lost} samples were lost, and `profiler status` says why");
     }

@@ -5,7 +5,7 @@ use rusqlite::Connection;
 
 use super::{tests::*, *};
 use crate::{
-    profile::{Reason, Window},
+    profile::{Counts, Reason, Window},
     seeded,
 };
 
@@ -146,4 +146,42 @@ proptest! {
             prop_assert_eq!(stacks(&profile), sound);
         }
     }
+}
+
+#[test]
+fn a_partition_past_retention_takes_commits_until_the_recorder_leaves_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let limits = Limits { retention: Duration::from_secs(8), ..Limits::NONE };
+    let began = crate::profile::now() - 60_000;
+    let writer = Writer::open(folder.path(), limits).unwrap();
+    let mut recorder = Recorder::start_at(writer, None, began).unwrap();
+    for time in [began + 100, began + 200] {
+        let (process, head, frames) = parts(&(time - 1 - START, 1, vec![1]));
+        recorder.add(&process, &head, &frames);
+        commit_at(&mut recorder, time);
+    }
+    assert_eq!(stacks(&read(folder.path(), Window::ALL).unwrap()).values().sum::<u64>(), 2);
+
+    // Nothing is sampled from here on, and nobody asks.
+    (1..=2).for_each(|seconds| recorder.commit(began + 1000 * seconds, vec![]));
+    let deadline = std::time::Instant::now() + Duration::from_secs(60);
+    while partition::path(folder.path(), 1).exists() {
+        assert!(std::time::Instant::now() < deadline, "the partition stays");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    recorder.finish().unwrap();
+}
+
+#[test]
+fn a_window_whose_samples_were_all_lost_is_not_called_idle() {
+    let folder = tempfile::tempdir().unwrap();
+    let writer = Writer::open(folder.path(), Limits::NONE).unwrap();
+    let (mut recorder, mut counts) = (Recorder::start(writer, None).unwrap(), Counts::default());
+    counts.add(Reason::StoreBehind, 7);
+    recorder.count(&counts);
+    recorder.finish().unwrap();
+    let (profile, reader) =
+        (read(folder.path(), Window::ALL).unwrap(), Reader::open(folder.path(), None).unwrap());
+    let why = crate::query::why_empty(&reader, &profile, None).unwrap();
+    assert!(why.contains("none was kept; 7 samples were lost"), "{why}");
 }

@@ -177,7 +177,6 @@ pub fn window(connection: &Connection) -> Result<Option<Window>> {
 /// The partition that is being written.
 pub struct Open {
     pub path: PathBuf,
-    pub ends: i64,
     connection: Connection,
     /// The blocks that are not yet sealed, as one.
     unsealed: Block,
@@ -203,7 +202,6 @@ impl Open {
         ))?;
         Ok(Self {
             path,
-            ends: 0,
             connection,
             unsealed: Block::default(),
             unsealed_since: None,
@@ -214,7 +212,6 @@ impl Open {
     }
 
     pub fn append(&mut self, mut block: Block, provisional: &[Row]) -> Result<()> {
-        self.ends = self.ends.max(block.window.to);
         for thread in &block.keys.threads {
             self.owners.push(
                 *self.first_threads.entry(thread.process).or_insert(self.owners.len() as u32),

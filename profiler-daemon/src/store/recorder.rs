@@ -61,6 +61,8 @@ pub struct Recorder {
     /// Counts partitions, so that the writer knows when the dictionaries start afresh.
     epoch: u64,
     epoch_began: i64,
+    /// The last that the writer has heard of.
+    sent_epoch: u64,
     partition_life: Duration,
     block: Block,
     provisional: Vec<Row>,
@@ -98,6 +100,7 @@ impl Recorder {
                 .min(memory::limit().unwrap_or(u64::MAX) as usize / 64),
             epoch: 0,
             epoch_began: now,
+            sent_epoch: 0,
             partition_life: writer.limits.partition_life(),
             block: Block::default(),
             provisional: vec![],
@@ -240,7 +243,7 @@ impl Recorder {
     /// Hands what was added up to `now` to the writer, which answers `waiting` when queries can see it.
     pub fn commit(&mut self, now: i64, waiting: Vec<oneshot::Sender<Progress>>) {
         let commit = self.prepare(now, waiting, false);
-        if commit.block.is_none() && commit.waiting.is_empty() {
+        if commit.block.is_none() && commit.waiting.is_empty() && self.sent_epoch == self.epoch {
             return;
         }
         let sent = self.commits.try_send(commit);
@@ -249,6 +252,8 @@ impl Recorder {
             (self.block, self.had_provisional) = (unsent.block.unwrap_or_default(), true);
             let stalled = Progress { complete_until: 0, idle_since: None, ..unsent.progress };
             unsent.waiting.into_iter().for_each(|reply| drop(reply.send(stalled.clone())));
+        } else {
+            self.sent_epoch = self.epoch;
         }
     }
 

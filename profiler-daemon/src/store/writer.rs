@@ -195,14 +195,15 @@ impl Writer {
     }
 
     fn handle(&mut self, commit: Commit) {
+        // However old the open partition is, only the recorder knows that no more of it will come.
+        if self.epoch != Some(commit.epoch) {
+            self.close();
+        }
         if let Some(mut block) = commit.block {
             let samples = block.rows.len() as u64;
             block.tallies.add(block.window, &std::mem::take(&mut self.unwritten));
             let counts = block.tallies.within(Window::ALL);
             // The last partition gets its roll-ups first, since they take room too.
-            if self.epoch != Some(commit.epoch) {
-                self.close();
-            }
             self.tidy(block.largest_size());
             match self.write(commit.epoch, block, &commit.provisional) {
                 Ok(()) if self.failure.take().is_some() => {
@@ -286,13 +287,6 @@ impl Writer {
     /// Also makes room for a block of `incoming` bytes.
     fn tidy(&mut self, incoming: u64) {
         let oldest = profile::now().saturating_sub(self.limits.retention.as_millis() as i64);
-        // On an idle machine, even the open partition grows old.
-        if self.open.as_ref().is_some_and(|open| open.ends < oldest) {
-            self.feedback
-                .next_epoch
-                .store(self.epoch.map_or(0, |epoch| epoch + 1), Ordering::Relaxed);
-            self.close();
-        }
         self.tend_closed();
 
         let open_bytes = self.open.as_ref().map_or(0, |open| partition::bytes(&open.path));

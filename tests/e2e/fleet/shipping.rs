@@ -157,6 +157,7 @@ fn what_retention_deletes_before_it_is_shipped_is_counted_on_both_sides() {
             && shipping(&lab, "alpha").is_object()
     });
     server.start();
+    eventually("samples arrive", || shipping(&lab, "alpha")["shipped_samples"].as_u64() > Some(0));
     drop(program);
     let mut status = Value::Null;
     eventually("every sample is accounted for", || {

@@ -146,7 +146,8 @@ fn a_batch_of_several_requests_meets_each_kind_of_answer() {
     assert_eq!(cursor()["lost_samples"], 0);
 
     let all = busy.folded("samples").total();
-    for answer in ["PARTIAL", "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"] {
+    let rebuffs = ["UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"];
+    for answer in ["PARTIAL", "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"].into_iter().chain(rebuffs) {
         let picky = Receiver::start(&lab, answer, &format!("--answers {answer}"));
         let said = ship_afresh(&lab, &picky.url(), "").fails(1, "were refused");
         let (requests, arrived) = (picky.requests(), picky.folded("samples").total());
@@ -162,6 +163,10 @@ fn a_batch_of_several_requests_meets_each_kind_of_answer() {
             said.stderr
         );
     }
+
+    let closing = Receiver::start(&lab, "closing", "--answers EXPIRE");
+    ship_afresh(&lab, &closing.url(), "").fails(1, "stay in the data folder");
+    assert_eq!(closing.requests().len(), 1, "the other samples wait for better credentials");
 }
 
 #[test]

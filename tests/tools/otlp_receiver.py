@@ -3,7 +3,7 @@
 usage: otlp_receiver.py FOLDER [OPTIONS]
 
 Prints its port on loopback. What it accepts goes into FOLDER: `samples.folded` has CPU samples,
-`off_cpu.folded` nanoseconds, and `requests.jsonl` a line for each request, accepted or not.
+`off_cpu.folded` nanoseconds, and `requests.jsonl` a line for each request that is not empty.
 """
 
 import argparse
@@ -125,7 +125,7 @@ def read_request(request: Any) -> list[dict[str, Any]]:
     size = request.ByteSize()
     request.DiscardUnknownFields()
     require(request.ByteSize() == size, "it has unknown fields")
-    require(request.resource_profiles, "it is empty")
+    require(request.resource_profiles, "it has a dictionary and no profiles")
     dictionary, profiles = Dictionary(request.dictionary), []
     for entry in request.resource_profiles:
         resource = attributes((it.key, it.value) for it in entry.resource.attributes)
@@ -154,6 +154,7 @@ def retry_info(code: Any, seconds: int) -> bytes:
 class Receiver:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.answers = options, iter(options.answers)
+        self.has_expired = False
 
     def append(self, name: str, text: str) -> None:
         with open(self.options.folder / name, "a") as file:
@@ -161,14 +162,22 @@ class Receiver:
 
     def Export(self, request: Any, context: Any) -> Any:
         headers = dict(context.invocation_metadata())
+        authorization = headers.get("authorization")
+        is_known = authorization == self.options.authorization and not self.has_expired
+        if not request.ByteSize():
+            if not is_known:
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, f"who is {authorization}?")
+            return messages.ExportProfilesServiceResponse()
+
         answer, _, seconds = next(self.answers, "OK").partition(":")
+        self.has_expired |= answer == "EXPIRE"
         message, profiles = "as the test asked", []
         try:
             profiles = read_request(request)
         except (ValueError, KeyError) as error:
             answer, message = "INVALID_ARGUMENT", f"against the rules: {error}"
-        if headers.get("authorization") != self.options.authorization:
-            answer, message = "UNAUTHENTICATED", f"who is {headers.get('authorization')}?"
+        if not is_known or self.has_expired:
+            answer, message = "UNAUTHENTICATED", f"who is {authorization}?"
 
         accepted = {"OK": profiles, "PARTIAL": profiles[1:]}.get(answer, [])
         for profile in accepted:
@@ -204,7 +213,8 @@ def main() -> None:
         "--answers",
         nargs="*",
         default=[],
-        help="to the first requests: OK, PARTIAL, a status code, or CODE:SECONDS to retry after",
+        help="to the first requests: OK, PARTIAL, a status code, CODE:SECONDS to retry after,"
+        " or EXPIRE to know nobody from then on",
     )
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)

@@ -26,12 +26,14 @@ pub struct Otlp {
     receipt: Receipt,
     /// Whether the last answer had a complaint, which has been logged.
     has_complained: bool,
+    /// Whether the last request showed the settings to be right.
+    is_welcome: bool,
 }
 
 impl Otlp {
     pub fn new(receiver: Receiver) -> Self {
-        let (answered, receipt, has_complained) = Default::default();
-        Self { receiver, answered, receipt, has_complained }
+        let (answered, receipt, has_complained, is_welcome) = Default::default();
+        Self { receiver, answered, receipt, has_complained, is_welcome }
     }
 }
 
@@ -42,13 +44,20 @@ impl Sink for Otlp {
             let (parts, start) =
                 (Parts::new(batch, block), self.answered.entry(block.id).or_default());
             while let Some(part) = parts.at(*start) {
-                let answer = match (part.request, &mut connection) {
-                    (None, _) => {
-                        Answer::refusal("one stack is larger than a request may be".into())
-                    }
-                    (Some(request), Some(connection)) => connection.export(request)?,
-                    (Some(request), None) => {
-                        connection.insert(self.receiver.connect()?).export(request)?
+                let answer = match part.request {
+                    None => Answer::refusal("one stack is larger than a request may be".into()),
+                    Some(request) => {
+                        let connection = match &connection {
+                            Some(connection) => connection,
+                            None => connection.insert(self.receiver.connect()?),
+                        };
+                        if !self.is_welcome {
+                            connection.knock()?;
+                        }
+                        self.is_welcome = false;
+                        let answer = connection.export(request)?;
+                        self.is_welcome = !answer.is_rebuff;
+                        answer
                     }
                 };
                 *start = part.end;

@@ -126,11 +126,17 @@ pub struct Answer {
     pub rejected_profiles: u64,
     pub complaint: String,
     pub sent_bytes: u64,
+    /// It is about the settings, so every request would get it.
+    pub is_rebuff: bool,
 }
 
 impl Answer {
     pub fn refusal(complaint: String) -> Self {
-        Self { rejected_profiles: u64::MAX, complaint, sent_bytes: 0 }
+        Self { rejected_profiles: u64::MAX, complaint, ..Self::default() }
+    }
+
+    fn rebuff(complaint: String) -> Self {
+        Self { is_rebuff: true, ..Self::refusal(complaint) }
     }
 }
 
@@ -142,6 +148,14 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Tries the settings on a request with no samples, since one that is rebuffed must be dropped.
+    pub fn knock(&self) -> Result<(), Failure> {
+        match self.export(ExportProfilesServiceRequest::default())? {
+            Answer { is_rebuff: true, complaint, .. } => Err(anyhow!(complaint).into()),
+            _ => Ok(()),
+        }
+    }
+
     pub fn export(&self, message: ExportProfilesServiceRequest) -> Result<Answer, Failure> {
         let sent = Arc::new(AtomicU64::new(0));
         let channel = self
@@ -163,7 +177,7 @@ impl Connection {
                 Answer {
                     rejected_profiles,
                     complaint: self.censor(&partial.error_message),
-                    sent_bytes: 0,
+                    ..Answer::default()
                 }
             }
             Err(status) => self.judge(&status)?,
@@ -191,20 +205,21 @@ impl Connection {
                 | Code::DataLoss,
             ) => anyhow!(said),
             (_, Code::ResourceExhausted) if retry_after.is_some() => anyhow!(said),
-            // The specification would drop the data. But nothing of it was looked at, and a
-            // setting that is wrong for a day should not cost that day's history.
-            (_, Code::Unauthenticated | Code::PermissionDenied) => {
-                anyhow!("{said}; check the token, --otlp-user and --otlp-header")
-            }
-            (_, Code::Unimplemented) => anyhow!(
-                "{said}; it must take profiles under gzip, for which a collector needs a profiles pipeline"
-            ),
             // tonic says so only in words. A proxy's error page is no verdict on the samples.
             _ if ["grpc-status", "protocol error"]
                 .iter()
                 .any(|it| status.message().contains(it)) =>
             {
                 anyhow!("{said}; what answers there is no gRPC receiver")
+            }
+            (_, Code::Unauthenticated | Code::PermissionDenied) => {
+                let advice = "check the token, --otlp-user and --otlp-header";
+                return Ok(Answer::rebuff(format!("{said}; {advice}")));
+            }
+            (_, Code::Unimplemented) => {
+                return Ok(Answer::rebuff(format!(
+                    "{said}; it must take profiles under gzip, for which a collector needs a profiles pipeline"
+                )));
             }
             _ => return Ok(Answer::refusal(said)),
         };

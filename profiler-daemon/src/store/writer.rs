@@ -230,6 +230,10 @@ impl Writer {
         }
         let abandoned = self.open.take().map(|open| open.path);
         self.closed.extend(abandoned.map(|path| Closed::new(path, true)));
+        self.ask_for_partition();
+    }
+
+    fn ask_for_partition(&self) {
         self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
     }
 
@@ -262,7 +266,7 @@ impl Writer {
         if let Some(open) = self.open.as_ref().filter(|open| suspects.contains(&open.path)) {
             // It is looked into once it has ended.
             damage::suspect(&open.path);
-            self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
+            self.ask_for_partition();
         }
         for closed in &mut self.closed {
             self.has_sealed |= closed.is_due();
@@ -290,8 +294,8 @@ impl Writer {
         self.tend_closed();
 
         let open_bytes = self.open.as_ref().map_or(0, |open| partition::bytes(&open.path));
-        if let Some(epoch) = self.epoch.filter(|_| open_bytes > self.limits.partition_bytes()) {
-            self.feedback.next_epoch.store(epoch + 1, Ordering::Relaxed);
+        if open_bytes > self.limits.partition_bytes() {
+            self.ask_for_partition();
         }
         // All that is written is in the log and in the file for a while, and sealing writes it again.
         let needed = 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();

@@ -59,6 +59,21 @@ fn each_side_of_an_exec_gets_its_own_program() {
         .assert_none("Process before*!work_after*");
 }
 
+/// The kernel takes about a microsecond to change a process's name and count of execs, so it takes
+/// many execs and a high rate to land samples there.
+#[test]
+fn a_sample_in_the_middle_of_an_exec_renames_nothing() {
+    let lab = lab!();
+    lab.compile("shapes", "before", "-no-pie -DWORK=work_before");
+    lab.compile("shapes", "after", "-no-pie -DWORK=work_after");
+    let chain = "./before then_exec 0.0003 ./after then_exec 0.0003 ".repeat(50);
+    lab.write("chains", format!("for i in $(seq 60); do {chain} ./after plain 0; done"));
+    lab.run("profiler record --frequency 4999 -o a.folded -- sh chains");
+    let profile = lab.folded("a.folded");
+    profile.assert_share("before;*;work_before;*", 0.03).assert_share("after;*;work_after;*", 0.03);
+    profile.assert_none("before;*work_after*").assert_none("after;*work_before*");
+}
+
 #[test]
 fn a_reused_pid_is_a_new_process() {
     let lab = lab!();

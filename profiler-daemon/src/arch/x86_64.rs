@@ -29,7 +29,7 @@ pub fn is_32_bit(registers: &Registers) -> bool {
 }
 
 pub fn is_in_exec(registers: &Registers) -> bool {
-    matches!(registers.orig_ax, 59 | 322)
+    if is_32_bit(registers) { [11, 358] } else { [59, 322] }.contains(&registers.orig_ax)
 }
 
 pub enum CloneSide {

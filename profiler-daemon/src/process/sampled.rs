@@ -49,10 +49,10 @@ struct Inspection {
 }
 
 impl Sampled {
-    pub fn new(task: &Task, time: u64, boot: u64) -> Self {
+    pub fn new(task: &Task, time: u64, seed: u64) -> Self {
         let identity = [task.ids.pid.into(), task.start_time, task.exec_id].map(u64::to_le_bytes);
         let about = profile::Process {
-            id: xxh3_64_with_seed(identity.as_flattened(), boot),
+            id: xxh3_64_with_seed(identity.as_flattened(), seed),
             pid: task.ids.pid,
             ns_pid: task.ids.ns_pid,
             name: name_of(&task.process_name).into(),
@@ -76,11 +76,14 @@ impl Sampled {
         }
     }
 
-    pub fn see(&mut self, task: &Task, time: u64) {
-        if task.process_name != self.task.process_name {
-            Rc::make_mut(&mut self.about).name = name_of(&task.process_name).into();
+    pub fn see(&mut self, task: &Task, time: u64, is_in_exec: bool) {
+        // A new name there is the next program's.
+        let process_name = if is_in_exec { self.task.process_name } else { task.process_name };
+        if process_name != self.task.process_name {
+            Rc::make_mut(&mut self.about).name = name_of(&process_name).into();
         }
-        (self.task, self.last_seen, self.access.tid) = (*task, time, task.ids.tid);
+        self.task = Task { process_name, ..*task };
+        (self.last_seen, self.access.tid) = (time, task.ids.tid);
     }
 
     pub fn update_advice(&mut self, now: u64) {

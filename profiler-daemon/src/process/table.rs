@@ -1,4 +1,7 @@
 //! Follows processes through fork, exec and exit, in time order with their samples.
+//!
+//! An exec swaps the memory, sets the name, sends its record and raises the count of execs, in this
+//! order. A sample can land between any two.
 
 use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
@@ -39,6 +42,8 @@ pub struct Process {
     pub(super) needs_checking: bool,
     /// Within an exec, the record comes a moment before the sampler's count of execs changes.
     was_bound_in_exec: bool,
+    /// That of the program before, if it is known.
+    former_exec_id: Option<u64>,
 }
 
 pub struct Table {
@@ -84,6 +89,7 @@ impl Table {
                 let mut next = Process { knows_mappings: is_certain, ..fresh };
                 if let Some(old) = self.processes.get(&pid).map(|old| old.borrow()) {
                     (next.ancestors, next.knows_descent) = (old.ancestors, old.knows_descent);
+                    next.former_exec_id = old.sampled.as_ref().map(|it| it.task.exec_id);
                     // Until its exec, a command is a copy of the daemon.
                     next.is_followed = old.is_followed || old.ancestors[0] == std::process::id();
                 }
@@ -159,14 +165,19 @@ impl Table {
                 process = shared.borrow_mut();
             }
         }
+        let is_in_exec = arch::is_in_exec(&header.registers);
         match &mut process.sampled {
-            Some(sampled) => sampled.see(task, time),
+            Some(sampled) => sampled.see(task, time, is_in_exec),
             None => {
-                process.sampled = Some(Box::new(Sampled::new(task, time, self.boot)));
+                // With the former program's id, its name and labels would replace that one's.
+                let may_have_former_count = process.former_exec_id == Some(task.exec_id)
+                    || is_in_exec && task.start_stack == 0;
+                let seed = if may_have_former_count { self.boot ^ time } else { self.boot };
+                process.sampled = Some(Box::new(Sampled::new(task, time, seed)));
                 process.was_bound_in_exec = true;
             }
         }
-        process.was_bound_in_exec &= arch::is_in_exec(&header.registers);
+        process.was_bound_in_exec &= is_in_exec;
         shared.clone()
     }
 
@@ -223,5 +234,36 @@ impl Process {
         // Names that a runtime gave are too dear to ask for twice.
         let is_dear = self.is_followed || sampled.jit.is_some();
         (is_dear || idle < life) && (!self.needs_checking || idle < CHECK_INTERVAL || is_running())
+    }
+}
+
+#[test]
+fn no_sample_within_an_exec_changes_the_program_before() {
+    let sample = |time, name: u8, exec_id, start_stack, orig_ax| {
+        let mut header = SampleHeader { time, ..Default::default() };
+        (header.task.ids.pid, header.task.ids.local_pid, header.task.process_name[0]) =
+            (7, 7, name);
+        (header.task.exec_id, header.task.start_stack) = (exec_id, start_stack);
+        header.registers.orig_ax = orig_ax;
+        header
+    };
+    let about = |table: &mut Table, header| {
+        table.sampled(&header).borrow().sampled.as_ref().unwrap().about.clone()
+    };
+    let mut table = Table::new();
+    let before = about(&mut table, sample(1, b'a', 0, 100, 0));
+    let renamed = about(&mut table, sample(2, b'b', 0, 0, 59));
+    assert_eq!((renamed.id, &*renamed.name), (before.id, "a"));
+
+    // The sampler keeps its old start of the stack if the name stays the same.
+    for (is_forgotten, name, start_stack) in [(false, b'b', 0), (true, b'b', 0), (false, b'a', 100)]
+    {
+        let mut table = Table::new();
+        if !is_forgotten {
+            assert_eq!(about(&mut table, sample(1, b'a', 0, 100, 0)).id, before.id);
+        }
+        table.apply(2, Change::Exec { pid: 7 });
+        assert_ne!(about(&mut table, sample(3, name, 0, start_stack, 59)).id, before.id);
+        assert_ne!(about(&mut table, sample(4, name, 1, 200, 0)).id, before.id);
     }
 }

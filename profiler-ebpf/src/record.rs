@@ -120,6 +120,9 @@ fn write<const BY_PAGE: bool>(
     while room < opaque(extent.len) && room < largest_room() {
         room = opaque(room * 2);
     }
+    // Read before the place is taken, so that all that ended by this time is ahead in the ring.
+    // SAFETY: the helper takes no arguments.
+    let time = unsafe { bpf_ktime_get_boot_ns() };
     let mut entry =
         SAMPLES.reserve_bytes(stack_offset + room as usize, 0).ok_or(Failure::RingFull)?;
     let base = entry.as_mut_ptr();
@@ -142,7 +145,7 @@ fn write<const BY_PAGE: bool>(
         }
 
         let header = &mut *base.cast::<SampleHeader>();
-        header.time = bpf_ktime_get_boot_ns();
+        header.time = time;
         copy(task, &mut header.task);
         header.stack_start = extent.start;
         header.stack_offset = stack_offset as u32;

@@ -40,6 +40,8 @@ use crate::{
 
 /// Less may be no more than our two readings of the clocks lying apart.
 const SHORTEST_SUSPENSION: u64 = SECOND / 2;
+/// How far a drain goes on past the time of its start.
+const LONGEST_OVERRUN: u64 = 100 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -207,7 +209,17 @@ impl Capture {
         let began = self.clock.now();
         let mut known_until = began;
         self.sideband.read_into(&mut self.records, began);
-        while let Some(entry) = self.sampler.ring.next() {
+        loop {
+            let Some(entry) = self.sampler.ring.next() else {
+                // An entry that is still being written hides those behind it, which must come before
+                // the records that follow them. One that is newer than `began` has none older behind it.
+                let may_wait = known_until == began && self.clock.now() < began + LONGEST_OVERRUN;
+                if may_wait && self.sampler.has_unread_entry() {
+                    std::thread::sleep(Duration::from_micros(100));
+                    continue;
+                }
+                break;
+            };
             let Some((time, event)) = parse(&entry, self.pace.as_ref()) else { continue };
             if time > known_until {
                 known_until = self.clock.now();
@@ -220,7 +232,7 @@ impl Capture {
             }
             catch_up(time, &mut self.records, &mut sleepers, &mut deliver);
             deliver(event);
-            if time > began + 100_000_000 {
+            if time > began + LONGEST_OVERRUN {
                 break;
             }
         }

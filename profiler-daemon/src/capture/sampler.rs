@@ -13,6 +13,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use profiler_common::{SampleHeader, Settings, Slot, Task, counter, wait};
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::{
     Options, PidView, btf, events,
@@ -90,6 +91,12 @@ impl Sampler {
         let (ticks, reported, switches) = Default::default();
         let period = options.period_ns();
         Ok((Self { ring, period, ticks, counters, reported, log, switches, bpf }, control))
+    }
+
+    /// Unlike `ring.next`, this also sees one that is still being written.
+    pub fn has_unread_entry(&self) -> bool {
+        let ring = &mut [PollFd::new(&self.ring, PollFlags::IN)];
+        rustix::event::poll(ring, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     pub fn attach(&mut self, cpu: u32) -> Result<()> {

@@ -24,6 +24,8 @@ pub struct Cursor {
     pub lost_samples: u64,
     /// Losses that the destination has yet to hear of, oldest first.
     pub untold: VecDeque<Loss>,
+    /// A partition is counted before it is deleted, so after a crash in between it comes again.
+    last_lost: u64,
     #[serde(skip)]
     path: PathBuf,
     #[serde(skip)]
@@ -79,6 +81,9 @@ impl Cursor {
     }
 
     pub fn lose(&mut self, partition: u64, Window { from, to }: Window, samples: u64) {
+        if std::mem::replace(&mut self.last_lost, partition) == partition {
+            return;
+        }
         self.lost_samples += samples;
         if self.untold.len() < MAX_UNTOLD {
             self.untold.push_back(Loss { partition, from, to, samples });
@@ -100,4 +105,16 @@ impl Cursor {
         self.shipped_samples += samples.saturating_sub(rejected);
         self.lost_samples += rejected.min(samples);
     }
+}
+
+#[test]
+fn a_partition_that_outlives_a_crash_is_lost_once() {
+    let folder = tempfile::tempdir().unwrap();
+    for partition in [1, 1, 2] {
+        let mut cursor = Cursor::load(folder.path(), "server");
+        cursor.lose(partition, Window { from: 0, to: 1 }, 10);
+        cursor.save();
+    }
+    let cursor = Cursor::load(folder.path(), "server");
+    assert_eq!((cursor.lost_samples, cursor.untold.len()), (20, 2));
 }

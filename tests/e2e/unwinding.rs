@@ -135,10 +135,10 @@ fn go_has_whole_stacks_and_names_even_when_stripped() {
             "main.descend;".repeat(600)
         );
         profile.with("*;main.leaf;").assert_share(&whole, 1.0);
-        // Go calls the vDSO on its system stack.
+        // Go calls the vDSO on its system stack. A tenth of these samples land where it has no frame.
         profile
             .with("*clock_gettime;")
-            .assert_share("deep;runtime.goexit*;main.churn;time.Now;*", 0.9);
+            .assert_share("deep;runtime.goexit*;main.churn;time.Now;*", 0.95);
     }
 }
 

@@ -79,6 +79,9 @@ pub fn unwind<E>(
             Rule::FramePointer => frame.follow_frame_pointer(),
             Rule::StackSwitch { has_frame } => {
                 if !(has_frame && frame.follow_frame_pointer().is_ok()) {
+                    // A callee that has not set up a frame of its own hides this one from the chain.
+                    let is_first = has_frame && frame.get(FRAME_POINTER) == Ok(input.registers.bp);
+                    let pc = if is_first { input.registers.ip } else { pc };
                     return finish_along_chain(input, pc, sp, frames, rule_at);
                 }
                 Ok(())

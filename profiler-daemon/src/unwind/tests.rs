@@ -46,6 +46,28 @@ fn tables_and_frame_pointers_mix() {
 }
 
 #[test]
+fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
+    let (own_stack, with_frame) = (SP + (1 << 30), Rule::Table(Recipe::FRAME_POINTER));
+    for (leaf, bp, words, chain) in [
+        (with_frame, SP, &[own_stack, 0x210][..], &[0x110_u64, 0x210, 0x310, 0x410][..]),
+        (FRAMELESS, own_stack, &[0x210], &[0x110, 0x310, 0x410]),
+    ] {
+        let rules = [leaf, Rule::StackSwitch { has_frame: true }, FRAMELESS, Rule::Root];
+        let input = Input {
+            registers: &arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() },
+            stack_start: SP,
+            stack: &Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes())),
+            cut_by: None,
+            initial_sp: 0,
+            chain: &Vec::from_iter(chain.iter().map(|it| it.to_ne_bytes())),
+        };
+        let rule_at = |address| Ok(Some(rules[address as usize / 0x100 - 1]));
+        let Ok(outcome) = unwind::<Infallible>(&input, rule_at);
+        assert_eq!((outcome.frames, outcome.end.is_ok()), (4, true));
+    }
+}
+
+#[test]
 fn a_call_that_ends_a_function_belongs_to_that_function() {
     assert_eq!(walk(&[FRAMELESS, Rule::Root, Rule::Opaque], 0, &[0x300], None).0, [1, 2]);
 }

@@ -1,6 +1,6 @@
 //! .NET processes that were started first, with no settings for us.
 
-use std::io::Read;
+use std::{collections::BTreeMap, io::Read, sync::Mutex};
 
 use rustix::process::Signal;
 
@@ -23,6 +23,18 @@ fn build(lab: &Lab, project: &str, version: &str) {
 
 /// Compiles `Shop.Core.dll` against the runtime itself, so that old ones need no SDK.
 fn build_shop(lab: &Lab, version: &str) {
+    // The compiler takes seconds to start.
+    static BUILT: Mutex<BTreeMap<String, [Vec<u8>; 2]>> = Mutex::new(BTreeMap::new());
+    let (files, mut built) =
+        (["Shop.Core.dll", "Shop.Core.runtimeconfig.json"], BUILT.lock().unwrap());
+    let contents = built.entry(version.into()).or_insert_with(|| {
+        compile_shop(lab, version);
+        files.map(|file| std::fs::read(lab.path(file)).unwrap())
+    });
+    files.into_iter().zip(contents).for_each(|(file, bytes)| lab.write(file, bytes));
+}
+
+fn compile_shop(lab: &Lab, version: &str) {
     lab.run(&format!(
         r#"runtime=$(echo $TOOLS/dotnet-{version}/lib/dotnet/shared/Microsoft.NETCore.App/*)
          references=$(for it in Private.CoreLib Private.Uri Runtime Runtime.Extensions Console Threading.Thread; do echo -r:$runtime/System.$it.dll; done)

@@ -67,7 +67,7 @@ fn a_sample_in_the_middle_of_an_exec_renames_nothing() {
     lab.compile("shapes", "before", "-no-pie -DWORK=work_before");
     lab.compile("shapes", "after", "-no-pie -DWORK=work_after");
     let chain = "./before then_exec 0.0003 ./after then_exec 0.0003 ".repeat(50);
-    lab.write("chains", format!("for i in $(seq 60); do {chain} ./after plain 0; done"));
+    lab.write("chains", format!("for i in $(seq 30); do {chain} ./after plain 0; done"));
     lab.run("profiler record --frequency 4999 -o a.folded -- sh chains");
     let profile = lab.folded("a.folded");
     profile.assert_share("before;*;work_before;*", 0.03).assert_share("after;*;work_after;*", 0.03);

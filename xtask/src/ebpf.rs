@@ -85,7 +85,8 @@ fn install_linker(shell: &Shell) -> Result<()> {
     if !root.join("bin/bpf-linker").exists() {
         let llvm = llvm_prefix(shell)?;
         cmd!(shell, "cargo install bpf-linker --version {LINKER_VERSION} --root {root}")
-            .args(["--no-default-features", "--features", "llvm-22"])
+            // LLVM does its work, so optimising it would only take time.
+            .args(["--debug", "--no-default-features", "--features", "llvm-22"])
             .env("PATH", format!("{}/bin:{}", llvm.display(), shell.var("PATH")?))
             .env("LLVM_PREFIX", llvm)
             .run()?;

@@ -9,9 +9,9 @@ mod web;
 
 use std::{os::unix::process::CommandExt, path::Path, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -77,9 +77,11 @@ fn run(shell: &Shell, options: &[String]) -> Result<()> {
 
 /// `variables` are further ones for the test programs, as `NAME=VALUE`.
 fn test(shell: &Shell, targets: &[&str], arguments: &[String], variables: &[String]) -> Result<()> {
-    let path = tools::install_for_tests(shell)?;
-    let kernels = vm::kernels(shell)?;
-    web::install_browser(shell)?;
+    let (path, kernels) = beside(cmd!(shell, "cargo test {targets...} --locked --no-run"), || {
+        let installed = (tools::install_for_tests(shell)?, vm::kernels(shell)?);
+        web::install_browser(shell)?;
+        Ok(installed)
+    })?;
     // Cargo stays unprivileged: only the test programs run as root.
     let root = tools::as_root(shell)?.iter().map(ToString::to_string);
     let environment = [
@@ -101,8 +103,19 @@ fn test(shell: &Shell, targets: &[&str], arguments: &[String], variables: &[Stri
 
 fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
-    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-    ebpf::lint(shell)?;
-    web::lint(shell)?;
-    tools::lint_other_languages(shell)
+    beside(cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings"), || {
+        ebpf::lint(shell)?;
+        web::lint(shell)?;
+        tools::lint_other_languages(shell)
+    })
+}
+
+/// Runs `build` during `chores`, which would leave cores idle. Both must succeed.
+fn beside<T>(build: Cmd<'_>, chores: impl FnOnce() -> Result<T>) -> Result<T> {
+    let line = build.to_string();
+    eprintln!("$ {line}");
+    let mut child = Command::from(build).spawn().with_context(|| format!("cannot run `{line}`"))?;
+    let outcome = chores();
+    ensure!(child.wait()?.success(), "`{line}` failed");
+    outcome
 }

@@ -64,8 +64,14 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// Only time decides: a job can end just after it was polled, and its result must not be missed.
     pub fn is_worth_waiting(&self) -> bool {
-        !self.is_done() && Instant::now() < self.deadline
+        Instant::now() < self.deadline
+    }
+
+    /// Whether a sample that waits on it should be tried again.
+    pub fn is_due(&self) -> bool {
+        self.is_done() || !self.is_worth_waiting()
     }
 
     pub fn age(&self) -> Duration {
@@ -265,4 +271,19 @@ fn jobs_that_hang_take_one_thread_for_each_lane_and_hold_up_no_others() {
     assert_eq!(lock(&workers.shared.0).in_lanes, 98);
     drop(closed);
     hung.iter().for_each(finish);
+}
+
+#[test]
+fn a_job_that_ends_just_after_it_was_polled_is_not_given_up_on() {
+    let (workers, (open, gate)) =
+        (Workers::new(Bell::new().unwrap(), 1), std::sync::mpsc::channel());
+    let job = workers.run(move || gate.recv().unwrap());
+    let ticket = job.poll().unwrap_err();
+    assert!(!ticket.is_due());
+    open.send(7).unwrap();
+    while !ticket.is_due() {
+        std::thread::yield_now();
+    }
+    assert!(ticket.is_worth_waiting());
+    assert_eq!(job.poll().ok(), Some(Some(7)));
 }

@@ -43,7 +43,7 @@ impl Parked {
     pub fn take_ready(&mut self, is_patient: bool) -> Vec<Waiting> {
         let mut ready = vec![];
         for _ in 0..self.samples.len() {
-            match self.samples.pop_front_if(|it| !is_patient || !it.1.is_worth_waiting()) {
+            match self.samples.pop_front_if(|it| !is_patient || it.1.is_due()) {
                 Some((waiting, _)) => ready.push(waiting),
                 None => self.samples.rotate_left(1),
             }

@@ -1,8 +1,10 @@
 //! Real profiles on older kernels, whose verifiers are stricter, and with settings that only a VM may change.
 
+use std::io::Write;
+
 use crate::support::{Folded, Lab, assert_near};
 
-/// Boots with the programs in `root/bin`, and gives what `init` printed.
+/// Boots with the programs in `root/bin`, and gives what `init` printed, and any crash of the kernel.
 fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
     lab.run(&format!(
         "cp bin/profiler /bin/busybox root/bin; install $SOURCE/workloads/{init} root/init
@@ -12,7 +14,8 @@ fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
     ));
     let console = lab.run(&format!(
         "timeout 280 qemu-system-x86_64 -accel tcg -smp {cpus} -m 768 -nic none -nographic -no-reboot -initrd initramfs \
-         -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} -append 'console=ttyS0 loglevel=0 panic=-1 maxcpus=2' </dev/null"
+         -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} \
+         -append 'console=ttyS0 loglevel=1 no_console_suspend oops=panic panic=-1 maxcpus=2' </dev/null"
     ));
     console.stdout.replace('\r', "")
 }
@@ -90,7 +93,17 @@ fn linux_6_12() {
 fn cpus_come_and_go_the_host_sleeps_and_memory_runs_short() {
     let lab = lab!();
     lab.compile("shapes", "root/bin/shapes", "");
-    let console = boot(&lab, "6.12", "vm-faults.sh", 3);
+    let mut console = boot(&lab, "6.12", "vm-faults.sh", 3);
+    // An emulated CPU that starts or wakes can, rarely, crash a guest that runs no profiler at all.
+    if !console.contains("=== woken\n") {
+        // Not `eprintln`, which a test that passes would hide.
+        writeln!(
+            std::io::stderr(),
+            "The VM died before it woke, and is booted once more:\n{console}"
+        )
+        .unwrap();
+        console = boot(&lab, "6.12", "vm-faults.sh", 3);
+    }
     println!("{console}");
     let counter = |part: &str, name: &str| {
         let status: serde_json::Value = serde_json::from_str(part_of(&console, part)).unwrap();

@@ -60,7 +60,11 @@ fn check_kernel(series: &str) {
         .assert_share("split;_start;*;main;nap;*;hrtimer_nanosleep_[k];*[sleeping];", 0.6)
         .assert_none("*bpf_*");
     profile("deadlock").assert_share("waits;*;take_both;*;do_futex_[k];*[sleeping];", 0.66);
-    assert_near(profile("ping-pong").with("waits;*;p*ng;*").total(), 4.0 * 199.0, 0.6 * 199.0);
+    // On one CPU, one of the two always waits. That is timed, while an emulated timer misses CPU time.
+    let is_wait = |it: &str| it.ends_with(";[sleeping]") || it.ends_with(";[waiting for CPU]");
+    let waited = profile("ping-pong").only(is_wait);
+    assert!((1.9..3.4).contains(&(waited.total() / 199.0)), "{}", part("ping-pong"));
+    waited.assert_share("*;p*ng;*", 0.5);
     // Three threads have waited for the four seconds since each step, and not for its length.
     for step in ["step 3600", "step -7200"] {
         let listing: serde_json::Value = serde_json::from_str(part(step)).unwrap();

@@ -42,7 +42,7 @@ for step in 3600 -7200; do
 done
 kill $!
 kill "$deadlocked"
-profile ping-pong --thread-time -- waits ping_pong 2
+profile ping-pong --thread-time -- taskset 1 waits ping_pong 2
 
 # Making and destroying network namespaces keeps kernel threads busy.
 while :; do /usr/bin/unshare --net true; done &

@@ -7,14 +7,15 @@ usage: bench_loads.py PROFILER DOTNET [CASE...]
 
 import json
 import os
+import secrets
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bench_support import (
@@ -109,8 +110,23 @@ def compile_storm() -> None:
         case("A compile storm: four loops of `cc` on a small file", ("cc1", "main"))
 
 
+@contextmanager
+def container_cgroup() -> Iterator[list[str]]:
+    """Gives what to put before a command, to run it in a new cgroup that is named as Docker's are."""
+    mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
+    top = next(it[1] for it in mounts if it[2] == "cgroup2")
+    group = Path(top, f"docker-{secrets.token_hex(32)}.scope")
+    group.mkdir()
+    try:
+        yield ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "-"]
+    finally:
+        while (group / "cgroup.procs").read_text():
+            time.sleep(0.01)
+        group.rmdir()
+
+
 def containers() -> None:
-    """Each works for 50 ms in every 6 s, in namespaces and with a program file of its own."""
+    """Each works for 50 ms in every 6 s, with namespaces, a cgroup and a program file of its own."""
     for image in range(20):
         source = [f"{WORKLOADS}/split.c", f"-Dheavy=heavy_{image}"]
         subprocess.run(["cc", "-O2", *source, "-o", f"image-{image}"], check=True)
@@ -118,12 +134,17 @@ def containers() -> None:
         for number in range(200):
             os.mkdir(f"container-{number}")
             program = shutil.copy(f"image-{number % 20}", f"container-{number}/split")
-            apart = "unshare --pid --mount --uts --ipc --fork --kill-child".split()
+            apart = stack.enter_context(container_cgroup())
+            apart += "unshare --pid --mount --uts --ipc --fork --kill-child".split()
             # The first process of a PID namespace ignores SIGTERM.
             stack.enter_context(running(*apart, program, "3600", "20", "6000", patience=0))
             time.sleep(0.03)
-        what = "200 processes of 20 programs, each in namespaces of its own"
+        what = "200 processes of 20 programs, each with its own namespaces and cgroup"
         case(what, ("split", "heavy_"), warmup=10)
+    found = {it["container_id"] for it in json.loads(ask("ps", "--name", "split", "--json"))}
+    if len(found) != 200:
+        rows.pop()
+        raise Meaningless(f"the profile has {len(found)} containers")
 
 
 def large_binary() -> None:

@@ -110,11 +110,15 @@ fn no_failed_or_late_insert_counts_twice() {
         assert_eq!(export(&lab, "--socket fleet"), expected);
         assert_eq!(export(&lab, "--socket fleet --host b"), own);
         // The two sides of a time read other kinds of sums, depending on where it falls.
-        let (slot, span) = (middle - middle % 15_000, middle - middle % 120_000);
-        for edge in [middle, slot, slot + 15_000, span + 1, span + 119_999] {
+        let [slot, minute, span] = [15_000, 60_000, 120_000].map(|it| middle - middle % it);
+        let of_programs = [middle, slot, slot + 15_000, minute + 1, minute + 59_999];
+        let of_families = [span + 1, span + 119_999].map(|edge| (edge, "--name split"));
+        for (edge, filter) in of_programs.map(|edge| (edge, "")).into_iter().chain(of_families) {
             let side = |window: String| {
                 lab.write("side.folded", "");
-                lab.try_run(&format!("profiler export --socket fleet {window} -o side.folded"));
+                lab.try_run(&format!(
+                    "profiler export --socket fleet {window} {filter} -o side.folded"
+                ));
                 lab.folded("side.folded")
             };
             let sides = [format!("--from 1000000000 --to {edge}"), format!("--from {edge}")];

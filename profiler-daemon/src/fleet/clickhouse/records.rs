@@ -6,8 +6,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::{
     native::Encoder,
     schema::{
-        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, SPAN_SLOTS, STACKS, Shape, day_of, dictionary_day,
-        slot_of, slot_window,
+        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of,
+        slot_window,
     },
 };
 use crate::{
@@ -68,7 +68,8 @@ pub fn content_key(process: &Process) -> u64 {
 impl Record<'_> {
     /// The other kinds are fewer, and have all the same owners.
     pub fn has_stack(&self) -> bool {
-        [Kind::Sample, Kind::ByStack, Kind::BySpan].map(|it| it as u8).contains(&self.kind)
+        let kinds = [Kind::Sample, Kind::ByStack, Kind::FamilySpan, Kind::ProgramSpan];
+        kinds.map(|it| it as u8).contains(&self.kind)
     }
 }
 
@@ -156,12 +157,14 @@ impl<'a> Records<'a> {
                 let sample = at(Kind::Sample, slot, part.time, part.duration_ns);
                 let sample = Record { process, family, program, stack, shape, ..sample };
                 self.rows.push(Record { tid, ns_tid, thread, count, weight, ..sample });
-                for (kind, slot, process, stack) in [
-                    (Kind::ByStack, slot, 0, stack),
-                    (Kind::BySpan, slot - slot % SPAN_SLOTS, 0, stack),
-                    (Kind::ByProcess, slot, process, 0),
-                    (Kind::ByFamily, slot, 0, 0),
+                for (kind, process, family, stack) in [
+                    (Kind::ByStack, 0, family, stack),
+                    (Kind::FamilySpan, 0, family, stack),
+                    (Kind::ProgramSpan, 0, program, stack),
+                    (Kind::ByProcess, process, family, 0),
+                    (Kind::ByFamily, 0, family, 0),
                 ] {
+                    let slot = slot - slot % kind.slots();
                     let sum = Record { kind: kind as u8, slot, process, stack, ..blank };
                     self.add_to_sum(Record { family, program, shape, ..sum }, count, weight);
                 }

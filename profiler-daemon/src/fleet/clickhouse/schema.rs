@@ -59,14 +59,26 @@ pub enum Kind {
     Tally = 5,
     /// Sums of all counters.
     ByReason = 6,
-    /// As `ByStack`, for each `SPAN_SLOTS` slots, under the first.
-    BySpan = 7,
+    /// As `ByStack`, over several slots.
+    FamilySpan = 7,
+    /// The same with the program as its `family`, so that labels do not multiply the rows.
+    ProgramSpan = 8,
 }
 
-/// No row lasts beyond its slot.
+impl Kind {
+    /// How many slots a row adds up. It is kept under the first. Shorter spans leave more of them in
+    /// a window, and longer ones more slots at its ends.
+    pub fn slots(self) -> u32 {
+        match self {
+            Self::FamilySpan => 8,
+            Self::ProgramSpan => 4,
+            _ => 1,
+        }
+    }
+}
+
+/// No sample lasts beyond its slot.
 pub const SLOT_MILLIS: i64 = 15_000;
-/// Two minutes. Shorter spans would leave more of them in a window, and longer ones more slots at its ends.
-pub const SPAN_SLOTS: u32 = 8;
 const DAY_MILLIS: i64 = 86_400_000;
 /// An idle daemon's block can cover any time, but only this much of its end is kept.
 pub const MAX_BLOCK_MILLIS: i64 = 366 * DAY_MILLIS;

@@ -10,7 +10,7 @@ use super::{
     client::Set,
     hosts::Hosts,
     owners::Choice,
-    schema::{self, Kind, SAMPLES, SLOT_MILLIS, SPAN_SLOTS, aligned, slot_of, slot_window},
+    schema::{self, Kind, SAMPLES, SLOT_MILLIS, aligned, slot_of, slot_window},
 };
 use crate::profile::{Refusal, Window};
 
@@ -127,11 +127,12 @@ impl Question<'_> {
         sums: &mut Vec<Sum>,
     ) -> Result<()> {
         let Window { from, to } = self.window;
-        let (whole, spans) = (aligned(self.window, 1), aligned(self.window, SPAN_SLOTS));
+        let span = if self.choice.is_some() { Kind::FamilySpan } else { Kind::ProgramSpan };
+        let (whole, spans) = (aligned(self.window, 1), aligned(self.window, span.slots()));
         let parts = if inner == Kind::ByStack && spans.millis() > 0 {
             let (before, after) =
                 (Window { to: spans.from, ..whole }, Window { from: spans.to, ..whole });
-            vec![(inner, before), (Kind::BySpan, spans), (inner, after)]
+            vec![(inner, before), (span, spans), (inner, after)]
         } else {
             vec![(inner, whole)]
         };

@@ -112,7 +112,7 @@ def compile_storm() -> None:
 
 @contextmanager
 def container_cgroup() -> Iterator[list[str]]:
-    """Gives what to put before a command, to run it in a new cgroup that is named as Docker's are."""
+    """Gives what to put before a command, to run it in a new cgroup with a name like Docker's."""
     mounts = (line.split() for line in Path("/proc/mounts").read_text().splitlines())
     top = next(it[1] for it in mounts if it[2] == "cgroup2")
     group = Path(top, f"docker-{secrets.token_hex(32)}.scope")
@@ -126,7 +126,7 @@ def container_cgroup() -> Iterator[list[str]]:
 
 
 def containers() -> None:
-    """Each works for 50 ms in every 6 s, with namespaces, a cgroup and a program file of its own."""
+    """Each works for 50 ms in every 6 s, with its own namespaces, cgroup and program file."""
     for image in range(20):
         source = [f"{WORKLOADS}/split.c", f"-Dheavy=heavy_{image}"]
         subprocess.run(["cc", "-O2", *source, "-o", f"image-{image}"], check=True)

@@ -4,16 +4,6 @@
 //!
 //! The CPUs are always busy at 97 Hz, with 20 services of 10 processes and 80 threads each. A
 //! service has 2,000 functions and 10,000 stacks of 20 to 60 frames, a few hot and with a long tail.
-#![allow(dead_code, unused_imports, reason = "only the writing side of these modules is used")]
-
-#[path = "../src/memory.rs"]
-mod memory;
-#[path = "../src/profile/mod.rs"]
-mod profile;
-#[path = "../src/store/mod.rs"]
-mod store;
-#[path = "../src/workers.rs"]
-mod workers;
 
 use std::{
     path::{Path, PathBuf},
@@ -22,8 +12,8 @@ use std::{
 
 use anyhow::Result;
 use clap::Parser;
-use profile::{Frame, FrameKind, Process, State, Window, label};
-use store::{Limits, Recorder, SampleHead, Writer};
+use history::store::{Limits, Recorder, Writer};
+use model::{Frame, FrameKind, Process, SampleHead, Sink, State, Window, label};
 use xxhash_rust::xxh3::xxh3_64;
 
 const PERIOD_NS: u64 = 1_000_000_000 / 97;
@@ -79,7 +69,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let dice = &mut Dice(0);
     let services: Vec<_> = (0..20).map(|service| stacks(service, dice)).collect();
-    let end = arguments.end.unwrap_or_else(profile::now);
+    let end = arguments.end.unwrap_or_else(model::now);
     let window = Window { from: end - (arguments.hours * 3_600_000.0) as i64, to: end };
     if arguments.hosts.is_empty() {
         fill(&arguments.folder, window, &arguments, &services, dice)?;
@@ -122,7 +112,7 @@ fn fill(
     {
         if time >= committed + arguments.commit_millis {
             let (reply, written) = tokio::sync::oneshot::channel();
-            recorder.commit(time, vec![reply]);
+            recorder.commit(time, vec![Box::new(|progress| drop(reply.send(progress)))]);
             written.blocking_recv()?;
             committed = time;
         }

@@ -1,43 +1,16 @@
-//! An always-on eBPF profiler for Linux. Its interfaces are the `profiler` command and the gRPC API;
-//! `docs/architecture.md` follows a sample through the modules.
+//! An always-on eBPF profiler for Linux. Its interfaces are the `profiler` command and the gRPC API.
+//!
+//! This crate has the command line (`cli`), the gRPC service (`api`), the web page (`web`) and the
+//! checks of `doctor`. The libraries under `crates/` do the rest, and are not public API: they change
+//! in any release. `docs/architecture.md` follows a sample through them.
 
 mod api;
-mod arch;
-mod binary;
-mod capture;
 mod cli;
 mod doctor;
-mod export;
-mod fleet;
-mod memory;
 mod net;
-mod pipeline;
-mod process;
-mod profile;
-mod query;
-mod runtime;
-mod secret;
-mod sizes;
-mod store;
-mod symbolize;
-mod system;
-mod unwind;
 mod web;
-mod workers;
 
 /// Runs the command line.
 pub fn main() -> std::process::ExitCode {
     cli::main()
-}
-
-/// The same cases on every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(97);
-    proptest::test_runner::Config {
-        cases,
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
-    }
 }

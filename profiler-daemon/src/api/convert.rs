@@ -1,11 +1,12 @@
 //! Between our data and the messages of the API.
 
 use anyhow::{Result, ensure};
+use history::query::{Label, ProcessTotals, Profile, Refusal, Selection, States};
+use model::{Effect, Filter, Frame, FrameKind, Reason, Window};
 
-use super::proto::{self, counter, frame};
-use crate::{
-    profile::{self, Effect, Filter, Frame, FrameKind, Reason, Window},
-    query::{Label, ProcessTotals, Profile, Refusal, Selection, States},
+use super::{
+    proto,
+    proto::{counter, frame},
 };
 
 const DEFAULT_WINDOW_MILLIS: i64 = 5 * 60_000;
@@ -22,7 +23,7 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
         invalid("times must be Unix milliseconds")
     );
     ensure!(to == 0 || from < to, invalid("the window must start before it ends"));
-    let now = profile::now();
+    let now = model::now();
     let to = if to == 0 { now } else { to };
     let from = if from == 0 { (to - DEFAULT_WINDOW_MILLIS).max(0) } else { from };
     Ok(Selection {

@@ -14,7 +14,7 @@ use super::{
     proto::profiler_client::ProfilerClient,
     transport::{Bearer, channel_over},
 };
-use crate::net::{self, Token};
+use crate::{net, net::Token};
 
 /// That of `--listen`, if it names none.
 pub const DEFAULT_PORT: u16 = 7098;

@@ -3,16 +3,14 @@
 use std::{io, time::Duration};
 
 use anyhow::Result;
+use history::query::{Profile, Refusal};
+use model::Node;
 use prost::Message;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::{convert, proto};
-use crate::{
-    profile::Node,
-    query::{Profile, Refusal},
-};
 
 const PART_BYTES: usize = 1 << 20;
 /// A client that reads nothing for this long loses its query, and the memory goes back.

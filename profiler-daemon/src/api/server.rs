@@ -19,11 +19,11 @@ use tonic::{Status, service::Routes};
 use tower::Layer;
 use tower_http::timeout::TimeoutBody;
 
-use super::{
-    Service,
-    proto::{self, profiler_server::ProfilerServer},
+use super::{Service, proto, proto::profiler_server::ProfilerServer};
+use crate::{
+    net,
+    net::{Denial, Door, Stream, Visit},
 };
-use crate::net::{self, Denial, Door, Stream, Visit};
 
 const MAX_REQUEST_BYTES: usize = 256 << 10;
 /// A client with no token can make us hold these two for each of its streams.

@@ -5,24 +5,26 @@ use std::{
     sync::Arc,
 };
 
+use agent::{pipeline, pipeline::Remote, process::Inspector};
 use anyhow::Result;
+use fleet::Shipper;
+use history::{
+    export,
+    export::{Export, Format},
+    query,
+    query::{Base, Compared, Grain, Grouping, Profile, Refusal, Sampling, Selection},
+    store::History,
+};
+use model::Progress;
+use sys::settings;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Request, Response, Status};
 
 use super::{
-    convert,
-    proto::{self, export_request, profiler_server::Profiler},
+    convert, proto,
+    proto::{export_request, profiler_server::Profiler},
     reply::{Parts, Reply, Stream, profile_parts},
     status, views, watch,
-};
-use crate::{
-    export::{self, Export, Format},
-    fleet::Shipper,
-    pipeline::{self, Remote},
-    process::Inspector,
-    query::{self, Base, Compared, Grain, Grouping, Profile, Refusal, Sampling, Selection},
-    store::{History, Progress},
-    system,
 };
 
 /// Further calls are refused.
@@ -122,7 +124,7 @@ impl Service {
         let errors = reply.0.clone();
         let work = tokio::task::spawn_blocking(move || {
             let outcome = query(&service, &selection, progress.as_ref(), &reply);
-            system::release_free_memory();
+            settings::release_free_memory();
             drop(permit);
             outcome
         });

@@ -1,11 +1,10 @@
 //! The answer to `GetStatus`.
 
+use fleet::Standing;
+use history::store::Overview;
+use model::{Effect, Progress, Reason};
+
 use super::{Live, convert, proto};
-use crate::{
-    fleet::Standing,
-    profile::{Effect, Reason},
-    store::{Overview, Progress},
-};
 
 pub fn response(
     stored: Overview,

@@ -1,16 +1,17 @@
 //! The results that the web page is made of, as messages.
 
 use anyhow::Result;
+use history::{
+    query,
+    query::{Call, Compared, FlameView, Group, Grouping, Resolution, Timeline},
+};
+use model::Filter;
 use tonic::Status;
 
 use super::{
-    convert,
-    proto::{self, get_flame_graph_response, get_timeline_response, list_calls_response},
+    convert, proto,
+    proto::{get_flame_graph_response, get_timeline_response, list_calls_response},
     reply::{Parts, Reply},
-};
-use crate::{
-    profile::Filter,
-    query::{self, Call, Compared, FlameView, Group, Grouping, Resolution, Timeline},
 };
 
 /// Zero stands for "not set".

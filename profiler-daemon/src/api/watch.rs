@@ -3,6 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use history::{
+    query,
+    query::{Refusal, Selection},
+};
+use model::Window;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
@@ -10,10 +15,6 @@ use super::{
     Service, convert,
     proto::{WatchRequest, WatchResponse},
     reply::{Reply, Stream, profile_parts},
-};
-use crate::{
-    profile::{self, Window},
-    query::{self, Refusal, Selection},
 };
 
 /// A client that is further behind than this, or than three intervals, skips ahead.
@@ -65,7 +66,7 @@ async fn run(
     reply: &Reply<WatchResponse>,
 ) -> Result<()> {
     // A fleet is watched as far behind as its samples may come.
-    let now = || profile::now() - service.history.delay_millis().unwrap_or(0);
+    let now = || model::now() - service.history.delay_millis().unwrap_or(0);
     let mut from = now();
     loop {
         let lag = now() - from - interval;

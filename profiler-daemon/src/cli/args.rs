@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use agent::runtime::Attach;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Parser};
+use model::{Filter, Window};
 use profiler_common::MAX_STACK_COPY;
 
 pub use super::source::Source;
@@ -12,11 +14,7 @@ use super::{
     Usage, daemon, diff, doctor, export, lists, manual, perfcollect, record, serve, ship, status,
     time, watch,
 };
-use crate::{
-    api::proto,
-    profile::{self, Filter, Window},
-    runtime::Attach,
-};
+use crate::api::proto;
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/profiler";
 pub const DEFAULT_SOCKET: &str = "/run/profiler/profiler.sock";
@@ -73,9 +71,9 @@ impl Query {
     pub fn selection(&self) -> Result<proto::Selection> {
         let WindowArguments { last, from, to } = self.window;
         let window = match from {
-            Some(from) => Window { from, to: to.unwrap_or_else(profile::now) },
+            Some(from) => Window { from, to: to.unwrap_or_else(model::now) },
             None => {
-                let to = profile::now();
+                let to = model::now();
                 Window { from: to.saturating_sub(last.as_millis() as i64), to }
             }
         };
@@ -134,7 +132,7 @@ pub struct FilterArguments {
 
 impl FilterArguments {
     pub fn get(&self) -> Filter {
-        let hosts = self.host.iter().map(|name| (profile::label::HOST.into(), name.clone()));
+        let hosts = self.host.iter().map(|name| (model::label::HOST.into(), name.clone()));
         Filter {
             pids: self.pid.clone(),
             tids: self.tid.clone(),

@@ -4,19 +4,18 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
+use history::store::{Limits, Reader};
 
 use super::{
     args,
     listeners::ListenerArguments,
     report,
     sampling::{Interrupts, SamplingArguments, Session},
-    shipping::{self, ShippingArguments},
+    shipping,
+    shipping::ShippingArguments,
     time,
 };
-use crate::{
-    api::Service,
-    store::{Limits, Reader},
-};
+use crate::api::Service;
 
 /// With the pipeline's own, this stays within the 30 seconds that Kubernetes gives a pod to stop.
 const LAST_SHIPPING_PATIENCE: Duration = Duration::from_secs(10);

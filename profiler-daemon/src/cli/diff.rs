@@ -2,17 +2,19 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use model::Window;
 use serde_json::{Value, json};
 
 use super::{
     Usage,
     args::Query,
-    export::{self, Output, Outputs},
+    export,
+    export::{Output, Outputs},
     lists, report,
     sampling::Interrupts,
     time,
 };
-use crate::{api::proto, profile::Window};
+use crate::api::proto;
 
 #[derive(Args)]
 #[group(skip)]

@@ -5,7 +5,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::report;
-use crate::doctor::{self, Verdict};
+use crate::{doctor, doctor::Verdict};
 
 #[derive(Args)]
 #[group(skip)]

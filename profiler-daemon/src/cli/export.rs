@@ -12,10 +12,7 @@ use clap::Args;
 use tempfile::NamedTempFile;
 
 use super::{args::Query, report, sampling::Interrupts};
-use crate::api::{
-    Client,
-    proto::{self, export_request::Format},
-};
+use crate::api::{Client, proto, proto::export_request::Format};
 
 const EXTENSIONS: [(&str, Format); 5] = [
     (".svg", Format::Svg),

@@ -6,14 +6,10 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::{
-    Usage,
-    address::{self, Address},
-    args::DEFAULT_SOCKET,
-    page, report,
-};
+use super::{Usage, address, address::Address, args::DEFAULT_SOCKET, page, report};
 use crate::{
-    api::{self, Service, Socket},
+    api,
+    api::{Service, Socket},
     net::{Access, Door, Token, tls},
     web,
 };

@@ -2,16 +2,11 @@
 
 use anyhow::Result;
 use clap::Args;
+use model::label;
 use serde_json::{Value, json};
 
-use super::{
-    args::Query,
-    report::{self, percent},
-};
-use crate::{
-    api::proto::{self, frame::Kind},
-    profile::label,
-};
+use super::{args::Query, report, report::percent};
+use crate::api::{proto, proto::frame::Kind};
 
 #[derive(Args)]
 pub struct TopArguments {

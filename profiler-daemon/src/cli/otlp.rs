@@ -4,13 +4,13 @@ use std::{net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use tonic::transport::Uri;
-
-use super::{Usage, args, report};
-use crate::fleet::{
+use fleet::{
     Destination, Trust,
     otlp::{Access, Header, Otlp, Receiver},
 };
+use tonic::transport::Uri;
+
+use super::{Usage, args, report};
 
 #[derive(Args)]
 #[command(next_help_heading = "Fleet")]

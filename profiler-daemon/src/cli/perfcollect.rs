@@ -2,11 +2,11 @@
 
 use std::{ffi::OsString, path::Path, time::Duration};
 
+use agent::capture;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Parser};
 
 use super::{Usage, args::Command, record, report, time, view};
-use crate::capture;
 
 const FREQUENCY: u32 = 1000;
 

@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use history::store::{Limits, Reader};
+use model::Window;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tokio::process::{Child, Command};
 
@@ -20,9 +22,8 @@ use super::{
     time,
 };
 use crate::{
-    api::{self, Live, Service, proto},
-    profile::{self, Window},
-    store::{Limits, Reader},
+    api,
+    api::{Live, Service, proto},
 };
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
@@ -79,7 +80,7 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
     };
     // On a busy machine the timer is late.
     let planned = duration.map_or(i64::MAX, |it| live.started + it.as_millis() as i64);
-    let window = Window { from: live.started, to: planned.min(profile::now() + 1) };
+    let window = Window { from: live.started, to: planned.min(model::now() + 1) };
     let stopped = pipeline.stop();
     if let Some(child) = &mut child {
         end_command(child).await;

@@ -7,12 +7,10 @@ use std::{
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use model::{Window, printable};
 use serde_json::{Value, json};
 
-use crate::{
-    api::proto::{self, counter::Effect},
-    profile::{Window, printable},
-};
+use crate::api::{proto, proto::counter::Effect};
 
 /// Unlike `eprintln!`, this survives a terminal that has been closed.
 pub fn say(text: &str) {

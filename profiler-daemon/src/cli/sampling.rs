@@ -2,28 +2,17 @@
 
 use std::path::Path;
 
+use agent::{capture, pipeline, pipeline::Pipeline, process::Inspector, runtime::Attach};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
+use history::store::{Limits, Recorder, Writer};
+use model::{Filter, Labels, Process};
 use rustix::process::Rlimit;
+use sys::{Clock, PidView, settings};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{
-    Usage,
-    args::{self, FilterArguments},
-    report,
-    shipping::Shipping,
-};
-use crate::{
-    api::Live,
-    capture::{self, Clock, PidView},
-    doctor,
-    pipeline::{self, Pipeline},
-    process::Inspector,
-    profile::{self, Filter, Labels, Process},
-    runtime::Attach,
-    store::{Limits, Writer},
-    system,
-};
+use super::{Usage, args, args::FilterArguments, report, shipping::Shipping};
+use crate::{api::Live, doctor};
 
 #[derive(Args)]
 pub struct SamplingArguments {
@@ -58,7 +47,7 @@ impl SamplingArguments {
         shipping: Shipping,
         only_commands: bool,
     ) -> Result<Session> {
-        let file_limit = system::prepare_for_sampling();
+        let file_limit = settings::prepare_for_sampling();
         let capture = capture::Options {
             frequency: self.frequency,
             stack_copy: self.stack_copy,
@@ -80,8 +69,9 @@ impl SamplingArguments {
         }
         let mut writer = Writer::open(folder, limits).map_err(explain)?;
         let shippers = shipping.start(folder, &mut writer)?;
-        let pipeline = Pipeline::start(options.clone(), writer).map_err(explain)?;
-        let started = profile::now();
+        let open_sink = |wait_period| Ok(Box::new(Recorder::start(writer, wait_period)?) as _);
+        let pipeline = Pipeline::start(options.clone(), open_sink).map_err(explain)?;
+        let started = model::now();
         doctor::shortcomings().into_iter().for_each(|text| report::say(&text));
         let live = Live { remote: pipeline.remote.clone(), options, started, inspector, shippers };
         Ok(Session { pipeline, live, file_limit })

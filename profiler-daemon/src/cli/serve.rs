@@ -4,12 +4,13 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
+use fleet::clickhouse::Fleet;
 
 use super::{
     Usage, listeners::ListenerArguments, report, sampling::Interrupts,
     shipping::ClickHouseArguments, time,
 };
-use crate::{api::Service, fleet::clickhouse::Fleet};
+use crate::api::Service;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);

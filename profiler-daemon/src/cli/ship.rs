@@ -5,14 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
+use history::store::{History, Limits, Reader, Writer};
 
-use super::{
-    Usage,
-    args::DEFAULT_DATA_DIR,
-    report,
-    shipping::{self, ShippingArguments},
-};
-use crate::store::{History, Limits, Reader, Writer};
+use super::{Usage, args::DEFAULT_DATA_DIR, report, shipping, shipping::ShippingArguments};
 
 #[derive(Args)]
 #[group(skip)]

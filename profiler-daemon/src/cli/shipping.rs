@@ -8,14 +8,12 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use fleet::{Destination, Shipper, Trust, clickhouse};
+use history::store::Writer;
+use model::{Labels, label};
+use sys::Secret;
 
 use super::{Usage, args, otlp::OtlpArguments, report};
-use crate::{
-    fleet::{Destination, Shipper, Trust, clickhouse},
-    profile::{Labels, label},
-    secret::Secret,
-    store::Writer,
-};
 
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 1024;

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use history::store::Reader;
 
 use super::{Usage, args::DEFAULT_SOCKET};
 use crate::{
-    api::{self, Client, ServerUrl, Service},
+    api,
+    api::{Client, ServerUrl, Service},
     net::{Token, tls},
-    store::Reader,
 };
 
 #[derive(Args)]

@@ -3,13 +3,11 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
+use model::Window;
 use serde_json::json;
 
 use super::{args::Source, report};
-use crate::{
-    api::proto::{self, counter::Effect},
-    profile::{self, Window},
-};
+use crate::api::{proto, proto::counter::Effect};
 
 #[derive(Args)]
 #[group(skip)]
@@ -49,7 +47,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }));
     }
 
-    let running = Window { from: status.started_unix_ms, to: profile::now() };
+    let running = Window { from: status.started_unix_ms, to: model::now() };
     report::print(&match status.sampling {
         true => format!(
             "Daemon   version {}, sampling at {} Hz{} from {running}",

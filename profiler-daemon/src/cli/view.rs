@@ -8,12 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use model::{Frame, State};
 
 use super::{lists, report};
-use crate::{
-    api::proto,
-    profile::{Frame, State},
-};
+use crate::api::proto;
 
 const LISTED: usize = 30;
 /// A frame's line holds a name, escaped to at most six times its size, and little else.

@@ -4,6 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use model::Window;
 use serde_json::json;
 
 use super::{
@@ -13,10 +14,7 @@ use super::{
     sampling::Interrupts,
     time,
 };
-use crate::{
-    api::proto::{self, frame::Kind},
-    profile::Window,
-};
+use crate::api::{proto, proto::frame::Kind};
 
 #[derive(Args)]
 #[group(skip)]

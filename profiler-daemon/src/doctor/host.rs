@@ -1,20 +1,21 @@
 //! Whether this machine, as this process sees it, can be sampled.
 
+use agent::{
+    capture,
+    capture::{Capture, Event, btf},
+    symbolize::kernel_symbols_are_visible,
+};
+use binaries::arch;
 use profiler_common::INITIAL_PID_NAMESPACE;
 use rustix::thread::CapabilitySet;
+use sys::{Clock, PidView, settings};
 
 use super::{Check, Fix, Verdict, privileges};
-use crate::{
-    arch,
-    capture::{self, Capture, Clock, Event, PidView, btf},
-    symbolize::kernel_symbols_are_visible,
-    system,
-};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 15);
 
 pub fn host() -> Vec<Check> {
-    system::prepare_for_sampling();
+    settings::prepare_for_sampling();
     let mut checks = vec![kernel(), kernel_types(), proc_file_system()];
     checks.extend(privileges::capability_checks());
     checks.extend([privileges::seccomp(), privileges::lockdown()]);

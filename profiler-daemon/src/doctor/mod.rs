@@ -73,7 +73,7 @@ impl fmt::Display for Check {
             Verdict::Warn => "warn",
             Verdict::Fail => "FAIL",
         };
-        let line = |text| crate::profile::printable(text);
+        let line = |text| model::printable(text);
         write!(out, "{verdict}  {}: {}", line(&self.name), line(&self.detail))?;
         match &self.fix {
             Some(fix) if fix.shell == fix.docker => {

@@ -2,13 +2,13 @@
 
 use std::io;
 
+use agent::capture::{online_cpus, sideband};
 use rustix::{
     io::Errno,
     thread::{CapabilitySet, capabilities},
 };
 
 use super::{Check, Fix};
-use crate::capture::{online_cpus, sideband};
 
 /// The inode number of the initial user namespace.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, Fix, privileges};
-use crate::{
-    binary::{Loader, module_name},
-    capture::Clock,
-    process::{Access, Backing, Mappings, ProcDir},
-    profile::Reason,
-    runtime::{self, Target},
+use agent::{
+    process::{Access, Backing, Mappings},
+    runtime,
+    runtime::Target,
 };
+use binaries::{Loader, module_name};
+use model::Reason;
+use sys::{Clock, ProcDir};
+
+use super::{Check, Fix, privileges};
 
 pub fn process(pid: u32) -> Vec<Check> {
     let name = format!("process {pid}");

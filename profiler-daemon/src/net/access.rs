@@ -10,9 +10,8 @@ use anyhow::{Result, ensure};
 use axum::http::{HeaderMap, header};
 use rustix::rand::{GetRandomFlags, getrandom};
 use subtle::ConstantTimeEq;
+use sys::Secret;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use crate::secret::Secret;
 
 #[derive(Clone)]
 pub struct Token(Arc<str>);

@@ -9,9 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fleet::crypto_provider;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
-    crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
@@ -33,7 +33,7 @@ impl Identity {
         // The parser's own error could quote the key.
         let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?)
             .map_err(|_| anyhow!("{shown} holds no private key in PEM without a passphrase"))?;
-        let pair = CertifiedKey::from_der(chain, key, &provider()).with_context(|| {
+        let pair = CertifiedKey::from_der(chain, key, &crypto_provider()).with_context(|| {
             format!("cannot use {shown} as the key of {}", self.certificate.display())
         })?;
         Ok(pair.into())
@@ -71,14 +71,14 @@ impl Server {
     pub fn new(identity: Identity, client_ca: Option<&Path>) -> Result<Self> {
         let verifier = match client_ca {
             Some(path) => {
-                WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider())
+                WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), crypto_provider())
                     .build()?
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let loaded = Mutex::new((identity.changed(), identity.load()?));
         Ok(Self(
-            ServerConfig::builder_with_provider(provider())
+            ServerConfig::builder_with_provider(crypto_provider())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
                 .with_cert_resolver(Arc::new(Renewed { identity, loaded })),
@@ -100,7 +100,7 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsCo
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         roots
     });
-    let builder = ClientConfig::builder_with_provider(provider())
+    let builder = ClientConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
     let mut config = match identity.map(Identity::load).transpose()? {
@@ -109,11 +109,6 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsCo
     };
     config.alpn_protocols = vec!["h2".into()];
     Ok(Arc::new(config).into())
-}
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
-pub fn provider() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 
 use super::cost::Cost;
 use crate::api::{
-    Service,
-    proto::{self, counter::Effect, profiler_server::Profiler},
+    Service, proto,
+    proto::{counter::Effect, profiler_server::Profiler},
 };
 
 /// An answer is given again for 500 times as long as it took to make, within these bounds. So a

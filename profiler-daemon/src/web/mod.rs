@@ -22,7 +22,8 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 pub use self::guard::Site;
 use crate::{
     api::Service,
-    net::{self, Access, Door, Stream, Token, Visit},
+    net,
+    net::{Access, Door, Stream, Token, Visit},
 };
 
 pub struct Server {

@@ -14,10 +14,7 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Status};
 use tower_http::{CompressionLevel, compression::CompressionLayer};
 
-use crate::api::{
-    Service,
-    proto::{self, profiler_server::Profiler},
-};
+use crate::api::{Service, proto, proto::profiler_server::Profiler};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 

@@ -1,0 +1,228 @@
+//! Loads the BPF program, attaches it to CPUs, and owns its maps.
+
+use std::{
+    collections::BTreeMap,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf},
+    programs::PerfEvent,
+};
+use aya_log::EbpfLogger;
+use model::{Counts, Reason};
+use profiler_common::{SampleHeader, Settings, Slot, Task, counter, wait};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use sys::PidView;
+
+use super::{
+    Options, btf, events, switches,
+    switches::{Sweep, Switches},
+};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.bpf.o");
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+// SAFETY: see `Integers`.
+unsafe impl<T: Integers> aya::Pod for Plain<T> {}
+
+/// # Safety
+/// The type is `repr(C)` and holds only integers, so any bytes are one. Those that are written to
+/// the kernel have no padding.
+pub unsafe trait Integers: Copy + 'static {}
+macro_rules! integers {
+    // SAFETY: each is such a record of `profiler_common`.
+    ($($record:ty),*) => { $(unsafe impl Integers for $record {})* };
+}
+integers!(SampleHeader, Settings, Slot, wait::End, wait::Ledger, wait::Order);
+
+/// From the start of `bytes`.
+pub fn read_plain<T: Integers>(bytes: &[u8]) -> Option<T> {
+    // SAFETY: there are enough bytes, and any are a `T`.
+    (bytes.len() >= size_of::<T>()).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+}
+
+pub struct Sampler {
+    pub ring: RingBuf<MapData>,
+    period: u64,
+    /// By CPU.
+    ticks: BTreeMap<u32, OwnedFd>,
+    counters: PerCpuArray<MapData, u64>,
+    reported: [u64; counter::COUNT as usize],
+    log: EbpfLogger<&'static dyn log::Log>,
+    switches: Option<Switches>,
+    bpf: Ebpf,
+}
+
+impl Sampler {
+    pub fn load(options: Options, pids: &PidView, ring_bytes: u32) -> Result<(Self, Control)> {
+        refuse_throttled_rate(options.frequency)?;
+        let settings = Plain(Settings {
+            offsets: btf::kernel_offsets()?,
+            proc_namespace: pids.proc_namespace,
+            local_namespace: pids.local_namespace,
+            stack_copy: options.stack_copy,
+            period_ns: options.wait_period_ns() as u32,
+            wake_bytes: ring_bytes / 2,
+        });
+        let mut bpf = EbpfLoader::new()
+            .btf(None)
+            // A full log of a refusal takes minutes to write, and its last lines say as much.
+            .verifier_log_level(aya::VerifierLogLevel::STATS)
+            .override_global("SETTINGS", &settings, true)
+            .map_max_entries("SAMPLES", ring_bytes)
+            .map_max_entries(
+                "THREADS",
+                if options.thread_time { switches::table_size() } else { 1 },
+            )
+            .map_max_entries("AYA_LOGS", 16 << 10)
+            .load(OBJECT)
+            .context("cannot create the BPF maps")?;
+        let log = EbpfLogger::init(&mut bpf)?;
+        program(&mut bpf)?.load().context("the kernel refused the BPF program")?;
+
+        let mut map = |name| -> Result<Map> { bpf.take_map(name).context(name) };
+        let control =
+            Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
+        let (ring, counters) = (map("SAMPLES")?.try_into()?, map("COUNTERS")?.try_into()?);
+        let (ticks, reported, switches) = Default::default();
+        let period = options.period_ns();
+        Ok((Self { ring, period, ticks, counters, reported, log, switches, bpf }, control))
+    }
+
+    /// Unlike `ring.next`, this also sees one that is still being written.
+    pub fn has_unread_entry(&self) -> bool {
+        let ring = &mut [PollFd::new(&self.ring, PollFlags::IN)];
+        rustix::event::poll(ring, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    pub fn attach(&mut self, cpu: u32) -> Result<()> {
+        let ticks = events::start_ticks(cpu, self.period, program(&mut self.bpf)?.fd()?.as_fd());
+        self.ticks.insert(cpu, ticks.with_context(|| format!("cannot sample CPU {cpu}"))?);
+        Ok(())
+    }
+
+    pub fn attach_switches(&mut self) -> Result<()> {
+        let switches = Switches::attach(&mut self.bpf);
+        self.switches =
+            Some(switches.context("the kernel refused the programs for --thread-time")?);
+        Ok(())
+    }
+
+    pub fn is_attached(&self, cpu: u32) -> bool {
+        self.ticks.contains_key(&cpu)
+    }
+
+    pub fn detach(&mut self, cpu: u32) {
+        self.ticks.remove(&cpu);
+    }
+
+    pub fn flush_log(&mut self) {
+        self.log.flush();
+    }
+
+    pub fn detach_all(&mut self) {
+        self.ticks.clear();
+        self.switches = None;
+    }
+
+    pub fn sweep(&mut self, order: wait::Order) -> Result<Sweep> {
+        self.switches.as_mut().map_or(Ok(Sweep::default()), |it| it.sweep(&mut self.bpf, order))
+    }
+
+    /// How much one of the sampler's counters has grown since the last call.
+    pub fn take_count(&mut self, index: u32) -> u64 {
+        let Ok(per_cpu) = self.counters.get(&index, 0) else { return 0 };
+        let total: u64 = per_cpu.iter().sum();
+        total.saturating_sub(std::mem::replace(&mut self.reported[index as usize], total))
+    }
+
+    pub fn take_losses(&mut self) -> Counts {
+        let mut losses = Counts::default();
+        for (index, reason) in [
+            (counter::RING_FULL, Reason::RingFull),
+            (counter::OUTSIDE_NAMESPACE, Reason::OutsideNamespace),
+            (counter::UNREADABLE_TASK, Reason::UnreadableTask),
+            (counter::TOO_MANY_THREADS, Reason::TooManyThreads),
+        ] {
+            losses.add(reason, self.take_count(index));
+        }
+        losses
+    }
+}
+
+fn program(bpf: &mut Ebpf) -> Result<&mut PerfEvent> {
+    Ok(bpf.program_mut("sample").context("no sampler")?.try_into()?)
+}
+
+/// Above this rate the kernel skips ticks, and every CPU time would come out too low.
+pub fn highest_frequency() -> u32 {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+    limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(u32::MAX)
+}
+
+fn refuse_throttled_rate(frequency: u32) -> Result<()> {
+    let limit = highest_frequency();
+    ensure!(
+        frequency <= limit,
+        "the kernel allows {limit} samples a second: \
+         lower --frequency, or raise the sysctl kernel.perf_event_max_sample_rate"
+    );
+    Ok(())
+}
+
+/// What the daemon tells the sampler. All of it only saves work, so a failed update is ignored.
+pub struct Control {
+    slots: Array<MapData, Plain<Slot>>,
+    hints: HashMap<MapData, u64, u64>,
+}
+
+impl Control {
+    pub fn set_policy(&mut self, task: &Task, policy: u8) {
+        let slot = Plain(Slot { policy, ..task.slot });
+        self.slots.set(Slot::index(task.slot.token), slot, 0).ok();
+    }
+
+    pub fn set_stack_end(&mut self, task: &Task, end: Option<u64>) {
+        match end {
+            Some(end) => self.hints.insert(task.hint_key(), end, 0).ok(),
+            None => self.hints.remove(&task.hint_key()).ok(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aya_obj::generated::{bpf_map_type::BPF_MAP_TYPE_RINGBUF, *};
+
+    /// `bpf_task_pt_regs` is the last helper, and the ring buffer the last map type but for two
+    /// kinds of local storage, that Linux 5.15 has. Both lists only ever grow at their ends.
+    #[test]
+    fn the_object_needs_nothing_newer_than_linux_5_15() {
+        const LAST_HELPER: i32 = 175;
+        let object = aya_obj::Object::parse(super::OBJECT).unwrap();
+        for (name, map) in &object.maps {
+            assert!(map.map_type() <= BPF_MAP_TYPE_RINGBUF as u32, "{name}");
+        }
+        let mut helpers = vec![];
+        for instruction in object.functions.values().flat_map(|function| &function.instructions) {
+            let code = u32::from(instruction.code);
+            let (class, operation) = (code & 0x07, code & 0xf0);
+            if code == BPF_JMP | BPF_CALL {
+                // Calls of our own functions would be the compiler's slow `memset` and `memmove`.
+                assert_eq!(instruction.src_reg(), 0, "a function is called that is no helper");
+                helpers.push(instruction.imm);
+            }
+            // Version 4 of the instruction set came with Linux 6.6.
+            let signed_arithmetic = matches!(class, 0x04 | 0x07) && instruction.off != 0;
+            let signed_load = class == 0x01 && code & 0xe0 == 0x80;
+            let long_jump = class == 0x06 && operation == 0;
+            assert!(!(signed_arithmetic || signed_load || long_jump || code == 0xd7), "{code:#x}");
+        }
+        assert_eq!(helpers.iter().max(), Some(&LAST_HELPER));
+    }
+}

@@ -1,0 +1,149 @@
+use std::convert::Infallible;
+
+use proptest::prelude::*;
+
+use super::*;
+
+const SP: u64 = 0x7000;
+const FRAMELESS: Rule = Rule::Table(Recipe::FRAMELESS);
+
+/// The code of function `n` lies around `n * 0x100`, and `rules[n - 1]` holds throughout it.
+/// Gives the functions on the stack, leaf first.
+fn walk(
+    rules: &[Rule],
+    bp: u64,
+    words: &[u64],
+    cut_by: Option<Reason>,
+) -> (Vec<u64>, Result<u64, Reason>) {
+    let registers = arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() };
+    let stack: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    let input = Input {
+        registers: &registers,
+        stack_start: SP,
+        stack: &stack,
+        cut_by,
+        initial_sp: 0,
+        chain: &[],
+    };
+    let mut visited = vec![];
+    let Ok(outcome) = unwind::<Infallible>(&input, |address| {
+        visited.push(address / 0x100);
+        Ok(rules.get((address / 0x100).wrapping_sub(1) as usize).copied())
+    });
+    assert!((1..=visited.len()).contains(&outcome.frames));
+    (visited[..outcome.frames].to_vec(), outcome.end)
+}
+
+#[test]
+fn tables_and_frame_pointers_mix() {
+    let saves_bp = Rule::Table(Recipe::with_frame(8, Saved::AtCfa(-16)));
+    let words = [SP + 24, 0x210, 0, 0, 0x310];
+    assert_eq!(
+        walk(&[saves_bp, Rule::FramePointer, Rule::Root], 0xbad, &words, None),
+        (vec![1, 2, 3], Ok(SP + 40))
+    );
+}
+
+#[test]
+fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
+    let (own_stack, with_frame) = (SP + (1 << 30), Rule::Table(Recipe::FRAME_POINTER));
+    for (leaf, bp, words, chain) in [
+        (with_frame, SP, &[own_stack, 0x210][..], &[0x110_u64, 0x210, 0x310, 0x410][..]),
+        (FRAMELESS, own_stack, &[0x210], &[0x110, 0x310, 0x410]),
+    ] {
+        let rules = [leaf, Rule::StackSwitch { has_frame: true }, FRAMELESS, Rule::Root];
+        let input = Input {
+            registers: &arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() },
+            stack_start: SP,
+            stack: &Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes())),
+            cut_by: None,
+            initial_sp: 0,
+            chain: &Vec::from_iter(chain.iter().map(|it| it.to_ne_bytes())),
+        };
+        let rule_at = |address| Ok(Some(rules[address as usize / 0x100 - 1]));
+        let Ok(outcome) = unwind::<Infallible>(&input, rule_at);
+        assert_eq!((outcome.frames, outcome.end.is_ok()), (4, true));
+    }
+}
+
+#[test]
+fn a_call_that_ends_a_function_belongs_to_that_function() {
+    assert_eq!(walk(&[FRAMELESS, Rule::Root, Rule::Opaque], 0, &[0x300], None).0, [1, 2]);
+}
+
+#[test]
+fn a_frame_pointer_that_an_epilogue_has_popped_is_kept() {
+    let epilogue = Rule::Table(Recipe::with_frame(0, Saved::AtCfa(-16)));
+    assert_eq!(
+        walk(&[epilogue, Rule::FramePointer, Rule::Root], SP + 8, &[0x210, 0, 0x310], None).0,
+        [1, 2, 3]
+    );
+}
+
+#[test]
+fn a_guess_that_leads_nowhere_is_taken_back() {
+    let rules = [Rule::FramePointer, FRAMELESS];
+    assert_eq!(walk(&rules, SP, &[0, 0x210, 0xdead_beef], None), (vec![1], Err(Reason::BadFrame)));
+    assert_eq!(walk(&rules, SP, &[SP, 0x110], None), (vec![1], Err(Reason::NoUnwindInfo)));
+    assert_eq!(walk(&rules, 3, &[], None), (vec![1], Err(Reason::NoUnwindInfo)));
+}
+
+#[test]
+fn a_copy_that_ends_early_keeps_its_frames_and_says_why() {
+    let cap = Reason::CopyCap;
+    assert_eq!(walk(&[FRAMELESS], 0, &[0x110, 0x110], Some(cap)), (vec![1, 1, 1], Err(cap)));
+}
+
+fn any_rule() -> impl Strategy<Value = Rule> {
+    let saved = || {
+        prop_oneof![
+            Just(Saved::Unchanged),
+            (-32_i16..32).prop_map(Saved::AtCfa),
+            (0_u8..17, any::<i16>())
+                .prop_map(|(register, offset)| Saved::AtRegister(register, offset)),
+            (0_u8..17).prop_map(Saved::InRegister),
+        ]
+    };
+    let cfa = (6_u8..9, -2..6, any::<Option<u8>>())
+        .prop_map(|(register, words, then_add)| Address { register, offset: 8 * words, then_add });
+    let table =
+        (cfa, saved(), saved(), saved()).prop_map(|(cfa, return_address, frame_pointer, bx)| {
+            Rule::Table(Recipe { cfa, return_address, frame_pointer, bx })
+        });
+    prop_oneof![4 => table, 2 => Just(Rule::FramePointer), 1 => Just(Rule::Signal), 1 => Just(Rule::StackSwitch { has_frame: true })]
+}
+
+proptest! {
+    #![proptest_config(proptest::test_runner::Config::with_cases(1000))]
+
+    #[test]
+    fn garbage_never_passes_for_a_whole_stack(
+        rules in prop::collection::vec(any_rule(), 4),
+        bp in SP..SP + 256,
+        words in prop::collection::vec(prop_oneof![0x100_u64..0x500, (0_u64..32).prop_map(|it| SP + 8 * it), any::<u64>()], 0..64),
+    ) {
+        prop_assert!(walk(&rules, bp, &words, None).1.is_err());
+    }
+}
+
+proptest! {
+    #![proptest_config(proptest::test_runner::Config::with_cases(1000))]
+
+    /// Each record has a sound return address of its own, and points to any record.
+    #[test]
+    fn frame_pointers_that_go_round_give_each_frame_at_most_once(links in prop::collection::vec(0_u64..16, 16)) {
+        let records = (2..).zip(links).map(|(function, link)| [SP + 16 * link, function * 0x100 + 0x10]);
+        let (functions, end) = walk(&[Rule::FramePointer; 17], SP, &Vec::from_iter(records.flatten()), None);
+        prop_assert!(functions.is_sorted_by(|callee, caller| callee < caller), "{functions:?}");
+        prop_assert!(end.is_err());
+    }
+}
+
+#[test]
+fn a_signal_frame_that_returns_to_itself_ends_the_walk() {
+    let mut words = [0; 32];
+    for (register, value) in [(STACK_POINTER, SP), (PROGRAM_COUNTER, 0x110)] {
+        words[arch::signal_frame_offsets()[usize::from(register)] as usize / 8] = value;
+    }
+    assert_eq!(walk(&[Rule::Signal], 0, &words, None).1, Err(Reason::BadFrame));
+}

@@ -1,0 +1,200 @@
+//! Sends statements to ClickHouse, and waits for their answers.
+
+use std::{
+    io::{BufReader, Read, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::{Compression, write::GzEncoder};
+use model::{Refusal, printable};
+use sys::Secret;
+use ureq::{
+    Agent, Body, RequestBuilder,
+    tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem},
+    typestate::WithBody,
+};
+
+use super::{
+    Address, native,
+    native::{Column, Encoder},
+};
+use crate::Trust;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: u64 = 4 << 30;
+
+/// A temporary table of one column of numbers, with its name. It goes along with a statement.
+pub type Set<'a> = (&'a str, &'a [u64]);
+
+#[derive(Clone)]
+pub struct Client {
+    pub address: Address,
+    /// How long one statement may take.
+    patience: Duration,
+    agent: Agent,
+    authorization: Option<Arc<str>>,
+    sent_bytes: Arc<AtomicU64>,
+}
+
+impl Client {
+    pub fn new(address: Address, password: Option<&Secret>, trust: &Trust) -> Result<Self> {
+        let mut config = Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .user_agent(concat!("profiler/", env!("CARGO_PKG_VERSION")))
+            .timeout_connect(Some(CONNECT_PATIENCE))
+            // By default, old servers hang up after 3 idle seconds.
+            .max_idle_age(Duration::from_secs(1));
+        if address.is_encrypted() {
+            config = config.tls_config(tls(trust)?);
+        }
+        let authorization = (address.user.is_some() || password.is_some()).then(|| {
+            let user = address.user.as_deref().unwrap_or("default");
+            let pair = format!("{user}:{}", password.map_or("", Secret::expose));
+            format!("Basic {}", BASE64_STANDARD.encode(pair)).into()
+        });
+        let (agent, patience) = (config.build().into(), Duration::from_secs(120));
+        Ok(Self { address, patience, agent, authorization, sent_bytes: Arc::default() })
+    }
+
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { patience, ..self.clone() }
+    }
+
+    /// Those of requests' bodies, since the last call.
+    pub fn take_sent_bytes(&self) -> u64 {
+        self.sent_bytes.swap(0, Ordering::Relaxed)
+    }
+
+    pub fn table(&self, name: &str) -> String {
+        format!("`{}`.{name}", self.address.database)
+    }
+
+    pub fn execute(&self, statement: &str) -> Result<()> {
+        self.send_for_nothing(self.request(), statement.as_bytes())
+    }
+
+    /// One block is stored whole or not at all, for each partition that it touches.
+    pub fn insert(&self, table: &str, block: Encoder) -> Result<()> {
+        let mut body = GzEncoder::new(vec![], Compression::new(2));
+        block.finish().iter().try_for_each(|part| body.write_all(part))?;
+        let request = (self.request().header("Content-Encoding", "gzip"))
+            .query("query", format!("INSERT INTO {} FORMAT Native", self.table(table)))
+            // Otherwise a Distributed table says yes before any shard has the rows.
+            .query("insert_distributed_sync", "1");
+        self.send_for_nothing(request, &body.finish()?)
+    }
+
+    /// Calls `visit` with each row's number and the columns that hold it.
+    pub fn select<const N: usize>(
+        &self,
+        statement: &str,
+        sets: &[Set<'_>],
+        mut visit: impl FnMut(usize, &[Column; N]) -> Result<()>,
+    ) -> Result<()> {
+        let mut request = self.request().query("query", format!("{statement} FORMAT Native"));
+        let (boundary, mut body) = (format!("{:032x}", fastrand::u128(..)), vec![]);
+        for (name, values) in sets {
+            request = (request.query(format!("{name}_structure"), "id UInt64"))
+                .query(format!("{name}_format"), "RowBinary");
+            write!(
+                body,
+                "--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"; filename=\"{name}\"\r\n\r\n"
+            )?;
+            body.extend(values.iter().flat_map(|it| it.to_le_bytes()).chain(*b"\r\n"));
+        }
+        if !sets.is_empty() {
+            write!(body, "--{boundary}--\r\n")?;
+            request = request.content_type(format!("multipart/form-data; boundary={boundary}"));
+        }
+        let answer = self.send(request, &body)?.into_with_config().limit(MAX_ANSWER_BYTES);
+        let mut answer = BufReader::with_capacity(64 << 10, answer.reader());
+        // An error in the middle of an answer comes as text, which is no block.
+        let broken =
+            |error| self.failure(&format!("broke off its answer ({error:#}); see its log"));
+        while let Some((rows, columns)) = native::read(&mut answer).map_err(broken)? {
+            (0..rows).try_for_each(|row| visit(row, &columns))?;
+        }
+        Ok(())
+    }
+
+    /// The first column of an answer that has only one.
+    pub fn numbers(&self, statement: &str, sets: &[Set<'_>]) -> Result<Vec<u64>> {
+        let mut numbers = vec![];
+        self.select(statement, sets, |row, [column]| {
+            numbers.push(column.number(row));
+            Ok(())
+        })?;
+        Ok(numbers)
+    }
+
+    fn request(&self) -> RequestBuilder<WithBody> {
+        let request = self.agent.post(format!("{}/", self.address.origin));
+        let request = request.config().timeout_global(Some(self.patience)).build();
+        let request = request.query_pairs(self.address.settings.iter().map(|it| (&it.0, &it.1)));
+        match &self.authorization {
+            Some(value) => request.header("Authorization", &**value),
+            None => request,
+        }
+    }
+
+    fn send(&self, request: RequestBuilder<WithBody>, body: &[u8]) -> Result<Body> {
+        self.sent_bytes.fetch_add(body.len() as u64, Ordering::Relaxed);
+        let response = request
+            .send(body)
+            .map_err(|error| self.failure(&format!("does not answer: {error}")))?;
+        match response.status() {
+            status if status == 200 => Ok(response.into_body()),
+            status => {
+                Err(self.failure(&format!("says {status}: {}", start_of(response.into_body())?)))
+            }
+        }
+    }
+
+    /// Any text means that something other than ClickHouse said yes, or that it failed late.
+    fn send_for_nothing(&self, request: RequestBuilder<WithBody>, body: &[u8]) -> Result<()> {
+        let text = start_of(self.send(request, body)?)?;
+        ensure!(text.is_empty(), self.failure(&format!("says: {text}")));
+        Ok(())
+    }
+
+    fn failure(&self, what: &str) -> anyhow::Error {
+        Refusal::Unavailable(format!("ClickHouse at {} {what}", self.address)).into()
+    }
+}
+
+fn start_of(body: Body) -> Result<String> {
+    let mut bytes = vec![];
+    body.into_reader().take(600).read_to_end(&mut bytes)?;
+    Ok(printable(&String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ")))
+}
+
+fn tls(trust: &Trust) -> Result<TlsConfig> {
+    let certificates = |pem: &[u8]| -> Vec<_> {
+        let certificate = |item| match item {
+            Ok(PemItem::Certificate(it)) => Some(it),
+            _ => None,
+        };
+        parse_pem(pem).filter_map(certificate).collect()
+    };
+    let system = || {
+        let found = rustls_native_certs::load_native_certs().certs;
+        found.iter().map(|it| Certificate::from_der(it).to_owned()).collect()
+    };
+    let roots = trust.authorities.as_deref().map_or_else(system, certificates);
+    let identity = trust.identity.as_ref().map(|(chain, key)| {
+        PrivateKey::from_pem(key).map(|key| ClientCert::new_with_certs(&certificates(chain), key))
+    });
+    Ok(TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(crate::trust::crypto_provider())
+        .root_certs(RootCerts::new_with_certs(&roots))
+        .client_cert(identity.transpose()?)
+        .build())
+}

@@ -1,0 +1,280 @@
+//! The fleet's store as queries see it: one part, which the server has filtered and added up.
+
+use std::{
+    hash::Hash,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use history::store::{History, Need, Overview, Owners, Row, Snapshot, Stacks, Visit};
+use model::{Process, Reason, Refusal, Thread, Window};
+
+use super::{
+    Client,
+    coverage::Coverage,
+    hosts::Hosts,
+    owners,
+    owners::Choice,
+    schema,
+    schema::{Kind, SAMPLES, SLOT_MILLIS},
+    stacks::Dictionary,
+    sums,
+    sums::{Question, Repeats, Sum, end_of_row, start_of_row},
+};
+
+#[derive(Clone)]
+pub struct Fleet {
+    client: Client,
+    retention: Option<Duration>,
+    has_tables: Arc<AtomicBool>,
+    dictionary: Arc<Mutex<Dictionary>>,
+}
+
+impl Fleet {
+    /// With a `retention`, older samples are hidden while their day waits to be dropped.
+    pub fn new(client: Client, retention: Option<Duration>) -> Self {
+        Self { client, retention, has_tables: Arc::default(), dictionary: Arc::default() }
+    }
+
+    /// Creates the tables if need be, and drops what is past the retention.
+    pub fn tidy(&self) -> Result<()> {
+        self.prepare()?;
+        if let Some(retention) = self.retention
+            && !schema::expire(&self.client, retention)?
+        {
+            tracing::warn!(
+                "--fleet-retention only hides samples in Distributed tables: apply it to each shard too"
+            );
+        }
+        Ok(())
+    }
+
+    fn prepare(&self) -> Result<()> {
+        if !self.has_tables.load(Ordering::Relaxed) {
+            schema::create_missing(&self.client)?;
+            self.has_tables.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Statements share no snapshot, so they are asked again if a repeat came between them.
+    fn read(&self, need: &Need<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
+        let (client, window) = (&self.client, need.window);
+        let choice = owners::choose(client, window, need.filter)?;
+        let hosts = Hosts::find(client, window, need.filter, choice.as_ref())?;
+        if hosts.choice.as_ref().is_some_and(|it| it.keys.is_empty()) {
+            return Ok((vec![], Coverage::default(), hosts));
+        }
+        let mut repeats = sums::repeats(client, window, &hosts)?;
+        for _ in 0..4 {
+            need.ensure_wanted()?;
+            let sums = self.samples(need, choice.as_ref(), &repeats)?;
+            need.ensure_wanted()?;
+            // Second, so that it covers all the samples.
+            let coverage = Coverage::read(client, need, &hosts, &repeats)?;
+            let before = std::mem::replace(&mut repeats, sums::repeats(client, window, &hosts)?);
+            if before == repeats {
+                return Ok((sums, coverage, hosts));
+            }
+        }
+        bail!(Refusal::Unavailable(
+            "hosts keep inserting the same blocks, since ClickHouse answers them too slowly".into()
+        ))
+    }
+
+    fn samples(
+        &self,
+        need: &Need<'_>,
+        choice: Option<&Choice>,
+        repeats: &Repeats,
+    ) -> Result<Vec<Sum>> {
+        let filter = need.filter;
+        if choice.is_some_and(|it| it.keys.is_empty()) {
+            return Ok(vec![]);
+        }
+        let (threads, stacks) = (need.owners == Owners::Threads, need.stacks == Stacks::Whole);
+        let by_process = need.owners != Owners::Programs;
+        let is_exact = threads
+            || !filter.tids.is_empty()
+            || need.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
+        let summed = match (by_process || choice.is_some_and(|it| it.column == "process"), stacks) {
+            _ if is_exact => None,
+            (true, true) => None,
+            (true, false) => Some(Kind::ByProcess),
+            (false, true) => Some(Kind::ByStack),
+            (false, false) => Some(Kind::ByFamily),
+        };
+        let mut conditions =
+            String::from(if need.waits || !need.rows { "" } else { " AND count > 0" });
+        if !filter.tids.is_empty() {
+            let column = if filter.uses_inner_ids() { "ns_tid" } else { "tid" };
+            conditions += &format!(
+                " AND {column} IN ({})",
+                Vec::from_iter(filter.tids.iter().map(u32::to_string)).join(",")
+            );
+        }
+        let question = Question {
+            window: need.window,
+            exact: Kind::Sample,
+            summed,
+            owner: Some(match need.owners {
+                Owners::Programs if stacks => "program",
+                Owners::Programs => "family",
+                Owners::Hosts => "host",
+                Owners::Processes | Owners::Threads => "process",
+            }),
+            threads,
+            stacks,
+            step_millis: need.step_millis,
+            choice,
+            conditions,
+            repeats,
+        };
+        question.ask(&self.client)
+    }
+
+    fn snapshot(&self, need: &Need<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
+        let (mut owners, mut threads, mut stacks) =
+            (Numbering::default(), Numbering::default(), Numbering::default());
+        let row = |Sum { key, during, count, weight }| Row {
+            time: during.from,
+            thread: threads.number((owners.number(key.owner), key.tid, key.ns_tid, key.thread)),
+            stack: stacks.number((key.stack, key.shape)),
+            kind: key.shape & 0xff,
+            count,
+            weight_ns: weight,
+            duration_ns: 0,
+        };
+        let rows = sums.into_iter().map(row).collect();
+        let (owners, threads) = (owners.into_list(), threads.into_list());
+        let stacks = stacks.into_list();
+        let (tree, hashes) = if need.stacks == Stacks::Whole {
+            // The page asks for the same stacks twice at once, so waiting here saves work.
+            let mut dictionary = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
+            let fetched = dictionary.fetch(&self.client, need.window, stacks.iter().map(|it| it.0));
+            let tree = fetched.map(|()| dictionary.tree(&stacks, Some(Reason::StackMissing)));
+            dictionary.forget_if_large();
+            tree?
+        } else {
+            Dictionary::default().tree(&stacks, None)
+        };
+        let mut records = owners::by_key(&self.client, need.window, &owners)?;
+        let unknown = |id| Process { id, name: "[unknown]".into(), ..Process::default() };
+
+        let mut snapshot = Snapshot::of_rows(rows, tree);
+        snapshot.stack_hashes = hashes;
+        snapshot.processes = owners
+            .into_iter()
+            .map(|key| records.remove(&key).unwrap_or_else(|| unknown(key)))
+            .collect();
+        snapshot.threads = (threads.into_iter())
+            .map(|(process, tid, ns_tid, name)| {
+                (process, Thread { tid, ns_tid, name: name.into() })
+            })
+            .collect();
+        Ok(snapshot)
+    }
+}
+
+impl History for Fleet {
+    fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>> {
+        let need = &Need { window: need.window.younger_than(self.retention), ..*need };
+        if need.window.millis() <= 0 {
+            return Ok(vec![]);
+        }
+        self.prepare()?;
+        let (sums, coverage, hosts) =
+            self.read(need).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))?;
+        need.ensure_wanted()?;
+        let mut snapshot = self.snapshot(need, sums)?;
+        (snapshot.counts, snapshot.losses) = (coverage.counts, coverage.losses);
+        snapshot.wait_period = coverage.watched.iter().filter_map(|it| it.1).min();
+        // Time in which a host recorded no waits is a part of its own, so that results can tell of it.
+        let mut without_waits = Snapshot::default();
+        for (window, period) in coverage.watched {
+            period.map_or(&mut without_waits, |_| &mut snapshot).watched.push(window);
+        }
+        visit(&snapshot)??;
+        visit(&without_waits)??;
+        Ok(Vec::from_iter(hosts.warning))
+    }
+
+    /// It counts a block as often as it is stored, since finding repeats would mean reading all of history.
+    fn overview(&self) -> Result<Overview> {
+        self.prepare()?;
+        let (client, mut overview) = (&self.client, Overview::default());
+        let window = Window { from: 0, to: model::now() }.younger_than(self.retention);
+        let (table, slots) = (client.table(SAMPLES), schema::slots(window));
+        let (by_family, by_reason, block) =
+            (Kind::ByFamily as u8, Kind::ByReason as u8, Kind::Block as u8);
+        let statement = format!(
+            "SELECT kind, shape, sum(count), sum(weight), min(slot), max(slot) FROM {table}
+             WHERE kind IN ({by_family}, {by_reason}) AND {slots} GROUP BY kind, shape"
+        );
+        let (mut first, mut last) = (u64::MAX, 0);
+        client.select(&statement, &[], |row, [kind, shape, count, weight, from, to]| {
+            (first, last) = (first.min(from.number(row)), last.max(to.number(row)));
+            overview.samples += count.number(row);
+            if let Some(reason) = Reason::from_code(shape.number(row) as u32)
+                .filter(|_| kind.number(row) == u64::from(by_reason))
+            {
+                overview.counts.add(reason, weight.number(row));
+            }
+            Ok(())
+        })?;
+        if first <= last {
+            let (start, end) = (start_of_row(), end_of_row());
+            let statement = format!(
+                "SELECT min({start}), max({end}) FROM {table} WHERE kind = {block} AND (slot <= {first} OR slot >= {last})"
+            );
+            client.select(&statement, &[], |row, [from, to]| {
+                let stored = Window { from: from.number(row) as i64, to: to.number(row) as i64 };
+                overview.window =
+                    Some(stored.younger_than(self.retention)).filter(|it| it.millis() > 0);
+                Ok(())
+            })?;
+        }
+        let database = &client.address.database;
+        let statement = format!(
+            "SELECT sum(bytes_on_disk) FROM system.parts WHERE database = '{database}' AND active"
+        );
+        // A user may be allowed the tables, and not this.
+        overview.bytes = client.numbers(&statement, &[]).unwrap_or_default().iter().sum();
+        Ok(overview)
+    }
+
+    fn cheap_step_millis(&self) -> i64 {
+        SLOT_MILLIS
+    }
+
+    fn delay_millis(&self) -> Option<i64> {
+        Some(30_000)
+    }
+}
+
+/// Numbers values in the order that they come.
+struct Numbering<T>(HashMap<T, u32>);
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T: Eq + Hash> Numbering<T> {
+    fn number(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(value).or_insert(next)
+    }
+
+    fn into_list(self) -> Vec<T> {
+        let mut numbered = Vec::from_iter(self.0);
+        numbered.sort_unstable_by_key(|it| it.1);
+        numbered.into_iter().map(|it| it.0).collect()
+    }
+}

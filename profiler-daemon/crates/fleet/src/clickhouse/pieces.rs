@@ -1,0 +1,64 @@
+//! A wait takes a row for each slot that it lasts. So a block of very many waits, or one that spans a
+//! suspend, is sent as several blocks, which are the same each time.
+
+use history::store::{Sealed, Tally};
+use model::Window;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::schema::{MAX_BLOCK_MILLIS, slot_of, slot_window};
+
+/// About 40 MiB.
+const MAX_ROWS_ADDED: u64 = 200_000;
+
+pub fn are_needed(block: &Sealed) -> bool {
+    let spans = block.rows.iter().map(|row| row.span()).chain([block.window]);
+    spans.map(|it| u64::from(slot_of(it.to - 1).saturating_sub(slot_of(it.from)))).sum::<u64>()
+        > MAX_ROWS_ADDED
+}
+
+pub fn of(block: &Sealed) -> impl Iterator<Item = Sealed> {
+    let Window { from, to } = block.window;
+    let slots = (MAX_ROWS_ADDED / (block.rows.len() as u64 + 1)).max(1) as u32;
+    let firsts =
+        (slot_of(from.max(to - MAX_BLOCK_MILLIS))..=slot_of(to - 1)).step_by(slots as usize);
+    firsts.map(move |first| {
+        let window = slot_window(first)
+            .union(slot_window(first.saturating_add(slots - 1)))
+            .within(block.window);
+        let rows = block.rows.iter().filter(|row| row.span().overlaps(window));
+        let tally = |it: &Tally| {
+            let Window { from, to } = it.window().within(window);
+            (from < to).then(|| Tally { from, to, count: it.within(window), ..*it })
+        };
+        Sealed {
+            id: xxh3_64_with_seed(&first.to_le_bytes(), block.id),
+            window,
+            rows: rows.map(|row| row.within(window)).collect(),
+            tallies: block.tallies.iter().filter_map(tally).collect(),
+            ..*block
+        }
+    })
+}
+
+#[test]
+fn a_night_of_waits_comes_in_small_pieces_that_add_up() {
+    use history::store::Row;
+    let window = Window { from: 1_000_007, to: 1_000_007 + 8 * 3_600_000 };
+    let nanos = window.millis() as u64 * 1_000_000;
+    let wait =
+        Row { time: window.from, kind: 1, weight_ns: nanos, duration_ns: nanos, ..Row::default() };
+    let sample = |time| Row { time, count: 1, weight_ns: 10, ..Row::default() };
+    let rows = [vec![wait; 2000], vec![sample(window.from), sample(window.to - 1)]].concat();
+    let tallies = vec![Tally { from: window.from, to: window.to, reason: 1, count: 77 }];
+    let block = Sealed { window, rows, tallies, ..Sealed::default() };
+    let pieces = Vec::from_iter(of(&block));
+    assert!(are_needed(&block) && !pieces.iter().any(are_needed));
+    let totals = |blocks: &[Sealed]| {
+        let rows = || blocks.iter().flat_map(|it| &it.rows);
+        let tallied = blocks.iter().flat_map(|it| &it.tallies).map(|it| it.count).sum::<u64>();
+        let millis = blocks.iter().map(|it| it.window.millis() as u64).sum::<u64>();
+        [rows().map(|it| it.count).sum(), rows().map(|it| it.weight_ns).sum(), tallied, millis]
+    };
+    assert_eq!(foldhash::HashSet::from_iter(pieces.iter().map(|it| it.id)).len(), pieces.len());
+    assert_eq!(totals(&pieces), totals(&[block]));
+}

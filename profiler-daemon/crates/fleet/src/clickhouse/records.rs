@@ -1,0 +1,246 @@
+//! Turns sealed blocks into rows of the samples table, and names the owners that those refer to.
+
+use foldhash::{HashMap, HashSet};
+use history::store::{Batch, Sealed, while_awake};
+use model::{Effect, Labels, Process, Reason, State, Window, label};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{
+    native::Encoder,
+    schema::{
+        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of,
+        slot_window,
+    },
+};
+
+/// Labels that tell apart processes of one family.
+pub const OF_INSTANCES: [&str; 5] =
+    [label::HOST, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
+
+/// The fields are in the order of the table's key, so the server need not sort.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Record<'a> {
+    kind: u8,
+    pub slot: u32,
+    pub process: u64,
+    pub family: u64,
+    stack: u64,
+    shape: u32,
+    block: u64,
+    tid: u32,
+    offset_ms: u16,
+    duration_ns: u64,
+    day: u16,
+    ns_tid: u32,
+    thread: &'a str,
+    pub program: u64,
+    count: u64,
+    weight: u64,
+}
+
+#[derive(Default)]
+pub struct Records<'a> {
+    pub rows: Vec<Record<'a>>,
+    /// The key of the host.
+    pub host: u64,
+    /// The host, and the processes, families and programs in the rows, by key.
+    pub owners: HashMap<u64, Process>,
+    /// The partition's stacks that are in the rows, each with the day of its dictionary.
+    pub stacks: HashSet<(u16, u32)>,
+    /// For each of the partition's processes that has come up, its key, its family's and its program's.
+    keys: HashMap<u32, [u64; 3]>,
+    flaws: HashMap<u32, Shape>,
+    /// Counts and weights, by a record that has neither.
+    sums: HashMap<Record<'a>, (u64, u64)>,
+}
+
+/// Equal for equal names, advice and labels, on every host.
+pub fn content_key(process: &Process) -> u64 {
+    let labels = process.labels.iter().flat_map(|(key, value)| [key, value]);
+    let texts = [&process.name, &process.advice].into_iter().chain(labels);
+    texts.fold(xxh3_64(&process.ns_pid.to_le_bytes()), |key, text| {
+        xxh3_64_with_seed(text.as_bytes(), key)
+    })
+}
+
+impl Record<'_> {
+    /// The other kinds are fewer, and have all the same owners.
+    pub fn has_stack(&self) -> bool {
+        let kinds = [Kind::Sample, Kind::ByStack, Kind::FamilySpan, Kind::ProgramSpan];
+        kinds.map(|it| it as u8).contains(&self.kind)
+    }
+}
+
+impl<'a> Records<'a> {
+    pub fn new(batch: &'a Batch, blocks: &[&Sealed]) -> Self {
+        let mut records = Self::default();
+        records.host =
+            records.add_owner(Process { labels: batch.host.clone(), ..Process::default() });
+        blocks.iter().for_each(|block| records.add_block(batch, block));
+        let sums = std::mem::take(&mut records.sums).into_iter();
+        records.rows.extend(sums.map(|(record, (count, weight))| Record {
+            count,
+            weight,
+            ..record
+        }));
+        records.rows.sort_unstable();
+        records
+    }
+
+    fn add_to_sum(&mut self, record: Record<'a>, count: u64, weight: u64) {
+        let sum = self.sums.entry(record).or_default();
+        *sum = (sum.0.saturating_add(count), sum.1.saturating_add(weight));
+    }
+
+    fn add_owner(&mut self, process: Process) -> u64 {
+        let key = content_key(&process);
+        self.owners.insert(key, process);
+        key
+    }
+
+    fn keys(&mut self, batch: &Batch, number: u32) -> [u64; 3] {
+        if let Some(&keys) = self.keys.get(&number) {
+            return keys;
+        }
+        let process = &batch.processes[number as usize];
+        let shared = process.labels.iter().filter(|it| !OF_INSTANCES.contains(&it.0.as_str()));
+        let labels: Labels = shared.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let (name, advice) = (process.name.clone(), process.advice.clone());
+        let program = Process { name, advice, ..Process::default() };
+        let family = self.add_owner(Process { labels, ..program.clone() });
+        // A host's processes sort side by side, so they compress well, and the index finds them.
+        let key = self.host & !(u64::MAX >> 16)
+            | xxh3_64_with_seed(&process.id.to_le_bytes(), self.host) >> 16;
+        self.owners.insert(key, process.clone());
+        let keys = [key, family, self.add_owner(program)];
+        self.keys.insert(number, keys);
+        keys
+    }
+
+    fn shape(&mut self, batch: &Batch, stack: u32, state: u32) -> u32 {
+        let flawed = *self.flaws.entry(stack).or_insert_with(|| {
+            let flaws = || batch.tree.stack(stack).filter_map(|frame| batch.tree.flaw(frame));
+            Shape {
+                state: State::Running,
+                truncated: flaws().find(|it| it.effect() != Effect::Unnamed),
+                unnamed: flaws().find(|it| it.effect() == Effect::Unnamed),
+            }
+        });
+        flawed.pack() | state & 0xff
+    }
+
+    fn add_block(&mut self, batch: &'a Batch, block: &Sealed) {
+        let blank = Record { day: day_of(block.window.to), ..Record::default() };
+        let told =
+            Window { from: block.window.to.saturating_sub(MAX_BLOCK_MILLIS), ..block.window };
+        let parts = |window: Window| {
+            let slots = slot_of(window.from.max(told.from))..=slot_of(window.to.min(told.to) - 1);
+            slots.map(move |slot| (slot, slot_window(slot).within(window)))
+        };
+        let at = |kind: Kind, slot, time: i64, duration_ns| {
+            let offset_ms = time.rem_euclid(SLOT_MILLIS) as u16;
+            Record { kind: kind as u8, slot, offset_ms, duration_ns, block: block.id, ..blank }
+        };
+        let nanos = |window: Window| window.millis().max(0) as u64 * 1_000_000;
+
+        for row in &block.rows {
+            let (owner, thread) = &batch.threads[row.thread as usize];
+            let ([process, family, program], shape) =
+                (self.keys(batch, *owner), self.shape(batch, row.stack, row.kind));
+            let stack = batch.stack_hashes[row.stack as usize];
+            for (slot, window) in parts(row.span()) {
+                let part = row.within(window);
+                let (count, weight) = (part.count, part.weight_ns);
+                let (tid, ns_tid, thread) = (thread.tid, thread.ns_tid, &*thread.name);
+                let sample = at(Kind::Sample, slot, part.time, part.duration_ns);
+                let sample = Record { process, family, program, stack, shape, ..sample };
+                self.rows.push(Record { tid, ns_tid, thread, count, weight, ..sample });
+                for (kind, process, family, stack) in [
+                    (Kind::ByStack, 0, family, stack),
+                    (Kind::FamilySpan, 0, family, stack),
+                    (Kind::ProgramSpan, 0, program, stack),
+                    (Kind::ByProcess, process, family, 0),
+                    (Kind::ByFamily, 0, family, 0),
+                ] {
+                    let slot = slot - slot % kind.slots();
+                    let sum = Record { kind: kind as u8, slot, process, stack, ..blank };
+                    self.add_to_sum(Record { family, program, shape, ..sum }, count, weight);
+                }
+                self.stacks.insert((dictionary_day(STACKS, window.from), row.stack));
+            }
+        }
+        for tally in &block.tallies {
+            let concerns_host =
+                Reason::from_code(tally.reason).is_some_and(|it| it.concerns_host(true));
+            for (slot, window) in parts(tally.window()) {
+                let (shape, weight) = (tally.reason, tally.within(window));
+                self.add_to_sum(
+                    Record { kind: Kind::ByReason as u8, slot, shape, ..blank },
+                    0,
+                    weight,
+                );
+                let exact =
+                    Record { shape, weight, ..at(Kind::Tally, slot, window.from, nanos(window)) };
+                self.rows.extend(concerns_host.then_some(exact));
+            }
+        }
+
+        let watched = Vec::from_iter(block.was_watched.then_some(block.window));
+        let watched = while_awake(watched, &block.tallies);
+        for (slot, window) in parts(block.window) {
+            // A slot has one such row, so of the two sides of a short suspend only the longer counts.
+            let longest = watched.iter().map(|it| it.within(window)).max_by_key(|it| it.millis());
+            let (window, watched) =
+                longest.filter(|it| it.millis() > 0).map_or((window, 0), |it| (it, nanos(it)));
+            let stack = block.wait_period.unwrap_or(0);
+            self.rows.push(Record {
+                stack,
+                count: 1,
+                ..at(Kind::Block, slot, window.from, watched)
+            });
+        }
+    }
+
+    pub fn encode(&self) -> Encoder {
+        let rows = || self.rows.iter();
+        let column = |field: fn(&Record<'_>) -> u64| rows().map(field);
+        Encoder::new(self.rows.len())
+            .numbers("day", "Date", column(|it| it.day.into()))
+            .numbers("kind", "UInt8", column(|it| it.kind.into()))
+            .numbers("slot", "UInt32", column(|it| it.slot.into()))
+            .numbers("process", "UInt64", column(|it| it.process))
+            .numbers("family", "UInt64", column(|it| it.family))
+            .numbers("stack", "UInt64", column(|it| it.stack))
+            .numbers("shape", "UInt32", column(|it| it.shape.into()))
+            .numbers("block", "UInt64", column(|it| it.block))
+            .numbers("tid", "UInt32", column(|it| it.tid.into()))
+            .numbers("offset_ms", "UInt16", column(|it| it.offset_ms.into()))
+            .numbers("duration_ns", "UInt64", column(|it| it.duration_ns))
+            .numbers("ns_tid", "UInt32", column(|it| it.ns_tid.into()))
+            .texts("thread", rows().map(|it| it.thread))
+            // Sums have it too, since it picks the shard. There it means nothing once parts are merged.
+            .numbers("host", "UInt64", rows().map(|_| self.host))
+            .numbers("program", "UInt64", column(|it| it.program))
+            .numbers("count", "UInt64", column(|it| it.count))
+            .numbers("weight", "UInt64", column(|it| it.weight))
+    }
+}
+
+#[test]
+fn a_suspend_is_not_watched_but_each_slot_still_counts_the_block() {
+    let (reason, window) = (Reason::Suspended as u32, Window { from: 10_000, to: 50_000 });
+    let tallies = vec![history::store::Tally { from: 12_000, to: 47_000, reason, count: 35 }];
+    let block = Sealed { window, was_watched: true, tallies, ..Sealed::default() };
+    let batch = Batch::default();
+    let records = Records::new(&batch, &[&block]);
+    let marks = records.rows.iter().filter(|it| it.kind == Kind::Block as u8);
+    assert_eq!(
+        Vec::from_iter(marks.map(|it| (
+            it.slot,
+            it.offset_ms,
+            it.duration_ns / 1_000_000,
+            it.count
+        ))),
+        [(0, 10_000, 2000, 1), (1, 0, 0, 1), (2, 0, 0, 1), (3, 2000, 3000, 1)]
+    );
+}

@@ -1,0 +1,214 @@
+//! Inserts batches. Names go first, so that no query meets a sample that it cannot name.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Result, ensure};
+use foldhash::{HashMap, HashSet};
+use history::store::{Batch, Sealed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{
+    Client,
+    native::Encoder,
+    pieces,
+    records::{Records, content_key},
+    schema,
+    schema::{FRAMES, Kind, OWNERS, SAMPLES, STACKS, dictionary_day, slot_of, slot_window},
+};
+use crate::{Failure, Receipt, Sink};
+
+/// For the first statement after a failure, so that a silent server cannot hold up its successor.
+const FIRST_PATIENCE: Duration = Duration::from_secs(9);
+const PATIENCE: Duration = Duration::from_secs(30);
+/// About 4 MiB. Past it, the server is asked again.
+const MAX_KNOWN: usize = 450_000;
+const STACKS_PER_INSERT: usize = 10_000;
+/// An older block may have been sent by an earlier run whose cursor was lost.
+const FRESH_MILLIS: i64 = 60_000;
+
+pub struct Inserter {
+    client: Client,
+    has_tables: bool,
+    /// Whether the server may have blocks that it never said yes to.
+    is_in_doubt: bool,
+    /// Marks of what its dictionaries are known to hold.
+    known: HashSet<u64>,
+    /// For the mark of each owner, the key of the content that was last sent.
+    owners: HashMap<u64, u64>,
+}
+
+impl Sink for Inserter {
+    fn send(&mut self, batch: &Batch) -> Result<Receipt, Failure> {
+        if let Err(error) = self.insert(batch) {
+            // What answers next may be another server, or an emptied one.
+            *self = Self::new(self.client.clone());
+            return Err(error.into());
+        }
+        Ok(Receipt { sent_bytes: self.client.take_sent_bytes(), rejected_samples: 0 })
+    }
+}
+
+fn mark(day: u16, key: u64) -> u64 {
+    xxh3_64_with_seed(&key.to_le_bytes(), day.into())
+}
+
+impl Inserter {
+    pub fn new(client: Client) -> Self {
+        let client = client.with_patience(PATIENCE);
+        Self {
+            client,
+            has_tables: false,
+            is_in_doubt: true,
+            known: HashSet::default(),
+            owners: HashMap::default(),
+        }
+    }
+
+    fn insert(&mut self, batch: &Batch) -> Result<()> {
+        if !self.has_tables {
+            // Another server might say yes to everything, and keep nothing.
+            let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
+            ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
+            schema::create_missing(&self.client)?;
+            self.has_tables = true;
+        }
+        let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| pieces::are_needed(it));
+        for piece in long.into_iter().flat_map(pieces::of) {
+            self.insert_blocks(batch, vec![&piece])?;
+        }
+        self.insert_blocks(batch, usual)
+    }
+
+    fn insert_blocks(&mut self, batch: &Batch, mut blocks: Vec<&Sealed>) -> Result<()> {
+        // An insert that is still on its way can get past this. Queries allow for that.
+        let is_backlog = blocks.iter().any(|it| it.window.to < model::now() - FRESH_MILLIS);
+        if !blocks.is_empty() && (self.is_in_doubt || is_backlog) {
+            let present = self.present(&blocks)?;
+            self.is_in_doubt = is_backlog || !present.is_empty();
+            blocks.retain(|block| !present.contains(&block.id));
+        }
+        if blocks.is_empty() {
+            return Ok(());
+        }
+        if self.known.len() + 2 * self.owners.len() > MAX_KNOWN {
+            self.known.clear();
+            self.owners.clear();
+        }
+        let records = Records::new(batch, &blocks);
+        for day in BTreeSet::from_iter(records.stacks.iter().map(|it| it.0)) {
+            let stacks = records.stacks.iter().filter(|it| it.0 == day).map(|it| it.1);
+            self.insert_stacks(batch, day, stacks)?;
+        }
+        self.insert_owners(&records, blocks.iter().map(|it| it.window.to).max().unwrap_or(0))?;
+        self.client.insert(SAMPLES, records.encode())
+    }
+
+    fn present(&self, blocks: &[&Sealed]) -> Result<Vec<u64>> {
+        let slots =
+            BTreeSet::from_iter(blocks.iter().map(|it| slot_of(it.window.to - 1).to_string()));
+        let statement = format!(
+            "SELECT DISTINCT block FROM {} WHERE kind = {} AND slot IN ({}) AND block IN wanted",
+            self.client.table(SAMPLES),
+            Kind::Block as u8,
+            Vec::from_iter(slots).join(", ")
+        );
+        self.client
+            .numbers(&statement, &[("wanted", &Vec::from_iter(blocks.iter().map(|it| it.id)))])
+    }
+
+    /// Those of `items` that a dictionary lacks. All are taken as known from now on.
+    fn missing<T>(
+        &mut self,
+        table: &str,
+        day: u16,
+        items: impl Iterator<Item = (u64, T)>,
+    ) -> Result<Vec<(u64, T)>> {
+        let mut new: HashMap<_, _> =
+            items.filter(|it| self.known.insert(mark(day, it.0))).collect();
+        if new.is_empty() {
+            return Ok(vec![]);
+        }
+        let statement = format!(
+            "SELECT id FROM wanted WHERE id NOT IN (SELECT key FROM {} WHERE day = toDate({day}) AND key IN wanted)",
+            self.client.table(table)
+        );
+        let lacking =
+            self.client.numbers(&statement, &[("wanted", &Vec::from_iter(new.keys().copied()))])?;
+        Ok(lacking.iter().filter_map(|key| new.remove_entry(key)).collect())
+    }
+
+    fn insert_stacks(
+        &mut self,
+        batch: &Batch,
+        day: u16,
+        stacks: impl Iterator<Item = u32>,
+    ) -> Result<()> {
+        let keyed = stacks.map(|stack| (batch.stack_hashes[stack as usize], stack));
+        for stacks in self.missing(STACKS, day, keyed)?.chunks(STACKS_PER_INSERT) {
+            let mut frames = HashMap::default();
+            let mut path = |stack| -> Vec<u64> {
+                let hash =
+                    |frame| frames.entry(frame).or_insert_with(|| batch.tree.frame(frame)).hash;
+                let mut path: Vec<_> = batch.tree.stack(stack).map(hash).collect();
+                path.reverse();
+                path
+            };
+            let mut stacks: Vec<_> =
+                stacks.iter().map(|&(key, stack)| (path(stack), key)).collect();
+            // Like stacks compress far better side by side.
+            stacks.sort_unstable();
+
+            let frames = self.missing(FRAMES, day, frames.into_values().map(|it| (it.hash, it)))?;
+            if !frames.is_empty() {
+                let each = || frames.iter().map(|it| &it.1);
+                let block = dictionary(each().map(|it| (day, it.hash)))
+                    .numbers("kind", "UInt8", each().map(|it| it.kind as u64))
+                    .numbers("flaw", "UInt32", each().map(|it| it.flaw.map_or(0, |it| it as u64)))
+                    .texts("name", each().map(|it| &*it.name))
+                    .texts("module", each().map(|it| &*it.module));
+                self.client.insert(FRAMES, block)?;
+            }
+            let block = dictionary(stacks.iter().map(|it| (day, it.1)));
+            self.client
+                .insert(STACKS, block.number_lists("frames", stacks.iter().map(|it| &*it.0)))?;
+        }
+        Ok(())
+    }
+
+    /// A process's record is sent again whenever it changes, and the latest wins.
+    fn insert_owners(&mut self, records: &Records<'_>, seen: i64) -> Result<()> {
+        let mut used = HashSet::default();
+        for row in records.rows.iter().filter(|row| !row.has_stack()) {
+            let day = dictionary_day(OWNERS, slot_window(row.slot).from);
+            used.extend([records.host, row.process, row.family, row.program].map(|key| (day, key)));
+        }
+        let owners =
+            used.into_iter().filter_map(|(day, key)| Some((day, key, records.owners.get(&key)?)));
+        let new: Vec<_> = owners
+            .filter(|&(day, key, it)| {
+                let content = content_key(it);
+                self.owners.insert(mark(day, key), content) != Some(content)
+            })
+            .collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let each = || new.iter().map(|it| it.2);
+        let block = dictionary(new.iter().map(|it| (it.0, it.1)))
+            .numbers("seen_ms", "UInt64", each().map(|_| seen as u64))
+            .numbers("pid", "UInt32", each().map(|it| it.pid.into()))
+            .numbers("ns_pid", "UInt32", each().map(|it| it.ns_pid.into()))
+            .texts("name", each().map(|it| &*it.name))
+            .texts("advice", each().map(|it| &*it.advice))
+            .text_lists("label_keys", each().map(|it| it.labels.keys()))
+            .text_lists("label_values", each().map(|it| it.labels.values()));
+        self.client.insert(OWNERS, block)
+    }
+}
+
+/// The columns that every dictionary starts with.
+fn dictionary(entries: impl ExactSizeIterator<Item = (u16, u64)> + Clone) -> Encoder {
+    Encoder::new(entries.len())
+        .numbers("day", "Date", entries.clone().map(|it| it.0.into()))
+        .numbers("key", "UInt64", entries.map(|it| it.1))
+}

@@ -1,0 +1,125 @@
+//! The frames of the stacks in a result. A hash always means the same, so they are kept for later queries.
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+use history::store::Tree;
+use model::{Frame, FrameKind, Reason, Refusal, State, TreeBuilder, Window, stack_hash};
+
+use super::{
+    Client, schema,
+    schema::{FRAMES, STACKS, Shape},
+};
+
+/// About 150 MiB. Past either, the next query starts afresh.
+const MAX_KEPT_NODES: usize = 4_000_000;
+const MAX_KEPT_FRAMES: usize = 300_000;
+const MAX_NODES: usize = 30_000_000;
+
+#[derive(Default)]
+pub struct Dictionary {
+    tree: TreeBuilder,
+    /// The node of each stack, by its hash.
+    leaves: HashMap<u64, u32>,
+    /// The hash of each frame in the tree, and the other way round.
+    hashes: Vec<u64>,
+    numbers: HashMap<u64, u32>,
+    frames: HashMap<u64, Frame>,
+}
+
+impl Dictionary {
+    /// Asks the server for what is not yet known of `stacks`.
+    pub fn fetch(
+        &mut self,
+        client: &Client,
+        window: Window,
+        stacks: impl Iterator<Item = u64>,
+    ) -> Result<()> {
+        let select = |columns, table| {
+            let (days, table) = (schema::days(table, window), client.table(table));
+            format!(
+                "SELECT key, {columns} FROM {table} WHERE {days} AND key IN wanted LIMIT 1 BY key"
+            )
+        };
+        let wanted = Vec::from_iter(stacks.filter(|it| !self.leaves.contains_key(it)));
+        if !wanted.is_empty() {
+            client.select(
+                &select("frames", STACKS),
+                &[("wanted", &wanted)],
+                |row, [key, frames]| {
+                    let advice =
+                        "the window holds too many different stacks: shorten it, or add a filter";
+                    ensure!(self.tree.nodes.len() < MAX_NODES, Refusal::TooLarge(advice.into()));
+                    let leaf = self.add_path(frames.numbers(row));
+                    self.leaves.insert(key.number(row), leaf);
+                    Ok(())
+                },
+            )?;
+        }
+        let wanted =
+            Vec::from_iter(self.hashes.iter().copied().filter(|it| !self.frames.contains_key(it)));
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let statement = select("kind, flaw, name, module", FRAMES);
+        client.select(&statement, &[("wanted", &wanted)], |row, [key, kind, flaw, name, module]| {
+            let kind = FrameKind::try_from(kind.number(row) as i32).unwrap_or(FrameKind::Native);
+            let flaw = Reason::from_code(flaw.number(row) as u32);
+            self.frames
+                .insert(key.number(row), Frame::new(kind, name.text(row), module.text(row), flaw));
+            Ok(())
+        })
+    }
+
+    /// The tree of `stacks`, each a hash and a shape, and the hashes of what it holds for them. One that
+    /// is not known has only its shape, and is unnamed for the reason `missing`, if there is one.
+    pub fn tree(&mut self, stacks: &[(u64, u32)], missing: Option<Reason>) -> (Tree, Vec<u64>) {
+        let place = |&(hash, shape): &(u64, u32)| match self.leaves.get(&hash) {
+            Some(&node) => (hash, node),
+            None => {
+                let shape = Shape::unpack(shape);
+                self.add_stand_in(Shape { unnamed: missing.or(shape.unnamed), ..shape })
+            }
+        };
+        let (hashes, leaves) = stacks.iter().map(place).unzip();
+        // Each has a name of its own, since the nodes of a tree must differ.
+        let lost = |hash: &u64| {
+            Frame::new(FrameKind::Native, &format!("[unknown {hash:016x}]"), "", missing)
+        };
+        let frames = self
+            .hashes
+            .iter()
+            .map(|hash| self.frames.get(hash).cloned().unwrap_or_else(|| lost(hash)));
+        let tree = Tree::new(frames, self.tree.nodes.clone(), leaves);
+
+        (tree, hashes)
+    }
+
+    /// After each query.
+    pub fn forget_if_large(&mut self) {
+        if self.tree.nodes.len() > MAX_KEPT_NODES || self.hashes.len() > MAX_KEPT_FRAMES {
+            *self = Self::default();
+        }
+    }
+
+    fn add_path(&mut self, path: &[u64]) -> u32 {
+        path.iter().fold(0, |parent, &hash| {
+            let frame = *self.numbers.entry(hash).or_insert_with(|| {
+                self.hashes.push(hash);
+                self.hashes.len() as u32 - 1
+            });
+            self.tree.child(parent, frame)
+        })
+    }
+
+    /// Gives its hash and its node.
+    fn add_stand_in(&mut self, shape: Shape) -> (u64, u32) {
+        let frames = [
+            shape.truncated.map(Frame::truncated),
+            shape.unnamed.map(|why| Frame::unknown(FrameKind::Native, why)),
+            (shape.state != State::Running).then(|| shape.state.marker()),
+        ];
+        let path: Vec<_> = frames.iter().flatten().map(|it| it.hash).collect();
+        self.frames.extend(frames.into_iter().flatten().map(|it| (it.hash, it)));
+        (stack_hash(path.iter().copied()), self.add_path(&path))
+    }
+}

@@ -1,0 +1,184 @@
+//! Turns a block into requests. The same block always gives the same ones.
+
+use std::collections::BTreeMap;
+
+use history::store::{Batch, Row, Sealed};
+use model::{State, Window};
+use opentelemetry_proto::tonic::{
+    collector::profiles::v1development::ExportProfilesServiceRequest,
+    common::v1::{InstrumentationScope, any_value::Value},
+    profiles::v1development::{Profile, ResourceProfiles, Sample, ScopeProfiles},
+};
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{dictionary::Dictionary, resource};
+
+/// Before compression. gRPC servers take 4 MiB unless they are told otherwise, and Pyroscope
+/// measures a profile again after it has made it pprof.
+pub const MAX_BYTES: usize = 3 << 20;
+/// Pyroscope's limit for a profile.
+const MAX_SAMPLES: usize = 16_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Cpu { period_ns: u64 },
+    Wait,
+}
+
+/// The rows of one thread with one stack, which make one of OTLP's samples.
+struct Group {
+    process: u32,
+    kind: Kind,
+    rows: Vec<Row>,
+}
+
+pub struct Part {
+    /// `None` for a single stack that no request has room for.
+    pub request: Option<ExportProfilesServiceRequest>,
+    /// Of CPU time.
+    pub samples: u64,
+    pub profiles: u64,
+    /// Where the next part starts.
+    pub end: usize,
+}
+
+pub struct Parts<'a> {
+    batch: &'a Batch,
+    block_id: u64,
+    groups: Vec<Group>,
+    /// What all rows of CPU time span, and all waits. The block's own window would not do: after
+    /// an idle night it starts hours before its first sample.
+    cpu_window: Window,
+    wait_window: Window,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(batch: &'a Batch, block: &Sealed) -> Self {
+        let kind = |row: &Row| match State::try_from(row.kind as i32) {
+            Ok(State::Running) => Kind::Cpu { period_ns: row.weight_ns },
+            _ => Kind::Wait,
+        };
+        let key =
+            |row: &Row| (batch.threads[row.thread as usize].0, kind(row), row.thread, row.stack);
+        let mut rows = block.rows.clone();
+        rows.sort_by_key(key);
+        let window = |of_waits: bool| {
+            let rows = rows.iter().filter(|row| (kind(row) == Kind::Wait) == of_waits);
+            rows.map(Row::span).reduce(Window::union).unwrap_or_default()
+        };
+        let groups = rows.chunk_by(|a, b| key(a) == key(b)).map(|rows| {
+            let (process, kind, ..) = key(&rows[0]);
+            Group { process, kind, rows: rows.into() }
+        });
+        let (cpu_window, wait_window) = (window(false), window(true));
+        Self { batch, block_id: block.id, groups: groups.collect(), cpu_window, wait_window }
+    }
+
+    /// `start` is zero, or the `end` of a part.
+    pub fn at(&self, start: usize) -> Option<Part> {
+        let rest = self.groups.get(start..).filter(|rest| !rest.is_empty())?;
+        let mut groups = &rest[..rest.len().min(MAX_SAMPLES)];
+        let request = loop {
+            match self.request(groups).filter(|it| it.encoded_len() <= MAX_BYTES) {
+                None if groups.len() > 1 => groups = &groups[..groups.len() / 2],
+                request => break request,
+            }
+        };
+        Some(Part {
+            request,
+            samples: groups.iter().flat_map(|it| &it.rows).map(|row| row.count).sum(),
+            profiles: groups.chunk_by(|a, b| (a.process, a.kind) == (b.process, b.kind)).count()
+                as u64,
+            end: start + groups.len(),
+        })
+    }
+
+    /// Gives up as soon as it is sure to be too large.
+    fn request(&self, groups: &[Group]) -> Option<ExportProfilesServiceRequest> {
+        let (mut dictionary, mut resource_profiles) = (Dictionary::default(), vec![]);
+        for groups in groups.chunk_by(|a, b| a.process == b.process) {
+            let of_one_kind = groups.chunk_by(|a, b| a.kind == b.kind);
+            let profiles =
+                of_one_kind.map(|it| self.profile(it, &mut dictionary)).collect::<Option<_>>()?;
+            let scope = InstrumentationScope {
+                name: "profiler".into(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                ..Default::default()
+            };
+            resource_profiles.push(ResourceProfiles {
+                resource: Some(resource::describe(
+                    &self.batch.processes[groups[0].process as usize],
+                )),
+                scope_profiles: vec![ScopeProfiles {
+                    scope: Some(scope),
+                    profiles,
+                    ..Default::default()
+                }],
+                ..Default::default()
+            });
+        }
+        Some(ExportProfilesServiceRequest {
+            resource_profiles,
+            dictionary: Some(dictionary.finish()),
+        })
+    }
+
+    fn profile(&self, groups: &[Group], dictionary: &mut Dictionary) -> Option<Profile> {
+        const OFF_CPU: (&str, &str) = ("off_cpu", "nanoseconds");
+        let (sample_type, period_type, period, window) = match groups[0].kind {
+            // Pyroscope knows CPU time by exactly these names.
+            Kind::Cpu { period_ns } => {
+                (("samples", "count"), ("cpu", "nanoseconds"), period_ns, self.cpu_window)
+            }
+            Kind::Wait => (OFF_CPU, OFF_CPU, 1, self.wait_window),
+        };
+        let first = &groups[0].rows[0];
+        let identity = [self.block_id, first.thread.into(), first.stack.into(), period];
+        Some(Profile {
+            samples: self.samples(groups, dictionary)?,
+            sample_type: Some(dictionary.value_type(sample_type)),
+            period_type: Some(dictionary.value_type(period_type)),
+            period: period as i64,
+            time_unix_nano: nanos(window.from),
+            duration_nano: nanos(window.millis()),
+            profile_id: xxh3_128(identity.map(u64::to_le_bytes).as_flattened())
+                .to_le_bytes()
+                .into(),
+            ..Default::default()
+        })
+    }
+
+    /// Pyroscope takes several timestamps, or one value, but not several values.
+    fn samples(&self, groups: &[Group], dictionary: &mut Dictionary) -> Option<Vec<Sample>> {
+        // Stacks that differ only in why a frame has no name become one here.
+        let mut samples = BTreeMap::new();
+        for Group { kind, rows, .. } in groups {
+            let (_, thread) = &self.batch.threads[rows[0].thread as usize];
+            let stack_index = dictionary.stack(&self.batch.tree, rows[0].stack);
+            let attributes = [
+                dictionary.attribute("thread.id", Value::IntValue(thread.tid.into())),
+                dictionary.attribute("thread.name", Value::StringValue(thread.name.clone())),
+            ];
+            if dictionary.bytes() > MAX_BYTES {
+                return None;
+            }
+            let sample = samples.entry((attributes, stack_index)).or_insert_with(|| Sample {
+                stack_index,
+                attribute_indices: attributes.into(),
+                ..Default::default()
+            });
+            if *kind == Kind::Wait {
+                sample.values.resize(1, 0);
+                sample.values[0] += rows.iter().map(|it| it.weight_ns).sum::<u64>() as i64;
+            } else {
+                sample.timestamps_unix_nano.extend(rows.iter().map(|it| nanos(it.time)));
+            }
+        }
+        Some(samples.into_values().collect())
+    }
+}
+
+fn nanos(millis: i64) -> u64 {
+    millis.max(0).cast_unsigned().saturating_mul(1_000_000)
+}

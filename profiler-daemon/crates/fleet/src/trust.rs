@@ -1,0 +1,39 @@
+//! The certificates of outbound connections.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+/// PEM that has been checked.
+#[derive(Clone, Default)]
+pub struct Trust {
+    /// In place of the system's.
+    pub authorities: Option<Vec<u8>>,
+    /// Our certificate, and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Trust {
+    pub fn read(authorities: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self> {
+        let identity = identity.map(|(certificate, key)| {
+            anyhow::Ok((
+                pem::<CertificateDer>(certificate, "certificate")?,
+                pem::<PrivateKeyDer>(key, "private key")?,
+            ))
+        });
+        let authorities = authorities.map(|path| pem::<CertificateDer>(path, "certificate"));
+        Ok(Self { authorities: authorities.transpose()?, identity: identity.transpose()? })
+    }
+}
+
+fn pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(T::from_pem_slice(&bytes).is_ok(), "{} holds no {what} in PEM form", path.display());
+    Ok(bytes)
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
+pub fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

@@ -1,0 +1,248 @@
+//! A `.trace.zip` for PerfView, streamed from the store.
+//!
+//! PerfView ignores a sample's period, and charges it the time until the next record on its CPU.
+//! So each sample gets a CPU number of its own, and a frameless record that closes it.
+//! A wait is a switch away from its thread and, at once, a switch back.
+
+use std::{
+    borrow::Cow,
+    io::{self, BufWriter, Write},
+};
+
+use anyhow::{Result, ensure};
+use foldhash::{HashMap, HashSet};
+use model::{Process, State, label};
+use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+use super::{Export, perfview_names as names};
+use crate::{
+    query::{Profile, Selection},
+    store::{Need, Owners, Row, Snapshot, Stacks, Tree},
+};
+
+/// PerfView opens this many samples in a few seconds. Beyond it, equal stacks are merged.
+const COMFORTABLE_SAMPLES: u64 = 100_000;
+/// A merged trace keeps a timeline of about this many steps, each at most a minute long.
+const TIMELINE_STEPS: i64 = 500;
+const BUCKETS_MILLIS: [i64; 9] = [10, 20, 50, 100, 250, 1_000, 5_000, 15_000, 60_000];
+/// Rows are sorted in lots of this many.
+const SORTED_ROWS: usize = 200_000;
+/// Above the largest real PID.
+const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
+
+/// Waits are always merged within buckets of this length.
+fn step_millis(profile: &Profile) -> i64 {
+    let fits = |bucket: &i64| bucket * TIMELINE_STEPS >= profile.watched.millis();
+    BUCKETS_MILLIS.into_iter().find(fits).unwrap_or(60_000)
+}
+
+fn bucket_millis(profile: &Profile) -> Option<i64> {
+    (profile.cpu_samples > COMFORTABLE_SAMPLES).then(|| step_millis(profile))
+}
+
+pub fn note(profile: &Profile) -> Option<String> {
+    bucket_millis(profile).map(|it| format!("to keep PerfView quick, a thread's equal stacks within {it} ms are merged; times stay exact"))
+}
+
+pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
+    let mut archive = ZipWriter::new_stream(out);
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
+    let entry = format!("{}.trace/perf.data.txt", names::word(export.name));
+    let level = if export.profile.cpu_samples > COMFORTABLE_SAMPLES { 3 } else { 9 };
+    archive.start_file(entry, options.compression_level(Some(level)).large_file(true))?;
+
+    let profile = export.profile;
+    let mut containers = profile.processes.iter().map(|it| it.process.label(label::CONTAINER_ID));
+    let first = containers.next().flatten();
+    let mut trace = Trace {
+        out: BufWriter::with_capacity(64 << 10, &mut archive),
+        start: profile.watched.from.max(1),
+        bucket: bucket_millis(profile),
+        step: step_millis(profile),
+        uses_inner_ids: first.is_some() && containers.all(|container| container == first),
+        identities: HashMap::default(),
+        pids: HashSet::default(),
+        cpu: 0,
+        samples: 0,
+    };
+    // Where processes share a PID, the busiest keeps it.
+    let mut busiest: Vec<_> = profile.processes.iter().collect();
+    busiest
+        .sort_by_key(|it| (std::cmp::Reverse(it.states[State::Running as usize]), it.process.id));
+    let identities: Vec<_> = busiest.iter().map(|it| trace.identity(&it.process)).collect();
+    if let Some(Identity { name, pid }) = identities.first() {
+        // The first record is time zero.
+        writeln!(
+            trace.out,
+            "{name} {pid}/{pid} [0] {}: 1 window-start:",
+            Seconds(trace.start * 1000)
+        )?;
+    }
+    let need = Need {
+        window: profile.watched,
+        owners: Owners::Threads,
+        stacks: Stacks::Whole,
+        step_millis: Some(trace.bucket.unwrap_or(1)),
+        ..profile.selection.need(&|| false)
+    };
+    let damage = export.history.scan(&need, &mut |snapshot| match trace
+        .add(&profile.selection, snapshot)
+    {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            Err(error)
+        }
+        outcome => Ok(outcome),
+    })?;
+    ensure!(
+        trace.samples >= profile.cpu_samples,
+        "part of the window was deleted meanwhile, or is damaged: try a later start. {}",
+        damage.join("; ")
+    );
+    trace.out.flush()?;
+    drop(trace);
+    archive.finish()?;
+    Ok(())
+}
+
+#[derive(Clone)]
+struct Identity {
+    name: String,
+    pid: u32,
+}
+
+struct Trace<W: Write> {
+    out: BufWriter<W>,
+    /// Unix milliseconds.
+    start: i64,
+    bucket: Option<i64>,
+    step: i64,
+    uses_inner_ids: bool,
+    identities: HashMap<u64, Identity>,
+    pids: HashSet<u32>,
+    cpu: u32,
+    samples: u64,
+}
+
+impl<W: Write> Trace<W> {
+    /// PerfView allows one name for each PID, so all but one process of a PID get a synthetic one.
+    fn identity(&mut self, process: &Process) -> Identity {
+        let synthetic = FIRST_SYNTHETIC_PID + self.identities.len() as u32;
+        let (name, pid) = (
+            names::word(&process.name),
+            if self.uses_inner_ids { process.ns_pid } else { process.pid },
+        );
+        let create = || match self.pids.insert(pid) {
+            true => Identity { name, pid },
+            false => Identity { name: format!("{name}_pid{pid}"), pid: synthetic },
+        };
+        self.identities.entry(process.id).or_insert_with(create).clone()
+    }
+
+    fn add(&mut self, selection: &Selection, snapshot: &Snapshot) -> Result<()> {
+        let selected = selection.threads(snapshot);
+        if !selected.contains(&true) {
+            return Ok(());
+        }
+        let tree = snapshot.tree()?;
+        let frame_lines =
+            (0..tree.frame_count() as u32).map(|it| names::frame_line(&tree.frame(it)));
+        let part = Part { snapshot, frame_lines: frame_lines.collect(), tree };
+        let mut rows = vec![];
+        snapshot.each_block(|batch| {
+            rows.extend(batch.iter().filter(|row| selection.takes(row, &selected)));
+            if rows.len() < SORTED_ROWS {
+                Ok(())
+            } else {
+                self.write(&part, std::mem::take(&mut rows))
+            }
+        })?;
+        self.write(&part, rows)
+    }
+
+    fn write(&mut self, part: &Part<'_>, rows: Vec<Row>) -> Result<()> {
+        let (mut rows, mut waits): (Vec<Row>, Vec<Row>) =
+            rows.iter().partition(|row| row.kind == 0);
+        self.samples += rows.iter().map(|row| row.count).sum::<u64>();
+        if let Some(bucket) = self.bucket {
+            merge(&mut rows, bucket);
+        }
+        merge(&mut waits, self.step);
+        rows.extend(waits.into_iter().filter(|row| row.weight_ns >= 500));
+
+        // PerfView needs no order of time, and like stacks compress far better side by side.
+        rows.sort_unstable_by_key(|row| (row.thread, row.stack, row.time));
+        let mut runs: Vec<_> =
+            rows.chunk_by(|a, b| (a.thread, a.stack) == (b.thread, b.stack)).collect();
+        runs.sort_by_cached_key(|run| {
+            let mut path: Vec<_> = part.tree.stack(run[0].stack).collect();
+            path.reverse();
+            (run[0].thread, path)
+        });
+        runs.into_iter().try_for_each(|run| self.write_run(part, run))
+    }
+
+    /// The rows have one thread and one stack.
+    fn write_run(&mut self, part: &Part<'_>, rows: &[Row]) -> Result<()> {
+        let (process, thread) = &part.snapshot.threads[rows[0].thread as usize];
+        let process = &part.snapshot.processes[*process as usize];
+        let Identity { name, pid } = self.identity(process);
+        let tid = if self.uses_inner_ids { thread.ns_tid } else { thread.tid };
+        let lines = part.tree.stack(rows[0].stack).map(|frame| &*part.frame_lines[frame as usize]);
+        let mut frames: String = lines.collect();
+        if thread.name != process.name {
+            frames += &names::line(&thread.name, "thread");
+        }
+        let switch = |state, next| {
+            format!(
+                "1 sched:sched_switch: prev_comm=t prev_pid={tid} prev_prio=120 prev_state={state} ==> next_comm=t next_pid={next} next_prio=120"
+            )
+        };
+        for row in rows {
+            self.cpu += u32::from(row.kind == 0);
+            let (cpu, opening, closing) = match State::try_from(row.kind as i32)? {
+                State::Running => {
+                    (self.cpu, format!("{} cpu-clock:", row.weight_ns), "1 sample-end:".into())
+                }
+                State::Sleeping => (0, switch('S', 0), switch('R', tid)),
+                State::Uninterruptible => (0, switch('D', 0), switch('R', tid)),
+                State::Runnable => (0, switch('R', 0), switch('R', tid)),
+            };
+            let start = row.time.max(self.start) * 1000;
+            let end = start + ((row.weight_ns + 500) / 1000) as i64;
+            write!(self.out, "{name} {pid}/{tid} [{cpu}] {}: {opening}\n{frames}", Seconds(start))?;
+            writeln!(self.out, "{name} {pid}/{tid} [{cpu}] {}: {closing}", Seconds(end))?;
+        }
+        Ok(())
+    }
+}
+
+/// One partition.
+struct Part<'a> {
+    snapshot: &'a Snapshot,
+    tree: Cow<'a, Tree>,
+    frame_lines: Vec<String>,
+}
+
+/// Leaves one row, at the time of the first, for each thread and stack in each bucket.
+fn merge(rows: &mut Vec<Row>, bucket: i64) {
+    let key = |row: &Row| (row.time / bucket, row.thread, row.stack, row.kind);
+    rows.sort_unstable_by_key(|row| (key(row), row.time));
+    rows.dedup_by(|later, first| {
+        let is_same = key(later) == key(first);
+        first.weight_ns += if is_same { later.weight_ns } else { 0 };
+        is_same
+    });
+}
+
+/// From microseconds.
+struct Seconds(i64);
+
+impl std::fmt::Display for Seconds {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}.{:06}", self.0 / 1_000_000, self.0 % 1_000_000)
+    }
+}

@@ -1,0 +1,5 @@
+//! The store, its queries and the file formats.
+
+pub mod export;
+pub mod query;
+pub mod store;

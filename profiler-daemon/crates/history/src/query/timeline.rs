@@ -1,0 +1,239 @@
+//! CPU time as it went, in buckets, for the busiest groups.
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+use model::{Counts, Progress, Window};
+
+use super::{
+    Group, Grouping, Refusal, Selection, Weight, candidates::Candidates, watched::Watched,
+};
+use crate::store::{History, Need, Owners, Snapshot, Stacks};
+
+const SECOND: i64 = 1000;
+const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+/// Whole days follow.
+#[rustfmt::skip]
+const BUCKETS_MILLIS: [i64; 23] = [
+    10, 20, 50, 100, 200, 500,
+    SECOND, 2 * SECOND, 5 * SECOND, 10 * SECOND, 15 * SECOND, 30 * SECOND,
+    MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE,
+    HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR,
+];
+/// 128 MiB, in which a group takes the room of `GROUP_CELLS`.
+const MAX_CELLS: usize = 8 << 20;
+const GROUP_CELLS: usize = 16;
+/// If a store can give this many cheaply, it is not asked for more.
+const ENOUGH_BUCKETS: i64 = 40;
+
+#[derive(Clone, Copy)]
+pub struct Resolution {
+    pub grouping: Grouping,
+    /// At least 2, since even the shortest window can lie across an edge.
+    pub max_buckets: usize,
+    pub max_groups: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Bucket {
+    pub from: i64,
+    pub watched_millis: u64,
+    pub lost_samples: f64,
+    /// One for each group.
+    pub nanos: Vec<u64>,
+    pub other_nanos: u64,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// As it was understood.
+    pub selection: Selection,
+    pub weight: Weight,
+    pub counts: Counts,
+    pub warnings: Vec<String>,
+    pub bucket_millis: i64,
+    /// With their time, busiest first.
+    pub groups: Vec<(Group, u64)>,
+    pub buckets: Vec<Bucket>,
+}
+
+/// Buckets, each with a time. Most groups are in few, and one may come more than once.
+type Cells = Vec<(u32, u64)>;
+
+struct Builder {
+    timeline: Timeline,
+    grouping: Grouping,
+    cells: HashMap<Group, Cells>,
+    size: usize,
+    watched: Vec<Window>,
+    candidates: Candidates,
+}
+
+pub fn timeline(
+    history: &dyn History,
+    selection: &Selection,
+    resolution: Resolution,
+    progress: Option<&Progress>,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<Timeline> {
+    let (finest, cheap) =
+        (bucket_millis(selection.window, resolution.max_buckets), history.cheap_step_millis());
+    let size = if selection.window.millis() >= ENOUGH_BUCKETS * cheap {
+        finest.max(cheap)
+    } else {
+        finest
+    };
+    let mut builder = Builder::new(selection, resolution.grouping, size);
+    let owners = match resolution.grouping {
+        Grouping::Process => Owners::Programs,
+        Grouping::Container => Owners::Processes,
+        Grouping::Host => Owners::Hosts,
+        Grouping::Thread => Owners::Threads,
+    };
+    let (step_millis, all) = (Some(builder.timeline.bucket_millis), selection.need(is_cancelled));
+    let need = Need { owners, stacks: Stacks::None, step_millis, waits: false, ..all };
+    let damage = history.scan(&need, &mut |snapshot| {
+        let advice = "the window holds too many threads or processes: shorten it, or add a filter";
+        ensure!(builder.size < MAX_CELLS, Refusal::TooLarge(advice.into()));
+        Ok(builder.add(snapshot))
+    })?;
+
+    if let Some(selection) = builder.candidates.correction(selection)? {
+        return timeline(history, &selection, resolution, progress, is_cancelled);
+    }
+    let mut timeline = builder.finish(resolution.max_groups, progress);
+    timeline.warnings.extend(damage);
+    Ok(timeline)
+}
+
+/// The shortest of which at most `max_buckets` cover the window.
+fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
+    let count = |size: i64| (window.to - 1).max(0) / size - window.from / size + 1;
+    let days = || (window.millis() / (max_buckets as i64 - 1) / DAY + 1) * DAY;
+    BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)
+}
+
+/// In fractions, since a bucket whose share was rounded to nothing would pass for idle.
+fn spread_loss(buckets: &mut [Bucket], size: i64, window: Window, during: Window, count: u64) {
+    let seen = during.within(window);
+    let first = buckets.partition_point(|it| it.from + size <= seen.from);
+    for bucket in buckets[first..].iter_mut().take_while(|it| it.from < seen.to) {
+        let millis = Window { from: bucket.from, to: bucket.from + size }.within(seen).millis();
+        bucket.lost_samples += count as f64 * millis.max(0) as f64 / during.millis().max(1) as f64;
+    }
+}
+
+impl Builder {
+    fn new(selection: &Selection, grouping: Grouping, bucket_millis: i64) -> Self {
+        let Window { from, to } = selection.window;
+
+        let starts = (from - from % bucket_millis..to).step_by(bucket_millis as usize);
+        let buckets = starts.map(|from| Bucket { from, ..Bucket::default() }).collect();
+        let timeline = Timeline {
+            selection: selection.clone(),
+            bucket_millis,
+            buckets,
+            ..Timeline::default()
+        };
+        let (cells, size, watched, candidates) = Default::default();
+        Self { timeline, grouping, cells, size, watched, candidates }
+    }
+
+    /// Adds nothing of a partition that turns out to be damaged.
+    fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let Timeline { selection, bucket_millis, buckets, .. } = &mut self.timeline;
+        let Some(start) = buckets.first().map(|it| it.from) else { return Ok(()) };
+        let (selected, by_thread) =
+            (selection.threads(snapshot), self.grouping == Grouping::Thread);
+        let owners = if by_thread { snapshot.threads.len() } else { snapshot.processes.len() };
+        let (mut cells, mut weight) = (vec![Cells::new(); owners], Weight::default());
+        let mut is_active = vec![false; snapshot.processes.len()];
+        snapshot.each_block(|rows| {
+            for row in rows.iter().filter(|row| row.kind == 0) {
+                let process = snapshot.threads[row.thread as usize].0;
+                is_active[process as usize] = true;
+                if !selected[row.thread as usize] {
+                    continue;
+                }
+                weight += Weight::of(row);
+                let bucket =
+                    ((row.time - start) / *bucket_millis).clamp(0, buckets.len() as i64 - 1) as u32;
+                let cells = &mut cells[if by_thread { row.thread } else { process } as usize];
+                match cells.last_mut() {
+                    Some((last, nanos)) if *last == bucket => *nanos += row.weight_ns,
+                    _ => cells.push((bucket, row.weight_ns)),
+                }
+            }
+            Ok(())
+        })?;
+
+        for (owner, mut cells) in cells.into_iter().enumerate().filter(|it| !it.1.is_empty()) {
+            let group = if by_thread {
+                let (process, thread) = &snapshot.threads[owner];
+                Group::of_thread(&snapshot.processes[*process as usize], thread)
+            } else {
+                Group::of_process(self.grouping, &snapshot.processes[owner])
+            };
+            let known = self.cells.entry(group).or_default();
+            self.size += cells.len() + if known.is_empty() { GROUP_CELLS } else { 0 };
+            known.append(&mut cells);
+        }
+        self.candidates.add(selection, snapshot, is_active);
+        for &(during, count) in &snapshot.losses {
+            spread_loss(buckets, *bucket_millis, selection.window, during, count);
+        }
+        for (reason, count) in snapshot.counts.iter() {
+            if reason.concerns_host(false) {
+                self.timeline.counts.add(reason, count);
+            }
+        }
+        self.timeline.weight += weight;
+        self.watched.extend(&snapshot.watched);
+        Ok(())
+    }
+
+    fn finish(self, max_groups: usize, progress: Option<&Progress>) -> Timeline {
+        let mut timeline = self.timeline;
+        let total = |cells: &Cells| cells.iter().map(|it| it.1).sum::<u64>();
+        let mut ranked: Vec<_> =
+            self.cells.into_iter().map(|(group, it)| (Reverse(total(&it)), group, it)).collect();
+        ranked.sort_unstable();
+
+        let watched = Watched::new(self.watched, progress, timeline.selection.window);
+        for bucket in &mut timeline.buckets {
+            let whole = Window { from: bucket.from, to: bucket.from + timeline.bucket_millis };
+            bucket.watched_millis = watched.millis_within(whole);
+            bucket.nanos = vec![0; ranked.len().min(max_groups)];
+        }
+        for (rank, (Reverse(total), group, cells)) in ranked.into_iter().enumerate() {
+            for (bucket, nanos) in cells {
+                let bucket = &mut timeline.buckets[bucket as usize];
+                *bucket.nanos.get_mut(rank).unwrap_or(&mut bucket.other_nanos) += nanos;
+            }
+            timeline.groups.extend((rank < max_groups).then_some((group, total)));
+        }
+        timeline.warnings.extend(watched.gaps());
+        timeline
+    }
+}
+
+#[test]
+fn buckets_are_round_and_never_too_many() {
+    let size = |from, millis, most| bucket_millis(Window { from, to: from + millis }, most);
+    assert_eq!(size(DAY, 500, 300), 10);
+    assert_eq!(size(DAY, 5 * MINUTE, 300), SECOND);
+    assert_eq!(size(DAY + 1, 5 * MINUTE, 300), 2 * SECOND);
+    assert_eq!(size(DAY, DAY, 300), 5 * MINUTE);
+    assert_eq!(size(1, 20_000 * DAY, 300), 67 * DAY);
+    assert!(BUCKETS_MILLIS.iter().all(|size| *size < MINUTE || size % MINUTE == 0));
+}
+
+#[test]
+fn a_few_lost_samples_mark_all_the_time_in_which_they_may_lie() {
+    let mut buckets = [0, 10, 20, 30, 40].map(|from| Bucket { from, ..Bucket::default() });
+    spread_loss(&mut buckets, 10, Window { from: 0, to: 45 }, Window { from: 15, to: 55 }, 2);
+    assert_eq!(buckets.map(|it| it.lost_samples), [0.0, 0.25, 0.5, 0.5, 0.25]);
+}

@@ -1,0 +1,157 @@
+//! Rows, column by column.
+
+use anyhow::{Result, ensure};
+use prost::Message;
+
+use super::Row;
+
+/// A block is sealed, and a roll-up split, long before it has this many.
+const MAX_ROWS: u64 = 1 << 24;
+
+#[derive(Clone, Message)]
+pub struct Columns {
+    #[prost(uint64, tag = "1")]
+    len: u64,
+    /// In the order of the fields of `Row`.
+    #[prost(message, repeated, tag = "2")]
+    columns: Vec<Column>,
+}
+
+/// Like bytes lie together and are compressed apart, which comes close to their entropy.
+#[derive(Clone, Message)]
+struct Column {
+    /// The first value.
+    #[prost(uint64, tag = "1")]
+    first: u64,
+    /// Whether the numbers are steps from the value before, in zigzag form.
+    #[prost(bool, tag = "2")]
+    has_steps: bool,
+    /// What each number is to be multiplied by. Zero if all values are equal, and there are none.
+    #[prost(uint64, tag = "3")]
+    unit: u64,
+    /// The lowest byte of every number, then the next, and so on, each under zstd.
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    planes: Vec<Vec<u8>>,
+}
+
+const FIELDS: [fn(&Row) -> u64; 7] = [
+    |row| row.time as u64,
+    |row| row.thread.into(),
+    |row| row.stack.into(),
+    |row| row.kind.into(),
+    |row| row.count,
+    |row| row.weight_ns,
+    |row| row.duration_ns,
+];
+
+pub fn pack(rows: &[Row]) -> Result<Vec<u8>> {
+    let mut compressor = super::format::compressor()?;
+    let column =
+        |field: fn(&Row) -> u64| Column::new(rows.iter().map(field).collect(), &mut compressor);
+    let columns = FIELDS.into_iter().map(column).collect::<Result<_>>()?;
+    let mut blob = Columns { len: rows.len() as u64, columns }.encode_to_vec();
+    blob.extend(crc32fast::hash(&blob).to_le_bytes());
+    Ok(blob)
+}
+
+impl Column {
+    fn new(values: Vec<u64>, compressor: &mut zstd::bulk::Compressor<'_>) -> Result<Self> {
+        let first = values.first().copied().unwrap_or(0);
+        if values.iter().all(|&value| value == first) {
+            return Ok(Self { first, ..Self::default() });
+        }
+        let zigzag = |step: u64| step << 1 ^ (step as i64 >> 63) as u64;
+        let steps = values.windows(2).map(|pair| zigzag(pair[1].wrapping_sub(pair[0])));
+        let steps: Vec<_> = [0].into_iter().chain(steps).collect();
+        let bits = |numbers: &[u64]| {
+            numbers.iter().map(|it| 64 - u64::from(it.leading_zeros())).sum::<u64>()
+        };
+        // Weights are multiples of the sampling period.
+        let unit = values.iter().try_fold(0, |unit, &it| Some(gcd(unit, it)).filter(|&it| it != 1));
+        let has_steps = unit.is_none() && 3 * bits(&steps) < 2 * bits(&values);
+        let mut numbers = if has_steps { steps } else { values };
+        unit.inspect(|unit| numbers.iter_mut().for_each(|number| *number /= unit));
+
+        let width = numbers.iter().fold(0, |all, it| all | it).checked_ilog2().unwrap_or(0) / 8 + 1;
+        let plane = |index: u32| {
+            compressor.compress(&Vec::from_iter(numbers.iter().map(|it| (it >> (8 * index)) as u8)))
+        };
+        let planes = (0..width).map(plane).collect::<Result<_, _>>()?;
+        Ok(Self { first, has_steps, unit: unit.unwrap_or(1), planes })
+    }
+}
+
+fn gcd(mut a: u64, mut b: u64) -> u64 {
+    while a != 0 {
+        (a, b) = (b % a, a);
+    }
+    b
+}
+
+/// Its buffers are used again for each blob.
+#[derive(Default)]
+pub struct Unpacker {
+    decompressor: zstd::bulk::Decompressor<'static>,
+    values: [Vec<u64>; FIELDS.len()],
+    plane: Vec<u8>,
+}
+
+impl Unpacker {
+    pub fn rows(&mut self, blob: &[u8]) -> Result<impl Iterator<Item = Row>> {
+        let (message, sum) = blob.split_last_chunk().unwrap_or((&[], &[1; 4]));
+        ensure!(crc32fast::hash(message).to_le_bytes() == *sum, "a block of samples is damaged");
+        let Columns { len, columns } = Columns::decode(message)?;
+        ensure!(len <= MAX_ROWS && columns.len() >= FIELDS.len(), "a block lacks columns");
+        let len = len as usize;
+        for (values, column) in self.values.iter_mut().zip(columns) {
+            values.clear();
+            values.resize(if column.unit == 0 { 1 } else { len.max(1) }, 0);
+            ensure!(column.planes.len() <= 8, "a column is too wide");
+            for (index, plane) in column.planes.iter().enumerate() {
+                self.plane.clear();
+                self.plane.reserve(len);
+                let size = self.decompressor.decompress_to_buffer(plane, &mut self.plane)?;
+                ensure!(size == len, "columns differ in length");
+                for (value, &byte) in values.iter_mut().zip(&self.plane) {
+                    *value |= u64::from(byte) << (8 * index);
+                }
+            }
+            if column.has_steps || column.unit == 0 {
+                let mut last = column.first;
+                for value in values {
+                    last = last.wrapping_add(*value >> 1 ^ (*value & 1).wrapping_neg());
+                    *value = last;
+                }
+            } else if column.unit > 1 {
+                values.iter_mut().for_each(|value| *value = value.wrapping_mul(column.unit));
+            }
+        }
+        let columns = self.values.each_ref().map(Vec::as_slice);
+        Ok((0..len).map(move |index| {
+            let [time, thread, stack, kind, count, weight_ns, duration_ns] =
+                columns.map(|it| it[index.min(it.len() - 1)]);
+            let (thread, stack, kind) = (thread as u32, stack as u32, kind as u32);
+            Row { time: time as i64, thread, stack, kind, count, weight_ns, duration_ns }
+        }))
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config::with_cases(300))]
+
+    #[test]
+    fn any_rows_come_back(numbers: Vec<[u64; 7]>, shifts in proptest::array::uniform7(0_u32..64), unit in 1_u64..1000, is_sorted: bool) {
+        let row = |numbers: &[u64; 7]| {
+            let [time, thread, stack, kind, count, weight, duration_ns] = std::array::from_fn(|it| numbers[it] >> shifts[it]);
+            let (thread, stack, kind) = (thread as u32, stack as u32, kind as u32);
+            Row { time: time as i64, thread, stack, kind, count, weight_ns: weight.wrapping_mul(unit), duration_ns }
+        };
+        let mut rows: Vec<_> = numbers.iter().map(row).collect();
+        if is_sorted {
+            rows.sort_unstable();
+        }
+        let unpacked: Vec<_> = Unpacker::default().rows(&pack(&rows).unwrap()).unwrap().collect();
+        proptest::prop_assert_eq!(unpacked, rows);
+    }
+}

@@ -1,0 +1,49 @@
+//! Partitions that cannot be read. Queries come upon them, and the writer sets them aside.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use anyhow::Result;
+use rusqlite::{ErrorCode, OpenFlags};
+use sys::lock;
+
+use super::{Snapshot, partition, partition::NewerFormat, snapshot::Detail};
+
+static SUSPECTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+pub fn suspect(path: &Path) {
+    lock(&SUSPECTS).insert(path.into());
+}
+
+pub fn take_suspects(folder: &Path) -> Vec<PathBuf> {
+    lock(&SUSPECTS).extract_if(.., |path| path.starts_with(folder)).collect()
+}
+
+/// Whether the file's bytes are at fault, and not the disk, a lock or a lack of memory.
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        // A missing table or column has no code of its own.
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => true,
+        Some(_) => false,
+        None => !error.is::<NewerFormat>(),
+    }
+}
+
+/// Reads all that any query might.
+pub fn check(path: &Path) -> Result<()> {
+    let Some(mut connection) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
+        return Ok(());
+    };
+    for detail in [Detail::Samples, Detail::Totals, Detail::TotalsByLikeness, Detail::Minutes] {
+        let snapshot = Snapshot::read(path, &mut connection, model::Window::ALL, detail)?;
+        let Some(snapshot) = snapshot else { break };
+        snapshot.each_block(|_| Ok(()))?;
+        if detail == Detail::Samples {
+            snapshot.tree()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,184 @@
+use std::{collections::BTreeMap, fs, path::Path, time::Duration};
+
+use model::{Counts, Reason, Sink, Window};
+use proptest::prelude::*;
+use rusqlite::Connection;
+
+use super::{tests::*, *};
+
+fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let entries = fs::read_dir(folder).unwrap().flatten();
+    entries
+        .map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap()))
+        .collect()
+}
+
+fn pids(folder: &Path) -> (Vec<u32>, String) {
+    let profile = read(folder, Window::ALL).unwrap();
+    (stacks(&profile).into_keys().map(|it| it.0).collect(), profile.warnings.join("\n"))
+}
+
+#[test]
+fn damaged_partitions_are_set_aside_and_named_until_they_are_deleted() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    (1..=3).for_each(|pid| write(folder, &[(0, pid, vec![1])], 1));
+    // The writer finds the first when it starts. Only a query finds the other.
+    fs::write(partition::path(folder, 1), [0xff; 8192]).unwrap();
+    let connection = Connection::open(partition::path(folder, 3)).unwrap();
+    connection.execute("UPDATE blocks SET names = x'00'", []).unwrap();
+    // A stack that is known already would not be unpacked.
+    connection.execute("UPDATE extras SET samples = x'00'", []).unwrap();
+    drop(connection);
+    let (answering, told) = pids(folder);
+    assert!(answering == [2] && told.contains("0000000003.profile.db cannot be read"), "{told}");
+
+    write(folder, &[(0, 4, vec![1])], 1);
+    let (answering, told) = pids(folder);
+    assert_eq!(answering, [2, 4]);
+    let overview = Reader::open(folder, None).unwrap().overview().unwrap();
+    for name in ["0000000001.damaged.db", "0000000003.damaged.db"] {
+        assert!(told.contains(name) && overview.warnings.join("").contains(name), "{told}");
+    }
+    assert_eq!(files(folder)["0000000001.damaged.db"], [0xff; 8192]);
+
+    std::thread::sleep(Duration::from_millis(10));
+    Writer::open(folder, Limits { retention: Duration::ZERO, ..Limits::NONE }).unwrap().recover();
+    assert!(files(folder).keys().all(|name| !name.contains("damaged")));
+    assert_eq!(pids(folder).0, [2, 4]);
+}
+
+#[test]
+fn a_newer_format_is_refused_and_no_byte_of_its_folder_changes() {
+    let (live, limits) = (tempfile::tempdir().unwrap(), Limits { max_bytes: 0, ..Limits::NONE });
+    (1..=2).for_each(|pid| write(live.path(), &[(0, pid, vec![1])], 1));
+    fs::remove_file(live.path().join("lock")).unwrap();
+    let newer = Connection::open(partition::path(live.path(), 2)).unwrap();
+    newer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 2").unwrap();
+    let crashed = files(live.path());
+    drop(newer);
+    for before in [crashed, files(live.path())] {
+        let folder = tempfile::Builder::new().prefix("a?b %41#").tempdir().unwrap();
+        before.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+        let refusal = Writer::open(folder.path(), limits).err().unwrap();
+        assert!(refusal.to_string().contains("has format 2"));
+        assert!(files(folder.path()) == before, "{:?}", before.keys());
+        assert!(
+            read(folder.path(), Window::ALL).err().unwrap().to_string().contains("has format 2")
+        );
+    }
+}
+
+#[test]
+fn samples_that_pile_up_past_the_limit_are_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut recorder =
+        Recorder::start(Writer::open(folder.path(), Limits::NONE).unwrap(), None).unwrap();
+    let (process, head, frames) = parts(&(0, 1, vec![1]));
+    (0..500_007).for_each(|_| recorder.add(&process, &head, &frames));
+    recorder.finish().unwrap();
+    let profile = read(folder.path(), Window::ALL).unwrap();
+    assert_eq!((profile.cpu_samples, profile.counts.get(Reason::StoreBehind)), (500_000, 7));
+}
+
+#[test]
+fn a_suspend_is_a_gap_in_a_block() {
+    let folder = tempfile::tempdir().unwrap();
+    let writer = Writer::open(folder.path(), Limits::NONE).unwrap();
+    let mut recorder = Recorder::start_at(writer, None, START).unwrap();
+    let gap = Window { from: START + 2000, to: START + 7000 };
+    recorder.add_gap(gap);
+    commit_at(&mut recorder, START + 9000);
+    let profile = read(folder.path(), Window { from: START, to: START + 9000 }).unwrap();
+    assert_eq!(profile.warnings, [format!("no history from {gap}")]);
+    assert_eq!(profile.counts.get(Reason::Suspended), 5);
+    recorder.finish().unwrap();
+}
+
+fn samples(pid: u32) -> Vec<Made> {
+    (0..40).map(|time| (time, pid, vec![pid as u8, time as u8 % 5, 9])).collect()
+}
+
+proptest! {
+    #![proptest_config(proptest::test_runner::Config::with_cases(150))]
+
+    /// With `is_inside`, the damage is under the checksum, as a faulty writer would leave it.
+    #[test]
+    fn a_damaged_blob_harms_no_other_partition_and_no_checksum_lets_it_through(
+        column in prop::sample::select(&["keys", "hashes", "names", "samples"][..]),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+        is_inside: bool,
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        (1..=2).for_each(|pid| write(folder.path(), &samples(pid), 40));
+        // Too short for the roll-ups.
+        let window = Window { from: START, to: START + 39 };
+        let sound = stacks(&read(folder.path(), window).unwrap());
+
+        let connection = Connection::open(partition::path(folder.path(), 2)).unwrap();
+        let sql = format!("SELECT id, {column} FROM blocks ORDER BY length({column}) DESC");
+        let (id, blob): (i64, Vec<u8>) = connection.query_row(&sql, [], |row| row.try_into()).unwrap();
+        let harm = |mut bytes: Vec<u8>| {
+            damage.iter().for_each(|(index, byte)| *index.get_mut(&mut bytes) = *byte);
+            bytes
+        };
+        let blob = match (is_inside, column) {
+            (false, _) => harm(blob),
+            (true, "samples") => {
+                let message = harm(blob[..blob.len() - 4].into());
+                [&message[..], &crc32fast::hash(&message).to_le_bytes()].concat()
+            }
+            (true, _) => zstd::bulk::compress(&harm(zstd::decode_all(&blob[..]).unwrap()), 1).unwrap(),
+        };
+        connection.execute(&format!("UPDATE blocks SET {column} = ? WHERE id = ?"), (blob, id)).unwrap();
+
+        let profile = read(folder.path(), window).unwrap();
+        let is_named = profile.warnings.iter().any(|it| it.contains("0000000002"));
+        if is_named {
+            let first = sound.into_iter().filter(|(key, _)| key.0 == 1);
+            prop_assert_eq!(stacks(&profile), first.collect::<BTreeMap<_, _>>());
+        } else if is_inside {
+            prop_assert!(profile.cpu_samples >= 39);
+        } else {
+            prop_assert_eq!(stacks(&profile), sound);
+        }
+    }
+}
+
+#[test]
+fn a_partition_past_retention_takes_commits_until_the_recorder_leaves_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let limits = Limits { retention: Duration::from_secs(8), ..Limits::NONE };
+    let began = model::now() - 60_000;
+    let writer = Writer::open(folder.path(), limits).unwrap();
+    let mut recorder = Recorder::start_at(writer, None, began).unwrap();
+    for time in [began + 100, began + 200] {
+        let (process, head, frames) = parts(&(time - 1 - START, 1, vec![1]));
+        recorder.add(&process, &head, &frames);
+        commit_at(&mut recorder, time);
+    }
+    assert_eq!(stacks(&read(folder.path(), Window::ALL).unwrap()).values().sum::<u64>(), 2);
+
+    // Nothing is sampled from here on, and nobody asks.
+    (1..=2).for_each(|seconds| recorder.commit(began + 1000 * seconds, vec![]));
+    let deadline = std::time::Instant::now() + Duration::from_secs(60);
+    while partition::path(folder.path(), 1).exists() {
+        assert!(std::time::Instant::now() < deadline, "the partition stays");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    recorder.finish().unwrap();
+}
+
+#[test]
+fn a_window_whose_samples_were_all_lost_is_not_called_idle() {
+    let folder = tempfile::tempdir().unwrap();
+    let writer = Writer::open(folder.path(), Limits::NONE).unwrap();
+    let (mut recorder, mut counts) = (Recorder::start(writer, None).unwrap(), Counts::default());
+    counts.add(Reason::StoreBehind, 7);
+    recorder.count(&counts);
+    recorder.finish().unwrap();
+    let (profile, reader) =
+        (read(folder.path(), Window::ALL).unwrap(), Reader::open(folder.path(), None).unwrap());
+    let why = crate::query::why_empty(&reader, &profile, None).unwrap();
+    assert!(why.contains("none was kept; 7 samples were lost"), "{why}");
+}

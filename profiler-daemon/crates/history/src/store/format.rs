@@ -1,0 +1,353 @@
+//! The blobs in a partition: Protocol Buffers under zstd. Fields may be added, and never changed.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use model::{Counts, Frame, Reason, Window};
+use prost::Message;
+
+pub const VERSION: i32 = 1;
+/// No blob that we write comes near this when unpacked.
+const MAX_BLOB_BYTES: u64 = 512 << 20;
+
+pub fn pack(message: &impl Message) -> Result<Vec<u8>> {
+    let bytes = message.encode_to_vec();
+    if bytes.is_empty() {
+        return Ok(bytes);
+    }
+    Ok(compressor()?.compress(&bytes)?)
+}
+
+pub fn compressor() -> Result<zstd::bulk::Compressor<'static>> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor)
+}
+
+/// Repeated fields are appended, so the blobs of one kind add up to a whole dictionary.
+pub fn unpack_into(blob: &[u8], message: &mut impl Message) -> Result<()> {
+    if !blob.is_empty() {
+        let size = zstd::zstd_safe::get_frame_content_size(blob).ok().flatten();
+        let bytes = zstd::bulk::decompress(blob, size.unwrap_or(0).min(MAX_BLOB_BYTES) as usize)?;
+        message.merge(&bytes[..])?;
+    }
+    Ok(())
+}
+
+pub fn unpack<M: Message + Default>(blob: &[u8]) -> Result<M> {
+    let mut message = M::default();
+    unpack_into(blob, &mut message).map(|()| message)
+}
+
+/// What is needed to filter. Threads and stacks are numbered in the order that they appear in the
+/// partition.
+#[derive(Clone, Message)]
+pub struct Keys {
+    /// A later record replaces an earlier one with the same number.
+    #[prost(message, repeated, tag = "1")]
+    pub processes: Vec<ProcessRecord>,
+    #[prost(message, repeated, tag = "2")]
+    pub threads: Vec<ThreadRecord>,
+
+    #[prost(message, repeated, tag = "4")]
+    pub waits: Vec<WaitRecord>,
+    #[prost(message, repeated, tag = "5")]
+    pub wait_ends: Vec<WaitEnd>,
+    /// The sampling period, if waits were recorded.
+    #[prost(uint64, tag = "6")]
+    pub wait_period_ns: u64,
+    /// The host's name and labels, which every process has too. In the first block only.
+    #[prost(btree_map = "string, string", tag = "7")]
+    pub host: BTreeMap<String, String>,
+    /// Random, and in the first block only. It keeps the ids of shipped blocks apart between hosts of one name.
+    #[prost(fixed64, tag = "8")]
+    pub salt: u64,
+}
+
+/// A wait that was still going on when it was written. These too are numbered in order. With no
+/// `WaitEnd`, it lasts as long as its partition.
+#[derive(Clone, Message)]
+pub struct WaitRecord {
+    #[prost(uint32, tag = "1")]
+    pub thread: u32,
+    #[prost(uint32, tag = "2")]
+    pub stack: u32,
+    #[prost(uint32, tag = "3")]
+    pub kind: u32,
+    #[prost(int64, tag = "4")]
+    pub time: i64,
+}
+
+impl WaitRecord {
+    /// Its part in `window`.
+    pub fn row(&self, window: Window) -> Option<Row> {
+        let Self { thread, stack, kind, .. } = *self;
+        let time = self.time.max(window.from);
+        let nanos = window.to.abs_diff(time).saturating_mul(1_000_000);
+        (time < window.to).then_some(Row {
+            time,
+            thread,
+            stack,
+            kind,
+            count: 0,
+            weight_ns: nanos,
+            duration_ns: nanos,
+        })
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct WaitEnd {
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    #[prost(int64, tag = "2")]
+    pub time: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct ProcessRecord {
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    #[prost(fixed64, tag = "2")]
+    pub id: u64,
+    #[prost(uint32, tag = "3")]
+    pub pid: u32,
+    #[prost(uint32, tag = "4")]
+    pub ns_pid: u32,
+    #[prost(string, tag = "5")]
+    pub name: String,
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(string, tag = "7")]
+    pub advice: String,
+}
+
+#[derive(Clone, Message)]
+pub struct ThreadRecord {
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(uint32, tag = "3")]
+    pub ns_tid: u32,
+    #[prost(string, tag = "4")]
+    pub name: String,
+}
+
+#[derive(Clone, Message)]
+pub struct Hashes {
+    #[prost(fixed64, repeated, tag = "1")]
+    pub of_stacks: Vec<u64>,
+}
+
+/// Stacks as a prefix tree, whose root is node 0. Each stack adds a branch of new nodes, numbered
+/// in order, below an existing node, and ends at the last of them.
+#[derive(Clone, Message)]
+pub struct Names {
+    #[prost(message, repeated, tag = "1")]
+    pub frames: Vec<FrameRecord>,
+    #[prost(uint32, repeated, tag = "2")]
+    pub branch_parents: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub branch_lengths: Vec<u32>,
+    #[prost(uint32, repeated, tag = "4")]
+    pub node_frames: Vec<u32>,
+}
+
+#[derive(Clone, Message)]
+pub struct FrameRecord {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub module: String,
+    #[prost(enumeration = "model::FrameKind", tag = "3")]
+    pub kind: i32,
+    /// A `Reason`, or zero.
+    #[prost(uint32, tag = "4")]
+    pub flaw: u32,
+}
+
+impl From<&Frame> for FrameRecord {
+    fn from(frame: &Frame) -> Self {
+        Self {
+            name: frame.name.to_string(),
+            module: frame.module.to_string(),
+            kind: frame.kind.into(),
+            flaw: frame.flaw.map_or(0, |reason| reason as u32),
+        }
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct Tallies {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<Tally>,
+}
+
+/// How often something went wrong between two commits.
+#[derive(Clone, Message)]
+pub struct Tally {
+    #[prost(int64, tag = "1")]
+    pub from: i64,
+    #[prost(int64, tag = "2")]
+    pub to: i64,
+    #[prost(uint32, tag = "3")]
+    pub reason: u32,
+    #[prost(uint64, tag = "4")]
+    pub count: u64,
+}
+
+impl Tally {
+    pub fn window(&self) -> Window {
+        Window { from: self.from, to: self.to.max(self.from.saturating_add(1)) }
+    }
+
+    /// It is spread evenly over its time, so that adjacent windows add up to the whole.
+    pub fn within(&self, window: Window) -> u64 {
+        let len = u128::from(self.to.abs_diff(self.from).max(1));
+        let elapsed = |time: i64| (time.saturating_sub(self.from).max(0) as u128).min(len);
+        let by = |time| (u128::from(self.count) * elapsed(time)).div_ceil(len) as u64;
+        by(window.to).saturating_sub(by(window.from))
+    }
+}
+
+/// Leaves out the time in which the host was suspended.
+pub fn while_awake(mut watched: Vec<Window>, tallies: &[Tally]) -> Vec<Window> {
+    for gap in tallies.iter().filter(|it| it.reason == Reason::Suspended as u32) {
+        let gap = gap.window();
+        let sides = |it: Window| {
+            [Window { to: it.to.min(gap.from), ..it }, Window { from: it.from.max(gap.to), ..it }]
+        };
+        watched = watched.into_iter().flat_map(sides).filter(|it| it.from < it.to).collect();
+    }
+    watched
+}
+
+impl Tallies {
+    pub fn add(&mut self, Window { from, to }: Window, counts: &Counts) {
+        self.entries.extend(counts.iter().map(|(reason, count)| Tally {
+            from,
+            to,
+            reason: reason as u32,
+            count,
+        }));
+    }
+
+    pub fn within(&self, window: Window) -> Counts {
+        let mut counts = Counts::default();
+        for tally in &self.entries {
+            if let Some(reason) = Reason::from_code(tally.reason) {
+                counts.add(reason, tally.within(window));
+            }
+        }
+        counts
+    }
+}
+
+/// One sample or, in a roll-up, all those of one process, stack and kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    /// Unix milliseconds.
+    pub time: i64,
+    pub thread: u32,
+    pub stack: u32,
+    /// A `State`.
+    pub kind: u32,
+    /// Of samples of CPU time.
+    pub count: u64,
+    /// The thread time that the row stands for.
+    pub weight_ns: u64,
+    /// How long after `time` it lasted. Zero for an instant.
+    pub duration_ns: u64,
+}
+
+impl Row {
+    pub fn span(&self) -> Window {
+        Window {
+            from: self.time,
+            to: self.time.saturating_add_unsigned(self.duration_ns.div_ceil(1_000_000).max(1)),
+        }
+    }
+
+    /// The part in `window`, which it overlaps. Its weight is spread evenly, so the parts in adjacent
+    /// windows add up to the whole.
+    pub fn within(self, window: Window) -> Self {
+        if self.duration_ns == 0 {
+            return self;
+        }
+        let elapsed = |time: i64| {
+            (time.saturating_sub(self.time).max(0) as u64)
+                .saturating_mul(1_000_000)
+                .min(self.duration_ns)
+        };
+        let by = |nanos: u64| {
+            (u128::from(self.weight_ns) * u128::from(nanos) / u128::from(self.duration_ns)) as u64
+        };
+        let (from, to) = (elapsed(window.from), elapsed(window.to.max(window.from)));
+        Self {
+            time: self.time.max(window.from),
+            weight_ns: by(to) - by(from),
+            duration_ns: to - from,
+            ..self
+        }
+    }
+}
+
+/// What one commit adds to a partition, or several merged.
+#[derive(Default)]
+pub struct Block {
+    /// The time that the daemon was watching, widened to hold every row.
+    pub window: Window,
+    pub keys: Keys,
+    pub stack_hashes: Vec<u64>,
+    pub names: Names,
+    pub tallies: Tallies,
+    pub rows: Vec<Row>,
+}
+
+impl Block {
+    /// Its size on disk if nothing compressed.
+    pub fn largest_size(&self) -> u64 {
+        (self.keys.encoded_len()
+            + self.names.encoded_len()
+            + self.tallies.encoded_len()
+            + 8 * (self.rows.len() + self.stack_hashes.len())) as u64
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.rows.iter().map(|row| row.count).sum()
+    }
+
+    /// Sorts the rows, and adds up waits that share a stack and a stretch of time.
+    pub fn tidy(&mut self) {
+        self.rows.sort_unstable();
+        self.rows.dedup_by(|later, first| {
+            let is_same = later.duration_ns > later.weight_ns
+                && *first == Row { weight_ns: first.weight_ns, ..*later };
+            first.weight_ns += if is_same { later.weight_ns } else { 0 };
+            is_same
+        });
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.window = if self.window == Window::default() {
+            later.window
+        } else {
+            self.window.union(later.window)
+        };
+        self.keys.processes.extend(later.keys.processes);
+        self.keys.threads.extend(later.keys.threads);
+        self.keys.host.extend(later.keys.host);
+        self.keys.salt |= later.keys.salt;
+        self.stack_hashes.extend(later.stack_hashes);
+        self.keys.waits.extend(later.keys.waits);
+        self.keys.wait_ends.extend(later.keys.wait_ends);
+        self.keys.wait_period_ns = self.keys.wait_period_ns.max(later.keys.wait_period_ns);
+        self.names.frames.extend(later.names.frames);
+        self.names.branch_parents.extend(later.names.branch_parents);
+        self.names.branch_lengths.extend(later.names.branch_lengths);
+        self.names.node_frames.extend(later.names.node_frames);
+        self.tallies.entries.extend(later.tallies.entries);
+        self.rows.extend(later.rows);
+    }
+}

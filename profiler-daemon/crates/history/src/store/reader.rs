@@ -1,0 +1,167 @@
+//! Reads a data folder, whether or not a daemon is writing to it.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use model::{Filter, Refusal, Window};
+use rusqlite::{Connection, OpenFlags};
+use sys::{memory, memory::Use};
+
+use super::{
+    History, Need, Overview, Owners, Snapshot, Stacks, Visit, damage,
+    format::{Tallies, unpack},
+    partition,
+    partition::NewerFormat,
+    snapshot::Detail,
+};
+
+#[derive(Clone)]
+pub struct Reader {
+    folder: PathBuf,
+    retention: Option<Duration>,
+    /// The time that each finished partition covers, which saves opening it.
+    finished: Arc<Mutex<BTreeMap<u64, Window>>>,
+}
+
+impl Reader {
+    /// With a `retention`, older samples are hidden while their partition waits to be deleted.
+    pub fn open(folder: &Path, retention: Option<Duration>) -> Result<Self> {
+        let reader = Self { folder: folder.into(), retention, finished: Arc::default() };
+        reader.files().map(|_| reader)
+    }
+
+    fn files(&self) -> Result<Vec<(u64, PathBuf)>> {
+        partition::list(&self.folder)
+            .with_context(|| format!("cannot read the data folder {}", self.folder.display()))
+    }
+
+    /// It may leave out those that do not overlap `window`.
+    fn each_file(
+        &self,
+        window: Window,
+        mut visit: impl FnMut(&Path, Connection) -> Result<Result<()>>,
+    ) -> Result<Vec<String>> {
+        let (mut warnings, files) = (vec![], self.files()?);
+        let finished = || self.finished.lock().unwrap_or_else(PoisonError::into_inner);
+        finished().retain(|number, _| files.binary_search_by_key(number, |it| it.0).is_ok());
+        for (number, path) in files {
+            let known = finished().get(&number).copied();
+            if known.is_some_and(|it| !it.overlaps(window)) {
+                continue;
+            }
+            let outcome = match partition::open(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
+                Ok(Some(connection)) => {
+                    if known.is_none()
+                        && partition::is_finished(&connection).unwrap_or(false)
+                        && let Ok(Some(covered)) = partition::window(&connection)
+                    {
+                        finished().insert(number, covered);
+                    }
+                    visit(&path, connection)?
+                }
+                Err(error) if error.is::<NewerFormat>() => return Err(error),
+                other => other.map(drop),
+            };
+            if let Err(error) = outcome {
+                warnings
+                    .push(format!("{} cannot be read and is left out: {error}", path.display()));
+                damage::suspect(&path);
+            }
+        }
+        // Listed last, so that one that is being set aside is named at least once.
+        for (_, path) in partition::list_damaged(&self.folder)? {
+            if partition::modified(&path) >= window.from {
+                warnings.push(format!("{} is damaged, and is left out", path.display()));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+impl History for Reader {
+    /// A damaged partition is named in a warning, and the others are still read.
+    fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>> {
+        let window = need.window.younger_than(self.retention);
+        let first_room = memory::room(Use::Query);
+        self.each_file(window, |path, mut connection| {
+            need.ensure_wanted()?;
+            if let Some(first_room) = first_room {
+                ensure_room(&connection, window, detail(need), first_room)?;
+            }
+            let snapshot = Snapshot::read(path, &mut connection, window, detail(need));
+            drop(connection);
+            match snapshot {
+                Ok(Some(snapshot)) => visit(&snapshot),
+                other => Ok(other.map(drop)),
+            }
+        })
+    }
+
+    fn overview(&self) -> Result<Overview> {
+        let mut overview = Overview::default();
+        overview.warnings = self.each_file(Window::ALL, |path, connection| {
+            overview.bytes += partition::bytes(path);
+            Ok(overview.add(&connection))
+        })?;
+        overview.window = overview
+            .window
+            .map(|window| window.younger_than(self.retention))
+            .filter(|window| window.millis() > 0);
+        Ok(overview)
+    }
+}
+
+/// What is made of a query's totals takes about as much memory again as they do.
+fn ensure_room(
+    connection: &Connection,
+    window: Window,
+    detail: Detail,
+    first_room: u64,
+) -> Result<()> {
+    if partition::window(connection).ok().flatten().is_some_and(|it| it.overlaps(window)) {
+        let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
+        let needed = partition::memory_needed(connection, has_stacks).unwrap_or(0);
+        let room = memory::room(Use::Query).unwrap_or(u64::MAX);
+        let advice = "the query would pass the memory limit of the profiler's cgroup: \
+                      shorten the window, or raise the limit";
+        let taken = first_room.saturating_sub(room);
+        ensure!(needed + taken <= room, Refusal::TooLarge(advice.into()));
+    }
+    Ok(())
+}
+
+fn detail(need: &Need<'_>) -> Detail {
+    let by_name = Filter { names: need.filter.names.clone(), ..Filter::default() };
+    match (need.owners, need.stacks, need.step_millis) {
+        _ if !need.rows => Detail::NoRows,
+        _ if !need.filter.tids.is_empty() => Detail::Samples,
+        (Owners::Threads, ..) => Detail::Samples,
+        (_, Stacks::None, step) if !need.waits && step.unwrap_or(0) % 60_000 == 0 => {
+            Detail::Minutes
+        }
+        (.., Some(_)) => Detail::Samples,
+        (Owners::Programs, Stacks::Whole, _) if *need.filter == by_name => Detail::TotalsByLikeness,
+        _ => Detail::Totals,
+    }
+}
+
+impl Overview {
+    fn add(&mut self, connection: &Connection) -> Result<()> {
+        let mut statement =
+            connection.prepare("SELECT from_ms, to_ms, sample_count, tallies FROM blocks")?;
+        let mut blocks = statement.query([])?;
+        while let Some(block) = blocks.next()? {
+            let window = Window { from: block.get(0)?, to: block.get(1)? };
+            self.window = Some(self.window.map_or(window, |known| known.union(window)));
+            self.samples = self.samples.saturating_add_signed(block.get(2)?);
+            let tallies: Tallies = unpack(block.get_ref(3)?.as_blob()?)?;
+            self.counts.add_all(&tallies.within(Window::ALL));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,271 @@
+//! The pipeline's end of the store. It never waits for the disk.
+
+use std::{
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::Ordering,
+        mpsc::{SyncSender, TrySendError, sync_channel},
+    },
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use model::{Counts, Frame, OnCommit, Process, Progress, Reason, SampleHead, Sink, State, Window};
+use sys::memory;
+
+use super::{
+    Row, Writer,
+    format::Block,
+    interner::Interner,
+    long_waits::{LongWait, LongWaits},
+    writer::{Commit, Feedback},
+};
+
+/// A partition is closed when its dictionaries take this much memory, or a 64th of a memory limit:
+/// a query takes many times as much for them.
+const MAX_INTERNER_BYTES: usize = 48 << 20;
+const MAX_QUEUED_COMMITS: usize = 8;
+/// While the disk takes nothing, samples pile up to this many, and then are counted as lost.
+const MAX_UNSENT_ROWS: usize = 500_000;
+
+pub struct Recorder {
+    interner: Interner,
+    max_interner_bytes: usize,
+    /// Counts partitions, so that the writer knows when the dictionaries start afresh.
+    epoch: u64,
+    epoch_began: i64,
+    /// The last that the writer has heard of.
+    sent_epoch: u64,
+    partition_life: Duration,
+    block: Block,
+    provisional: Vec<Row>,
+    had_provisional: bool,
+    long_waits: LongWaits,
+    /// The sampling period, if waits are recorded.
+    wait_period: Option<u64>,
+    /// The end of the last block.
+    written_until: i64,
+    /// One partition must not hold times from both sides of a step of the clock.
+    needs_partition: bool,
+    /// The writer had no room for the last commit.
+    is_stalled: bool,
+    expected_from: Option<i64>,
+    counts: Counts,
+    counted_since: i64,
+    watched_since: i64,
+    progress: Progress,
+    feedback: Arc<Feedback>,
+    commits: SyncSender<Commit>,
+    writer: JoinHandle<Result<()>>,
+}
+
+impl Recorder {
+    pub fn start(writer: Writer, wait_period: Option<u64>) -> Result<Self> {
+        Self::start_at(writer, wait_period, model::now())
+    }
+
+    /// From then on, it takes the time from its commits.
+    pub fn start_at(writer: Writer, wait_period: Option<u64>, now: i64) -> Result<Self> {
+        let (commits, inbox) = sync_channel(MAX_QUEUED_COMMITS);
+        Ok(Self {
+            interner: Interner::default(),
+            max_interner_bytes: MAX_INTERNER_BYTES
+                .min(memory::limit().unwrap_or(u64::MAX) as usize / 64),
+            epoch: 0,
+            epoch_began: now,
+            sent_epoch: 0,
+            partition_life: writer.limits.partition_life(),
+            block: Block::default(),
+            provisional: vec![],
+            had_provisional: false,
+            long_waits: LongWaits::default(),
+            wait_period,
+            written_until: 0,
+            needs_partition: false,
+            is_stalled: false,
+            expected_from: None,
+            counts: Counts::default(),
+            counted_since: now,
+            watched_since: now,
+            progress: Progress::default(),
+            feedback: writer.feedback.clone(),
+            commits,
+            writer: std::thread::Builder::new()
+                .name("store".into())
+                .spawn(move || writer.run(&inbox))?,
+        })
+    }
+
+    /// Returns when everything is on disk.
+    pub fn finish(mut self) -> Result<()> {
+        let last = self.prepare(model::now(), vec![], true);
+        self.commits.send(last).ok();
+        drop(self.commits);
+        self.writer.join().map_err(|_| anyhow!("the store's writer crashed"))?
+    }
+
+    fn row(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) -> Row {
+        self.rotate_if_due();
+        let thread = self.interner.thread(process, head, &mut self.block);
+        let stack = self.interner.stack(frames, &mut self.block);
+        Row {
+            time: head.time,
+            thread,
+            stack,
+            kind: head.state as u32,
+            count: (head.state == State::Running).into(),
+            weight_ns: head.weight_ns,
+            duration_ns: head.duration_ns,
+        }
+    }
+
+    /// Nothing unsent depends on the dictionaries.
+    fn is_blank(&self) -> bool {
+        self.block.rows.is_empty()
+            && self.provisional.is_empty()
+            && self.block.keys.wait_ends.is_empty()
+            && self.block.window == Window::default()
+    }
+
+    fn rotate_if_due(&mut self) {
+        if self.is_blank()
+            && (self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
+                || self.needs_partition
+                || Duration::from_millis(self.counted_since.abs_diff(self.epoch_began))
+                    >= self.partition_life
+                || self.interner.bytes() > self.max_interner_bytes)
+        {
+            (self.interner, self.epoch, self.epoch_began) =
+                (Interner::default(), self.epoch + 1, self.counted_since);
+            self.long_waits.start_partition(self.written_until);
+            self.needs_partition = false;
+        }
+    }
+
+    fn prepare(&mut self, now: i64, waiting: Vec<OnCommit>, is_last: bool) -> Commit {
+        self.rotate_if_due();
+        self.interner.forget_recent();
+        self.counts.add(Reason::StoreFailed, self.feedback.lost.swap(0, Ordering::Relaxed));
+        let counts = std::mem::take(&mut self.counts);
+        let since = std::mem::replace(&mut self.counted_since, now);
+        let (from, to) = (since.min(now - 1), now);
+        self.block.tallies.add(Window { from, to }, &counts);
+        self.progress.counts.add_all(&counts);
+        self.progress.complete_until = self.expected_from.map_or(now, |time| time.min(now));
+
+        // An idle machine causes no writes: the next block covers the time since the last. Long waits
+        // last only as far as the blocks do, so with thread time there is always news.
+        let has_news = is_last
+            || self.wait_period.is_some()
+            || self.had_provisional
+            || !self.is_blank()
+            || !self.block.tallies.entries.is_empty();
+        self.had_provisional = !self.provisional.is_empty();
+        let block = has_news.then(|| {
+            let watched =
+                Window { from: std::mem::replace(&mut self.watched_since, now).min(from), to };
+            let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
+            let waits = first_wait.map(|from| Window { from, to });
+            let rows = self.block.rows.iter().chain(&self.provisional);
+            let window = rows.map(Row::span).chain(waits).fold(watched, Window::union);
+            self.written_until = self.written_until.max(window.to);
+            self.block.keys.wait_period_ns = self.wait_period.unwrap_or(0);
+            self.block.append(Block { window, ..Block::default() });
+            std::mem::take(&mut self.block)
+        });
+        self.progress.idle_since = Some(self.watched_since);
+        let provisional = std::mem::take(&mut self.provisional);
+        Commit { epoch: self.epoch, block, provisional, progress: self.progress.clone(), waiting }
+    }
+}
+
+impl Sink for Recorder {
+    fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
+        if self.block.rows.len() >= MAX_UNSENT_ROWS
+            || self.interner.bytes() > 4 * MAX_INTERNER_BYTES && !self.is_blank()
+        {
+            return self.counts.add(Reason::StoreBehind, 1);
+        }
+        let row = self.row(process, head, frames);
+        self.block.rows.push(row);
+        self.progress.samples += row.count;
+        self.counts.add_flaws(frames.iter().filter_map(|frame| frame.flaw), row.count);
+    }
+
+    fn begin_long_wait(
+        &mut self,
+        key: u64,
+        process: Rc<Process>,
+        head: SampleHead,
+        frames: Vec<Rc<Frame>>,
+    ) {
+        self.long_waits.begin(key, LongWait { process, head, frames });
+    }
+
+    fn end_long_wait(&mut self, key: u64, time: i64) {
+        self.rotate_if_due();
+        if let Some(wait) = self.long_waits.end(key, time, &mut self.block) {
+            self.add(&wait.process, &wait.head, &wait.frames);
+        }
+    }
+
+    fn add_provisional(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
+        let row = self.row(process, head, frames);
+        self.provisional.push(row);
+    }
+
+    fn step_clock(&mut self, millis: i64) {
+        self.long_waits.shift_unwritten(millis);
+        (self.counted_since, self.watched_since) =
+            (self.counted_since + millis, self.watched_since + millis);
+        self.written_until = self.counted_since;
+        self.needs_partition = true;
+    }
+
+    fn add_gap(&mut self, gap: Window) {
+        if gap.millis() > 0 {
+            let mut counts = Counts::default();
+            counts.add(Reason::Suspended, (gap.millis() as u64).div_ceil(1000));
+            self.block.tallies.add(gap, &counts);
+            self.progress.counts.add_all(&counts);
+        }
+    }
+
+    fn shed(&mut self) {
+        self.needs_partition |= self.interner.bytes() > MAX_INTERNER_BYTES / 16;
+    }
+
+    fn is_brimming(&self, more_rows: usize) -> bool {
+        !self.is_stalled && self.block.rows.len() + more_rows > MAX_UNSENT_ROWS / 4
+    }
+
+    fn count(&mut self, counts: &Counts) {
+        self.counts.add_all(counts);
+    }
+
+    fn expect_from(&mut self, time: Option<i64>) {
+        self.expected_from = time;
+    }
+
+    fn commit(&mut self, now: i64, waiting: Vec<OnCommit>) {
+        let commit = self.prepare(now, waiting, false);
+        if commit.block.is_none() && commit.waiting.is_empty() && self.sent_epoch == self.epoch {
+            return;
+        }
+        let sent = self.commits.try_send(commit);
+        self.is_stalled = sent.is_err();
+        if let Err(TrySendError::Full(unsent) | TrySendError::Disconnected(unsent)) = sent {
+            (self.block, self.had_provisional) = (unsent.block.unwrap_or_default(), true);
+            let stalled = Progress { complete_until: 0, idle_since: None, ..unsent.progress };
+            unsent.waiting.into_iter().for_each(|reply| reply(stalled.clone()));
+        } else {
+            self.sent_epoch = self.epoch;
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        (*self).finish()
+    }
+}

@@ -1,0 +1,265 @@
+//! Reads a data folder's sealed blocks in order, for shipping. They never change, so a block that is
+//! read twice gives the same rows under the same id.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use model::{Labels, Process, Thread, Window, label};
+use rusqlite::{Connection, OpenFlags};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{
+    Row, Tree,
+    columns::Unpacker,
+    damage,
+    dictionary::add_owners,
+    format::{Hashes, Keys, Tallies, Tally, WaitRecord, unpack},
+    partition,
+};
+
+/// A batch takes no further block once it has this many rows, or this many blocks.
+const BATCH_ROWS: usize = 50_000;
+const BATCH_BLOCKS: usize = 400;
+
+/// The last block that has been dealt with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub partition: u64,
+    pub block: i64,
+}
+
+impl Position {
+    pub fn end_of(partition: u64) -> Self {
+        Self { partition, block: i64::MAX }
+    }
+
+    /// The last block that has been dealt with in any partition.
+    fn block_in(self, partition: u64) -> i64 {
+        match partition.cmp(&self.partition) {
+            std::cmp::Ordering::Less => i64::MAX,
+            std::cmp::Ordering::Equal => self.block,
+            std::cmp::Ordering::Greater => 0,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Sealed {
+    /// Differs between all blocks of all hosts.
+    pub id: u64,
+    pub window: Window,
+    /// Whether the daemon was watching throughout `window`.
+    pub was_watched: bool,
+    /// With the part of each long wait that lies in the block. Their numbers are in range.
+    pub rows: Vec<Row>,
+    pub tallies: Vec<Tally>,
+    /// The sampling period, if waits were recorded.
+    pub wait_period: Option<u64>,
+}
+
+/// Blocks of one partition, and what their rows refer to.
+#[derive(Default)]
+pub struct Batch {
+    /// `host`, and the values of `--label`. Each process has them too.
+    pub host: Labels,
+    pub processes: Vec<Process>,
+    /// Each with the number of its process.
+    pub threads: Vec<(u32, Thread)>,
+    pub stack_hashes: Vec<u64>,
+    pub tree: Tree,
+    pub blocks: Vec<Sealed>,
+    pub end: Position,
+    pub salt: u64,
+}
+
+impl Batch {
+    pub fn samples(&self) -> u64 {
+        self.blocks.iter().flat_map(|block| &block.rows).map(|row| row.count).sum()
+    }
+
+    pub fn block_id(&self, position: Position, window: Window) -> u64 {
+        let host = self.host.get(label::HOST).map_or("", String::as_str);
+        let (Position { partition, block }, Window { from, to }) = (position, window);
+        xxh3_64(format!("{partition} {block} {from} {to} {host} {}", self.salt).as_bytes())
+    }
+}
+
+/// The partition that could not be read.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub partition: u64,
+    pub path: PathBuf,
+    /// Whether it is past help, and no longer written.
+    pub is_lost: bool,
+}
+
+impl std::fmt::Display for Unreadable {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "cannot read {}", self.path.display())
+    }
+}
+
+pub struct Tail {
+    folder: PathBuf,
+    /// For partitions that name no host.
+    host: Labels,
+    /// Its dictionaries are kept from one read to the next, up to `batch.end`.
+    batch: Batch,
+    /// The long waits that go on, by number, and the time up to which they are in a block.
+    waits: BTreeMap<u32, WaitRecord>,
+    wait_count: u32,
+    waits_until: i64,
+}
+
+impl Tail {
+    pub fn new(folder: &Path, host: Labels) -> Self {
+        let (batch, waits, wait_count, waits_until) = Default::default();
+        Self { folder: folder.into(), host, batch, waits, wait_count, waits_until }
+    }
+
+    /// What follows `position`, if anything. At the end of a partition it may hold no block.
+    pub fn read(&mut self, position: Position) -> Result<Option<&Batch>> {
+        self.batch.blocks = vec![];
+        let files = partition::list(&self.folder).context("cannot read the data folder")?;
+        let mut ahead = files.into_iter().filter(|it| position.block_in(it.0) < i64::MAX);
+        let Some((partition, path)) = ahead.next() else { return Ok(None) };
+        let start = Position { partition, block: position.block_in(partition) };
+        if self.batch.end != start {
+            self.start_over(partition);
+        }
+        let is_newest = ahead.next().is_none();
+        if let Err(error) = self.read_blocks(&path, start.block, is_newest) {
+            self.start_over(0);
+            damage::suspect(&path);
+            let is_lost = !is_newest && damage::is_damage(&error);
+            return Err(error.context(Unreadable { partition, path, is_lost }));
+        }
+        Ok((self.batch.end.block > start.block).then_some(&self.batch))
+    }
+
+    fn start_over(&mut self, partition: u64) {
+        *self = Self::new(&self.folder, self.host.clone());
+        (self.batch.end.partition, self.batch.host) = (partition, self.host.clone());
+    }
+
+    /// The blocks up to `shipped` only add to the dictionaries.
+    fn read_blocks(&mut self, path: &Path, shipped: i64, is_newest: bool) -> Result<()> {
+        let end = Position::end_of(self.batch.end.partition);
+        let Some(mut connection) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
+            self.batch.end = if is_newest { self.batch.end } else { end };
+            return Ok(());
+        };
+        let transaction = connection.transaction()?;
+        let is_finished = partition::is_finished(&transaction)?;
+        // On a full disk a partition may stay unfinished, but it gets no more blocks.
+        let is_final = is_finished || !is_newest;
+        let mut statement = transaction.prepare(
+            "SELECT id, from_ms, to_ms, keys, hashes, names, tallies, iif(id > ?3, samples, NULL)
+             FROM blocks WHERE id > ?1 AND (sealed OR ?2) ORDER BY id",
+        )?;
+        let mut blocks = statement.query((self.batch.end.block, is_final, shipped))?;
+        let mut rows = 0;
+        while let Some(block) = blocks.next()? {
+            if rows >= BATCH_ROWS || self.batch.blocks.len() >= BATCH_BLOCKS {
+                return Ok(());
+            }
+            let blob = |column| anyhow::Ok(block.get_ref(column)?.as_blob()?);
+            let window = Window { from: block.get(1)?, to: block.get(2)? };
+            let mut keys: Keys = unpack(blob(3)?)?;
+            let batch = &mut self.batch;
+            batch.end.block = block.get(0)?;
+            batch.salt |= keys.salt;
+            if !keys.host.is_empty() {
+                batch.host = std::mem::take(&mut keys.host);
+            }
+            add_owners(&mut keys, &batch.host, &mut batch.processes, &mut batch.threads)?;
+            batch.stack_hashes.extend(unpack::<Hashes>(blob(4)?)?.of_stacks);
+            batch.tree.extend(unpack(blob(5)?)?)?;
+            let waits = self.long_waits(&keys, window.to);
+            if self.batch.end.block > shipped {
+                let block = Sealed {
+                    rows: Unpacker::default().rows(blob(7)?)?.chain(waits).collect(),
+                    tallies: unpack::<Tallies>(blob(6)?)?.entries,
+                    wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
+                    was_watched: true,
+                    window,
+                    id: 0,
+                };
+                rows += block.rows.len();
+                self.add(block)?;
+            }
+        }
+        if is_final {
+            self.batch.end = end;
+        }
+        if is_finished {
+            self.add_provisional(&transaction)?;
+        }
+        Ok(())
+    }
+
+    /// Those that a crash left behind.
+    fn add_provisional(&mut self, connection: &Connection) -> Result<()> {
+        let mut rows = vec![];
+        for blob in partition::extras(connection, partition::PROVISIONAL)? {
+            rows.extend(Unpacker::default().rows(&blob)?);
+        }
+        let window = rows.iter().map(Row::span).reduce(Window::union);
+        window.map_or(Ok(()), |window| self.add(Sealed { window, rows, ..Sealed::default() }))
+    }
+
+    fn add(&mut self, block: Sealed) -> Result<()> {
+        let Batch { threads, stack_hashes, tree, .. } = &self.batch;
+        let stacks = stack_hashes.len().min(tree.leaves.len());
+        let is_defined =
+            |row: &Row| (row.thread as usize) < threads.len() && (row.stack as usize) < stacks;
+        ensure!(block.rows.iter().all(is_defined), "a sample has no thread or no stack");
+        let id = self.batch.block_id(self.batch.end, block.window);
+        self.batch.blocks.push(Sealed { id, ..block });
+        Ok(())
+    }
+
+    /// The parts of long waits that a block with these keys, and this end, adds.
+    fn long_waits(&mut self, keys: &Keys, end: i64) -> Vec<Row> {
+        self.waits_until = self.waits_until.max(end);
+        self.waits.extend((self.wait_count..).zip(keys.waits.iter().cloned()));
+        self.wait_count += keys.waits.len() as u32;
+        let until = |to| Window { from: i64::MIN, to };
+        let ended = keys.wait_ends.iter();
+        let mut rows: Vec<_> =
+            ended.filter_map(|it| self.waits.remove(&it.number)?.row(until(it.time))).collect();
+        for wait in self.waits.values_mut() {
+            rows.extend(wait.row(until(self.waits_until)));
+            wait.time = wait.time.max(self.waits_until);
+        }
+        rows
+    }
+}
+
+/// The time and the samples of a partition that lie beyond `position`.
+pub fn beyond(position: Position, partition: u64, path: &Path) -> Result<Option<(Window, u64)>> {
+    let block = position.block_in(partition);
+    if block == i64::MAX {
+        return Ok(None);
+    }
+    let Some(connection) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
+        return Ok(None);
+    };
+    let sql =
+        "SELECT min(from_ms), max(to_ms), coalesce(sum(sample_count), 0) FROM blocks WHERE id > ?";
+    let (from, to, samples): (Option<i64>, Option<i64>, i64) =
+        connection.query_row(sql, [block], |row| row.try_into())?;
+    let (mut window, mut samples) =
+        (from.zip(to).map(|(from, to)| Window { from, to }), samples as u64);
+    for blob in partition::extras(&connection, partition::PROVISIONAL)? {
+        for row in Unpacker::default().rows(&blob)? {
+            window = Some(window.map_or(row.span(), |it| it.union(row.span())));
+            samples = samples.saturating_add(row.count);
+        }
+    }
+    Ok(window.map(|window| (window, samples)))
+}

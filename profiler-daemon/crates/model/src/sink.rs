@@ -1,0 +1,78 @@
+//! The contract between the agent, which makes samples, and whatever keeps them.
+
+use std::rc::Rc;
+
+use crate::{Counts, Frame, Process, State, Window};
+
+/// All of a sample but its process and its stack.
+#[derive(Clone, Copy)]
+pub struct SampleHead {
+    /// Unix milliseconds.
+    pub time: i64,
+    pub tid: u32,
+    pub ns_tid: u32,
+    pub thread_name: [u8; 16],
+    pub state: State,
+    pub weight_ns: u64,
+    /// Zero for a sample of CPU time.
+    pub duration_ns: u64,
+}
+
+/// How far the store has come, and the totals since the daemon started.
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// Every sample before this time has been written or counted as lost.
+    pub complete_until: i64,
+    /// The daemon has been watching since this time, and has had nothing to write.
+    pub idle_since: Option<i64>,
+    pub samples: u64,
+    pub counts: Counts,
+}
+
+/// Called once queries can see all that was committed.
+pub type OnCommit = Box<dyn FnOnce(Progress) + Send>;
+
+/// Takes the agent's samples. No method but `finish` may wait for a disk.
+///
+/// Times are Unix milliseconds, and `frames` start at the leaf.
+pub trait Sink {
+    fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]);
+
+    /// Adds a sample that may still change. It lasts until the commit after the next.
+    fn add_provisional(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]);
+
+    /// Adds a wait that goes on until `end_long_wait` is called with the same key.
+    fn begin_long_wait(
+        &mut self,
+        key: u64,
+        process: Rc<Process>,
+        head: SampleHead,
+        frames: Vec<Rc<Frame>>,
+    );
+
+    fn end_long_wait(&mut self, key: u64, time: i64);
+
+    /// Adds losses and faults that belong to no one sample.
+    fn count(&mut self, counts: &Counts);
+
+    /// Marks a time in which the host was suspended, so that it is not taken for idle time.
+    fn add_gap(&mut self, gap: Window);
+
+    /// Tells that the system clock was set by this much. It must come right after a commit.
+    fn step_clock(&mut self, millis: i64);
+
+    /// Gives the time of the oldest sample that has been taken and is yet to be added.
+    fn expect_from(&mut self, time: Option<i64>);
+
+    /// Whether a commit should come early, because with this many more samples some would be refused.
+    fn is_brimming(&self, more_rows: usize) -> bool;
+
+    /// Frees what memory it can.
+    fn shed(&mut self);
+
+    /// Publishes all that was added, as the record of the time up to `now`.
+    fn commit(&mut self, now: i64, waiting: Vec<OnCommit>);
+
+    /// Returns when everything is on disk.
+    fn finish(self: Box<Self>) -> anyhow::Result<()>;
+}

@@ -1,0 +1,125 @@
+//! One process's folder in `/proc`. It is held open, so a reused PID cannot take its place.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::fd::OwnedFd,
+};
+
+use procfs::{FromRead, process::Stat};
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use crate::root::{Located, Root};
+
+/// Enough for the kernel's default limit of 65,530 mappings.
+const MAX_FILE_BYTES: u64 = 32 << 20;
+/// Arguments and environments may be far longer, but we need only their start.
+const MAX_LIST_BYTES: u64 = 256 << 10;
+
+/// An executable mapping.
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub inode: u64,
+    pub path: Box<[u8]>,
+}
+
+pub struct ProcDir(OwnedFd);
+
+impl ProcDir {
+    /// `id` may be that of any thread.
+    pub fn open(id: u32) -> io::Result<Self> {
+        Root::at(format!("/proc/{id}")).map(|folder| Self(folder.0))
+    }
+
+    /// Only if it is still the process that started at `start_ticks`.
+    pub fn open_same(pid: u32, start_ticks: u64) -> Option<(Self, Stat)> {
+        let folder = Self::open(pid).ok()?;
+        let stat = folder.stat().ok().filter(|stat| stat.starttime == start_ticks)?;
+        Some((folder, stat))
+    }
+
+    fn open_at(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::openat(&self.0, name, flags | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    fn read(&self, name: &str, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        File::from(self.open_at(name, OFlags::RDONLY)?).take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn text(&self, name: &str) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read(name, MAX_FILE_BYTES)?).into())
+    }
+
+    /// `cmdline` or `environ`.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let bytes = self.read(name, MAX_LIST_BYTES).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        Stat::from_read(&self.read("stat", MAX_FILE_BYTES)?[..]).map_err(io::Error::other)
+    }
+
+    /// The words on one line of `status`.
+    pub fn status(&self, key: &str) -> Vec<String> {
+        let status = self.text("status").unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+        line.unwrap_or_default().split_whitespace().map(Into::into).collect()
+    }
+
+    pub fn status_numbers(&self, key: &str) -> Vec<u32> {
+        self.status(key).iter().filter_map(|word| word.parse().ok()).collect()
+    }
+
+    /// Unlike `stat`, this does not wait for an exec, which can hang on a file.
+    pub fn is_running(&self) -> bool {
+        let is_live = |state: &String| state != "Z" || self.status_numbers("Threads") > vec![1];
+        self.status("State").first().is_some_and(is_live)
+    }
+
+    pub fn memory(&self) -> io::Result<File> {
+        self.open_at("mem", OFlags::RDONLY).map(File::from)
+    }
+
+    pub fn root(&self) -> io::Result<Root> {
+        self.open_at("root", OFlags::PATH | OFlags::DIRECTORY).map(Root)
+    }
+
+    /// Follows one of the kernel's links, such as `exe`, which work even for a deleted file.
+    pub fn follow(&self, link: &str) -> io::Result<Located> {
+        self.open_at(link, OFlags::PATH).map(Located)
+    }
+
+    /// Reaches this very process, even if its PID has been reused.
+    pub fn signal(&self, signal: rustix::process::Signal) -> io::Result<()> {
+        Ok(rustix::process::pidfd_send_signal(self.open_at(".", OFlags::RDONLY)?, signal)?)
+    }
+
+    pub fn mount_namespace(&self) -> Option<u32> {
+        rustix::fs::statat(&self.0, "ns/mnt", AtFlags::empty()).ok().map(|it| it.st_ino as u32)
+    }
+
+    /// The executable mappings. procfs's own reader fails on a path that is not UTF-8.
+    pub fn regions(&self) -> io::Result<Vec<Region>> {
+        Ok(self
+            .read("maps", MAX_FILE_BYTES)?
+            .split(|&byte| byte == b'\n')
+            .filter_map(region)
+            .collect())
+    }
+}
+
+fn region(line: &[u8]) -> Option<Region> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = text()?.split_once('-')?;
+    text().filter(|access| access.contains('x'))?;
+    let (offset, _device, inode) = (hex(text()?)?, text()?, text()?.parse().ok()?);
+    let path = fields.next().unwrap_or_default().trim_ascii_start().into();
+    Some(Region { start: hex(start)?, end: hex(end)?, offset, inode, path })
+}

@@ -1,6 +1,6 @@
 //! The answer to `GetStatus`.
 
-use fleet::Standing;
+use fleet::ShippingStatus;
 use history::store::Overview;
 use model::{Effect, Progress, Reason};
 
@@ -34,14 +34,14 @@ pub fn response(
         stored_window: stored.window.map(Into::into),
         stored_samples: stored.samples,
         stored_bytes: stored.bytes,
-        shipping: shippers.map(|it| it.standing().into()).collect(),
+        shipping: shippers.map(|it| it.status().into()).collect(),
         warnings,
         ..Default::default()
     }
 }
 
-impl From<Standing> for proto::Shipping {
-    fn from(it: Standing) -> Self {
+impl From<ShippingStatus> for proto::Shipping {
+    fn from(it: ShippingStatus) -> Self {
         Self {
             destination: it.destination.into(),
             url: it.url,

@@ -36,7 +36,7 @@ pub fn run(Arguments { data_dir, shipping }: Arguments) -> Result<()> {
     writer.recover();
     let complaints = shipping::finish(&shippers, Duration::MAX);
     ensure!(complaints.is_empty(), complaints.join("\n"));
-    for it in shippers.iter().map(|shipper| shipper.standing()) {
+    for it in shippers.iter().map(|shipper| shipper.status()) {
         report::print(&format!(
             "{} has {} samples of this folder, and {} were lost. {} were sent now.",
             it.url,
@@ -45,7 +45,7 @@ pub fn run(Arguments { data_dir, shipping }: Arguments) -> Result<()> {
             ByteSize(it.sent_bytes)
         ))?;
     }
-    let lost = shippers.iter().map(|it| it.standing()).any(|it| it.lost_samples > it.lost_before);
+    let lost = shippers.iter().map(|it| it.status()).any(|it| it.lost_samples > it.lost_before);
     ensure!(
         !lost,
         "some samples were refused or unreadable, as said above, and will not be offered again"

@@ -141,11 +141,11 @@ pub fn finish(shippers: &[Arc<Shipper>], patience: Duration) -> Vec<String> {
     let unfinished =
         shippers.iter().filter(|it| !it.wait(patience.saturating_sub(began.elapsed())));
     let complaint = |shipper: &Arc<Shipper>| {
-        let standing = shipper.standing();
-        let why = standing.error.unwrap_or_else(|| "time ran out".into());
+        let status = shipper.status();
+        let why = status.error.unwrap_or_else(|| "time ran out".into());
         format!(
             "not all samples have reached {}, and the rest stay in the data folder: {why}",
-            standing.url
+            status.url
         )
     };
     unfinished.map(complaint).collect()

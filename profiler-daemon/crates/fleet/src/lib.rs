@@ -9,7 +9,7 @@ mod trust;
 use std::time::Duration;
 
 use history::store::Batch;
-pub use shipper::{Shipper, Standing};
+pub use shipper::{Shipper, ShippingStatus};
 pub use trust::{Trust, crypto_provider};
 
 /// A kind of server.

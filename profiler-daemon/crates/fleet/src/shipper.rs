@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use history::{
     store,
-    store::{Batch, Follower, Position, Sealed, Tail, Tally, Unreadable},
+    store::{Batch, Follower, Position, SealedBlock, Tail, Tally, Unreadable},
 };
 use model::{Labels, Reason, Window, printable};
 use sys::settings;
@@ -27,7 +27,7 @@ const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(600);
 const TRIES: u32 = 4;
 
 #[derive(Clone, Default)]
-pub struct Standing {
+pub struct ShippingStatus {
     pub destination: &'static str,
     pub url: String,
     pub shipped_samples: u64,
@@ -50,7 +50,7 @@ pub struct Shipper {
 
 #[derive(Default)]
 struct State {
-    standing: Standing,
+    status: ShippingStatus,
     /// The end of the oldest block in hand.
     waiting_since: Option<i64>,
     has_news: bool,
@@ -63,14 +63,14 @@ impl Shipper {
     pub fn start(folder: &Path, host: Labels, destination: Destination) -> Result<Arc<Self>> {
         let Destination { name, url, sink } = destination;
         let cursor = Cursor::load(folder, name);
-        let standing = Standing {
+        let status = ShippingStatus {
             destination: name,
             url,
             lost_before: cursor.lost_samples,
-            ..Standing::default()
+            ..ShippingStatus::default()
         };
         let shipper = Arc::new(Self {
-            state: State { standing, ..State::default() }.into(),
+            state: State { status, ..State::default() }.into(),
             changed: Condvar::new(),
             cursor: cursor.into(),
         });
@@ -81,10 +81,10 @@ impl Shipper {
         Ok(shipper)
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> ShippingStatus {
         let state = self.state();
         let lag = state.waiting_since.map_or(0, |since| model::now().saturating_sub(since));
-        Standing { lag_millis: lag.max(0) as u64, ..state.standing.clone() }
+        ShippingStatus { lag_millis: lag.max(0) as u64, ..state.status.clone() }
     }
 
     /// No more blocks will come.
@@ -97,7 +97,7 @@ impl Shipper {
     pub fn wait(&self, patience: Duration) -> bool {
         let waited = self.changed.wait_timeout_while(self.state(), patience, |it| !it.has_ended);
         let state = waited.unwrap_or_else(PoisonError::into_inner).0;
-        state.has_ended && state.standing.error.is_none()
+        state.has_ended && state.status.error.is_none()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -116,14 +116,14 @@ impl Shipper {
     }
 
     fn note_totals(&self, cursor: &Cursor) {
-        let standing = &mut self.state().standing;
-        (standing.shipped_samples, standing.lost_samples) =
+        let status = &mut self.state().status;
+        (status.shipped_samples, status.lost_samples) =
             (cursor.shipped_samples, cursor.lost_samples);
     }
 
     /// Counts what is unshipped of a partition as lost.
     fn write_off(&self, number: u64, path: &Path, why: &str) {
-        let destination = self.state().standing.destination;
+        let destination = self.state().status.destination;
         let mut cursor = self.cursor();
         let shown = path.display();
         match store::beyond(cursor.position, number, path) {
@@ -232,11 +232,11 @@ impl Courier {
 
 /// Returns the samples that were rejected.
 fn succeed(shipper: &Shipper, failures: &mut u32, receipt: Receipt) -> u64 {
-    let standing = &mut shipper.state().standing;
-    if standing.error.take().is_some() {
-        tracing::info!("shipping to {} works again", standing.url);
+    let status = &mut shipper.state().status;
+    if status.error.take().is_some() {
+        tracing::info!("shipping to {} works again", status.url);
     }
-    standing.sent_bytes += receipt.sent_bytes;
+    status.sent_bytes += receipt.sent_bytes;
     *failures = 0;
     receipt.rejected_samples
 }
@@ -246,10 +246,10 @@ fn back_off(shipper: &Shipper, failures: &mut u32, failure: Failure) -> Result<(
     let text = printable(&text[..text.floor_char_boundary(1000)]);
     let mut state = shipper.state();
     if *failures == 0 {
-        tracing::warn!("cannot ship to {}, and will try again: {text}", state.standing.url);
+        tracing::warn!("cannot ship to {}, and will try again: {text}", state.status.url);
     }
-    state.standing.error = Some(text);
-    state.standing.failed_attempts += 1;
+    state.status.error = Some(text);
+    state.status.failed_attempts += 1;
     *failures = failures.saturating_add(1);
     let was_ending = state.is_ending;
     if was_ending && *failures >= TRIES {
@@ -274,7 +274,7 @@ fn notice(host: &Labels, loss: Loss) -> Batch {
         (Batch { host: host.clone(), ..Batch::default() }, Window { from, to });
     let tallies = vec![Tally { from, to, reason: Reason::NotShipped as u32, count: samples }];
     let id = batch.block_id(Position { partition, block: -1 }, window);
-    batch.blocks.push(Sealed { id, window, tallies, ..Sealed::default() });
+    batch.blocks.push(SealedBlock { id, window, tallies, ..SealedBlock::default() });
     batch
 }
 

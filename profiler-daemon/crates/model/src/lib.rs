@@ -106,7 +106,7 @@ impl Process {
     }
 
     /// Equal for processes that a flame graph cannot tell apart.
-    pub fn likeness(&self) -> u64 {
+    pub fn program_key(&self) -> u64 {
         xxh3_64_with_seed(self.name.as_bytes(), xxh3_64_with_seed(self.advice.as_bytes(), 0))
     }
 }

@@ -1,7 +1,7 @@
 //! When hosts were watching, and what they lost.
 
 use anyhow::Result;
-use history::store::Need;
+use history::store::ScanRequest;
 use model::{Counts, Effect, Reason, Window};
 
 use super::{
@@ -23,7 +23,7 @@ pub struct Coverage {
 impl Coverage {
     pub fn read(
         client: &Client,
-        need: &Need<'_>,
+        need: &ScanRequest<'_>,
         hosts: &Hosts,
         repeats: &Repeats,
     ) -> Result<Self> {

@@ -11,7 +11,9 @@ use std::{
 
 use anyhow::{Result, bail};
 use foldhash::HashMap;
-use history::store::{History, Need, Overview, Owners, Row, Snapshot, Stacks, Visit};
+use history::store::{
+    GroupBy, History, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor, StackDetail,
+};
 use model::{Process, Reason, Refusal, Thread, Window};
 
 use super::{
@@ -63,7 +65,7 @@ impl Fleet {
     }
 
     /// Statements share no snapshot, so they are asked again if a repeat came between them.
-    fn read(&self, need: &Need<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
+    fn read(&self, need: &ScanRequest<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
         let (client, window) = (&self.client, need.window);
         let choice = owners::choose(client, window, need.filter)?;
         let hosts = Hosts::find(client, window, need.filter, choice.as_ref())?;
@@ -72,9 +74,9 @@ impl Fleet {
         }
         let mut repeats = sums::repeats(client, window, &hosts)?;
         for _ in 0..4 {
-            need.ensure_wanted()?;
+            need.ensure_not_cancelled()?;
             let sums = self.samples(need, choice.as_ref(), &repeats)?;
-            need.ensure_wanted()?;
+            need.ensure_not_cancelled()?;
             // Second, so that it covers all the samples.
             let coverage = Coverage::read(client, need, &hosts, &repeats)?;
             let before = std::mem::replace(&mut repeats, sums::repeats(client, window, &hosts)?);
@@ -89,7 +91,7 @@ impl Fleet {
 
     fn samples(
         &self,
-        need: &Need<'_>,
+        need: &ScanRequest<'_>,
         choice: Option<&Choice>,
         repeats: &Repeats,
     ) -> Result<Vec<Sum>> {
@@ -97,8 +99,9 @@ impl Fleet {
         if choice.is_some_and(|it| it.keys.is_empty()) {
             return Ok(vec![]);
         }
-        let (threads, stacks) = (need.owners == Owners::Threads, need.stacks == Stacks::Whole);
-        let by_process = need.owners != Owners::Programs;
+        let (threads, stacks) =
+            (need.group_by == GroupBy::Threads, need.stacks == StackDetail::Whole);
+        let by_process = need.group_by != GroupBy::Programs;
         let is_exact = threads
             || !filter.tids.is_empty()
             || need.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
@@ -122,11 +125,11 @@ impl Fleet {
             window: need.window,
             exact: Kind::Sample,
             summed,
-            owner: Some(match need.owners {
-                Owners::Programs if stacks => "program",
-                Owners::Programs => "family",
-                Owners::Hosts => "host",
-                Owners::Processes | Owners::Threads => "process",
+            owner: Some(match need.group_by {
+                GroupBy::Programs if stacks => "program",
+                GroupBy::Programs => "family",
+                GroupBy::Hosts => "host",
+                GroupBy::Processes | GroupBy::Threads => "process",
             }),
             threads,
             stacks,
@@ -138,7 +141,7 @@ impl Fleet {
         question.ask(&self.client)
     }
 
-    fn snapshot(&self, need: &Need<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
+    fn snapshot(&self, need: &ScanRequest<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
         let (mut owners, mut threads, mut stacks) =
             (Numbering::default(), Numbering::default(), Numbering::default());
         let row = |Sum { key, during, count, weight }| Row {
@@ -153,7 +156,7 @@ impl Fleet {
         let rows = sums.into_iter().map(row).collect();
         let (owners, threads) = (owners.into_list(), threads.into_list());
         let stacks = stacks.into_list();
-        let (tree, hashes) = if need.stacks == Stacks::Whole {
+        let (tree, hashes) = if need.stacks == StackDetail::Whole {
             // The page asks for the same stacks twice at once, so waiting here saves work.
             let mut dictionary = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
             let fetched = dictionary.fetch(&self.client, need.window, stacks.iter().map(|it| it.0));
@@ -182,15 +185,15 @@ impl Fleet {
 }
 
 impl History for Fleet {
-    fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>> {
-        let need = &Need { window: need.window.younger_than(self.retention), ..*need };
+    fn scan(&self, need: &ScanRequest<'_>, visit: &mut SnapshotVisitor<'_>) -> Result<Vec<String>> {
+        let need = &ScanRequest { window: need.window.younger_than(self.retention), ..*need };
         if need.window.millis() <= 0 {
             return Ok(vec![]);
         }
         self.prepare()?;
         let (sums, coverage, hosts) =
             self.read(need).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))?;
-        need.ensure_wanted()?;
+        need.ensure_not_cancelled()?;
         let mut snapshot = self.snapshot(need, sums)?;
         (snapshot.counts, snapshot.losses) = (coverage.counts, coverage.losses);
         snapshot.wait_period = coverage.watched.iter().filter_map(|it| it.1).min();

@@ -1,7 +1,7 @@
 //! A wait takes a row for each slot that it lasts. So a block of very many waits, or one that spans a
 //! suspend, is sent as several blocks, which are the same each time.
 
-use history::store::{Sealed, Tally};
+use history::store::{SealedBlock, Tally};
 use model::Window;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -10,13 +10,13 @@ use super::schema::{MAX_BLOCK_MILLIS, slot_of, slot_window};
 /// About 40 MiB.
 const MAX_ROWS_ADDED: u64 = 200_000;
 
-pub fn are_needed(block: &Sealed) -> bool {
+pub fn are_needed(block: &SealedBlock) -> bool {
     let spans = block.rows.iter().map(|row| row.span()).chain([block.window]);
     spans.map(|it| u64::from(slot_of(it.to - 1).saturating_sub(slot_of(it.from)))).sum::<u64>()
         > MAX_ROWS_ADDED
 }
 
-pub fn of(block: &Sealed) -> impl Iterator<Item = Sealed> {
+pub fn of(block: &SealedBlock) -> impl Iterator<Item = SealedBlock> {
     let Window { from, to } = block.window;
     let slots = (MAX_ROWS_ADDED / (block.rows.len() as u64 + 1)).max(1) as u32;
     let firsts =
@@ -30,7 +30,7 @@ pub fn of(block: &Sealed) -> impl Iterator<Item = Sealed> {
             let Window { from, to } = it.window().within(window);
             (from < to).then(|| Tally { from, to, count: it.within(window), ..*it })
         };
-        Sealed {
+        SealedBlock {
             id: xxh3_64_with_seed(&first.to_le_bytes(), block.id),
             window,
             rows: rows.map(|row| row.within(window)).collect(),
@@ -50,10 +50,10 @@ fn a_night_of_waits_comes_in_small_pieces_that_add_up() {
     let sample = |time| Row { time, count: 1, weight_ns: 10, ..Row::default() };
     let rows = [vec![wait; 2000], vec![sample(window.from), sample(window.to - 1)]].concat();
     let tallies = vec![Tally { from: window.from, to: window.to, reason: 1, count: 77 }];
-    let block = Sealed { window, rows, tallies, ..Sealed::default() };
+    let block = SealedBlock { window, rows, tallies, ..SealedBlock::default() };
     let pieces = Vec::from_iter(of(&block));
     assert!(are_needed(&block) && !pieces.iter().any(are_needed));
-    let totals = |blocks: &[Sealed]| {
+    let totals = |blocks: &[SealedBlock]| {
         let rows = || blocks.iter().flat_map(|it| &it.rows);
         let tallied = blocks.iter().flat_map(|it| &it.tallies).map(|it| it.count).sum::<u64>();
         let millis = blocks.iter().map(|it| it.window.millis() as u64).sum::<u64>();

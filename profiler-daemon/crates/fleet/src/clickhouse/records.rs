@@ -1,7 +1,7 @@
 //! Turns sealed blocks into rows of the samples table, and names the owners that those refer to.
 
 use foldhash::{HashMap, HashSet};
-use history::store::{Batch, Sealed, while_awake};
+use history::store::{Batch, SealedBlock, without_suspends};
 use model::{Effect, Labels, Process, Reason, State, Window, label};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -72,7 +72,7 @@ impl Record<'_> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(batch: &'a Batch, blocks: &[&Sealed]) -> Self {
+    pub fn new(batch: &'a Batch, blocks: &[&SealedBlock]) -> Self {
         let mut records = Self::default();
         records.host =
             records.add_owner(Process { labels: batch.host.clone(), ..Process::default() });
@@ -129,7 +129,7 @@ impl<'a> Records<'a> {
         flawed.pack() | state & 0xff
     }
 
-    fn add_block(&mut self, batch: &'a Batch, block: &Sealed) {
+    fn add_block(&mut self, batch: &'a Batch, block: &SealedBlock) {
         let blank = Record { day: day_of(block.window.to), ..Record::default() };
         let told =
             Window { from: block.window.to.saturating_sub(MAX_BLOCK_MILLIS), ..block.window };
@@ -186,7 +186,7 @@ impl<'a> Records<'a> {
         }
 
         let watched = Vec::from_iter(block.was_watched.then_some(block.window));
-        let watched = while_awake(watched, &block.tallies);
+        let watched = without_suspends(watched, &block.tallies);
         for (slot, window) in parts(block.window) {
             // A slot has one such row, so of the two sides of a short suspend only the longer counts.
             let longest = watched.iter().map(|it| it.within(window)).max_by_key(|it| it.millis());
@@ -230,7 +230,7 @@ impl<'a> Records<'a> {
 fn a_suspend_is_not_watched_but_each_slot_still_counts_the_block() {
     let (reason, window) = (Reason::Suspended as u32, Window { from: 10_000, to: 50_000 });
     let tallies = vec![history::store::Tally { from: 12_000, to: 47_000, reason, count: 35 }];
-    let block = Sealed { window, was_watched: true, tallies, ..Sealed::default() };
+    let block = SealedBlock { window, was_watched: true, tallies, ..SealedBlock::default() };
     let batch = Batch::default();
     let records = Records::new(&batch, &[&block]);
     let marks = records.rows.iter().filter(|it| it.kind == Kind::Block as u8);

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
-use history::store::{Batch, Sealed};
+use history::store::{Batch, SealedBlock};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
@@ -79,7 +79,7 @@ impl Inserter {
         self.insert_blocks(batch, usual)
     }
 
-    fn insert_blocks(&mut self, batch: &Batch, mut blocks: Vec<&Sealed>) -> Result<()> {
+    fn insert_blocks(&mut self, batch: &Batch, mut blocks: Vec<&SealedBlock>) -> Result<()> {
         // An insert that is still on its way can get past this. Queries allow for that.
         let is_backlog = blocks.iter().any(|it| it.window.to < model::now() - FRESH_MILLIS);
         if !blocks.is_empty() && (self.is_in_doubt || is_backlog) {
@@ -103,7 +103,7 @@ impl Inserter {
         self.client.insert(SAMPLES, records.encode())
     }
 
-    fn present(&self, blocks: &[&Sealed]) -> Result<Vec<u64>> {
+    fn present(&self, blocks: &[&SealedBlock]) -> Result<Vec<u64>> {
         let slots =
             BTreeSet::from_iter(blocks.iter().map(|it| slot_of(it.window.to - 1).to_string()));
         let statement = format!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use history::store::{Batch, Row, Sealed};
+use history::store::{Batch, Row, SealedBlock};
 use model::{State, Window};
 use opentelemetry_proto::tonic::{
     collector::profiles::v1development::ExportProfilesServiceRequest,
@@ -54,7 +54,7 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(batch: &'a Batch, block: &Sealed) -> Self {
+    pub fn new(batch: &'a Batch, block: &SealedBlock) -> Self {
         let kind = |row: &Row| match State::try_from(row.kind as i32) {
             Ok(State::Running) => Kind::Cpu { period_ns: row.weight_ns },
             _ => Kind::Wait,

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, HashSet};
 
-use history::store::{Batch, Row, Sealed, Tree};
+use history::store::{Batch, Row, SealedBlock, Tree};
 use model::{Frame, FrameKind, Node, Process, Reason, Thread, Window};
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use prost::Message;
@@ -33,11 +33,11 @@ fn batch(frames: &[Frame], stacks: impl Iterator<Item = std::ops::Range<u32>>) -
         processes: vec![Process::default()],
         threads: vec![(0, Thread::default())],
         tree: Tree::new(frames.iter().cloned(), nodes, leaves),
-        blocks: vec![Sealed {
+        blocks: vec![SealedBlock {
             id: 1,
             window: Window { from: 0, to: 6000 },
             rows,
-            ..Sealed::default()
+            ..SealedBlock::default()
         }],
         ..Batch::default()
     }

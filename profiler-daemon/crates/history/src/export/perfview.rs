@@ -17,7 +17,7 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 use super::{Export, perfview_names as names};
 use crate::{
     query::{Profile, Selection},
-    store::{Need, Owners, Row, Snapshot, Stacks, Tree},
+    store::{GroupBy, Row, ScanRequest, Snapshot, StackDetail, Tree},
 };
 
 /// PerfView opens this many samples in a few seconds. Beyond it, equal stacks are merged.
@@ -78,10 +78,10 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
             Seconds(trace.start * 1000)
         )?;
     }
-    let need = Need {
+    let need = ScanRequest {
         window: profile.watched,
-        owners: Owners::Threads,
-        stacks: Stacks::Whole,
+        group_by: GroupBy::Threads,
+        stacks: StackDetail::Whole,
         step_millis: Some(trace.bucket.unwrap_or(1)),
         ..profile.selection.need(&|| false)
     };
@@ -152,7 +152,7 @@ impl<W: Write> Trace<W> {
             (0..tree.frame_count() as u32).map(|it| names::frame_line(&tree.frame(it)));
         let part = Part { snapshot, frame_lines: frame_lines.collect(), tree };
         let mut rows = vec![];
-        snapshot.each_block(|batch| {
+        snapshot.for_each_batch(|batch| {
             rows.extend(batch.iter().filter(|row| selection.takes(row, &selected)));
             if rows.len() < SORTED_ROWS {
                 Ok(())

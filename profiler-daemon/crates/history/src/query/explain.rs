@@ -4,7 +4,7 @@ use anyhow::Result;
 use model::{Effect, Filter, Process, Reason, Window};
 
 use super::{Profile, Selection};
-use crate::store::{History, Need};
+use crate::store::{History, ScanRequest};
 
 /// What is known of the host only while it is being sampled.
 pub struct Sampling {
@@ -50,7 +50,7 @@ pub fn why_empty(
             let nearby =
                 Window { from: window.from - NEARBY_MILLIS, to: window.to + NEARBY_MILLIS };
             let any_thread = Filter { tids: vec![], ..filter.clone() };
-            history.scan(&Need::outline(nearby, &any_thread), &mut |snapshot| {
+            history.scan(&ScanRequest::without_rows(nearby, &any_thread), &mut |snapshot| {
                 let mut processes = snapshot.processes.iter();
                 exists |= processes.any(|it| snapshot.is_filtered || filter.matches_process(it));
                 Ok(Ok(()))

@@ -90,7 +90,7 @@ impl<'a> Merger<'a> {
         let (mut is_used, mut has_samples) =
             (vec![false; snapshot.stack_hashes.len()], is_active.clone());
         // Unpacking the rows twice costs less than keeping them.
-        snapshot.each_block(|rows| {
+        snapshot.for_each_batch(|rows| {
             for row in rows {
                 let process = snapshot.threads[row.thread as usize].0 as usize;
                 is_active[process] = true;
@@ -114,7 +114,7 @@ impl<'a> Merger<'a> {
         let processes: Vec<_> =
             processes.map(|(it, has)| if has { self.process(it) } else { UNSET }).collect();
         self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
-        snapshot.each_block(|rows| {
+        snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| self.selection.takes(row, &selected)) {
                 let process = processes[snapshot.threads[row.thread as usize].0 as usize];
                 let stack = stacks.get(row.stack as usize).copied().unwrap_or(EMPTY);
@@ -142,7 +142,7 @@ impl<'a> Merger<'a> {
     fn process(&mut self, process: &Process) -> u32 {
         let known = &mut self.profile.processes;
         let key =
-            if self.selection.grain == Grain::Stacks { process.likeness() } else { process.id };
+            if self.selection.grain == Grain::Stacks { process.program_key() } else { process.id };
         let number = *self.processes.entry(key).or_insert(known.len() as u32);
         let totals = ProcessTotals {
             process: process.clone(),

@@ -29,7 +29,7 @@ pub use model::Refusal;
 use model::{Counts, Effect, Filter, Frame, Node, Process, Progress, State, Window, printable};
 pub use timeline::{Resolution, Timeline, timeline};
 
-use crate::store::{History, Need, Owners, Row, Snapshot, Stacks};
+use crate::store::{GroupBy, History, Row, ScanRequest, Snapshot, StackDetail};
 
 #[derive(Clone, Default)]
 pub struct Selection {
@@ -117,16 +117,23 @@ pub struct Profile {
 }
 
 impl Selection {
-    pub fn need<'a>(&'a self, is_cancelled: &'a dyn Fn() -> bool) -> Need<'a> {
+    pub fn need<'a>(&'a self, is_cancelled: &'a dyn Fn() -> bool) -> ScanRequest<'a> {
         let (owners, stacks) = match self.grain {
-            Grain::Full => (Owners::Processes, Stacks::Whole),
-            Grain::Stacks => (Owners::Programs, Stacks::Whole),
-            Grain::Processes => (Owners::Processes, Stacks::Flaws),
-            Grain::Weights => (Owners::Processes, Stacks::None),
-            Grain::ProgramWeights => (Owners::Programs, Stacks::None),
+            Grain::Full => (GroupBy::Processes, StackDetail::Whole),
+            Grain::Stacks => (GroupBy::Programs, StackDetail::Whole),
+            Grain::Processes => (GroupBy::Processes, StackDetail::Flaws),
+            Grain::Weights => (GroupBy::Processes, StackDetail::None),
+            Grain::ProgramWeights => (GroupBy::Programs, StackDetail::None),
         };
-        let outline = Need::outline(self.window, &self.filter);
-        Need { owners, stacks, waits: self.thread_time, rows: true, is_cancelled, ..outline }
+        let outline = ScanRequest::without_rows(self.window, &self.filter);
+        ScanRequest {
+            group_by: owners,
+            stacks,
+            waits: self.thread_time,
+            rows: true,
+            is_cancelled,
+            ..outline
+        }
     }
 
     /// For each thread of a partition, whether it is selected.

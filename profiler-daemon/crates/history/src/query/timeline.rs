@@ -9,7 +9,7 @@ use model::{Counts, Progress, Window};
 use super::{
     Group, Grouping, Refusal, Selection, Weight, candidates::Candidates, watched::Watched,
 };
-use crate::store::{History, Need, Owners, Snapshot, Stacks};
+use crate::store::{GroupBy, History, ScanRequest, Snapshot, StackDetail};
 
 const SECOND: i64 = 1000;
 const MINUTE: i64 = 60 * SECOND;
@@ -88,13 +88,19 @@ pub fn timeline(
     };
     let mut builder = Builder::new(selection, resolution.grouping, size);
     let owners = match resolution.grouping {
-        Grouping::Process => Owners::Programs,
-        Grouping::Container => Owners::Processes,
-        Grouping::Host => Owners::Hosts,
-        Grouping::Thread => Owners::Threads,
+        Grouping::Process => GroupBy::Programs,
+        Grouping::Container => GroupBy::Processes,
+        Grouping::Host => GroupBy::Hosts,
+        Grouping::Thread => GroupBy::Threads,
     };
     let (step_millis, all) = (Some(builder.timeline.bucket_millis), selection.need(is_cancelled));
-    let need = Need { owners, stacks: Stacks::None, step_millis, waits: false, ..all };
+    let need = ScanRequest {
+        group_by: owners,
+        stacks: StackDetail::None,
+        step_millis,
+        waits: false,
+        ..all
+    };
     let damage = history.scan(&need, &mut |snapshot| {
         let advice = "the window holds too many threads or processes: shorten it, or add a filter";
         ensure!(builder.size < MAX_CELLS, Refusal::TooLarge(advice.into()));
@@ -151,7 +157,7 @@ impl Builder {
         let owners = if by_thread { snapshot.threads.len() } else { snapshot.processes.len() };
         let (mut cells, mut weight) = (vec![Cells::new(); owners], Weight::default());
         let mut is_active = vec![false; snapshot.processes.len()];
-        snapshot.each_block(|rows| {
+        snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| row.kind == 0) {
                 let process = snapshot.threads[row.thread as usize].0;
                 is_active[process as usize] = true;

@@ -40,7 +40,7 @@ pub fn check(path: &Path) -> Result<()> {
     for detail in [Detail::Samples, Detail::Totals, Detail::TotalsByLikeness, Detail::Minutes] {
         let snapshot = Snapshot::read(path, &mut connection, model::Window::ALL, detail)?;
         let Some(snapshot) = snapshot else { break };
-        snapshot.each_block(|_| Ok(()))?;
+        snapshot.for_each_batch(|_| Ok(()))?;
         if detail == Detail::Samples {
             snapshot.tree()?;
         }

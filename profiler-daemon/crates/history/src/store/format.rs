@@ -212,7 +212,7 @@ impl Tally {
 }
 
 /// Leaves out the time in which the host was suspended.
-pub fn while_awake(mut watched: Vec<Window>, tallies: &[Tally]) -> Vec<Window> {
+pub fn without_suspends(mut watched: Vec<Window>, tallies: &[Tally]) -> Vec<Window> {
     for gap in tallies.iter().filter(|it| it.reason == Reason::Suspended as u32) {
         let gap = gap.window();
         let sides = |it: Window| {

@@ -8,7 +8,7 @@ use super::Snapshot;
 pub trait History: Send + Sync {
     /// Calls `visit` for each part of the window, oldest first, and returns warnings. The outer error
     /// of `visit` ends the scan, and its inner one means that the part is damaged.
-    fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>>;
+    fn scan(&self, need: &ScanRequest<'_>, visit: &mut SnapshotVisitor<'_>) -> Result<Vec<String>>;
 
     fn overview(&self) -> Result<Overview>;
 
@@ -23,15 +23,15 @@ pub trait History: Send + Sync {
     }
 }
 
-pub type Visit<'a> = dyn FnMut(&Snapshot) -> Result<Result<()>> + 'a;
+pub type SnapshotVisitor<'a> = dyn FnMut(&Snapshot) -> Result<Result<()>> + 'a;
 
 /// What must be told apart in the rows. A store may add up the rest, or give more.
 #[derive(Clone, Copy)]
-pub struct Need<'a> {
+pub struct ScanRequest<'a> {
     pub window: Window,
     pub filter: &'a Filter,
-    pub owners: Owners,
-    pub stacks: Stacks,
+    pub group_by: GroupBy,
+    pub stacks: StackDetail,
     /// Times within one multiple of this are the same. With `None`, all are.
     pub step_millis: Option<i64>,
     pub waits: bool,
@@ -41,7 +41,7 @@ pub struct Need<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Owners {
+pub enum GroupBy {
     /// One process may stand for all with its name and advice and, unless stacks are needed, its app.
     Programs,
     Processes,
@@ -51,21 +51,21 @@ pub enum Owners {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stacks {
+pub enum StackDetail {
     None,
     /// One stack may stand for all with its state and flaws.
     Flaws,
     Whole,
 }
 
-impl<'a> Need<'a> {
+impl<'a> ScanRequest<'a> {
     /// The least that can be asked for.
-    pub fn outline(window: Window, filter: &'a Filter) -> Self {
+    pub fn without_rows(window: Window, filter: &'a Filter) -> Self {
         Self {
             window,
             filter,
-            owners: Owners::Programs,
-            stacks: Stacks::None,
+            group_by: GroupBy::Programs,
+            stacks: StackDetail::None,
             step_millis: None,
             waits: false,
             rows: false,
@@ -73,7 +73,7 @@ impl<'a> Need<'a> {
         }
     }
 
-    pub fn ensure_wanted(&self) -> Result<()> {
+    pub fn ensure_not_cancelled(&self) -> Result<()> {
         anyhow::ensure!(!(self.is_cancelled)(), model::Refusal::Cancelled);
         Ok(())
     }

@@ -22,10 +22,10 @@ mod tests;
 mod writer;
 
 pub use dictionary::Tree;
-pub use format::{Row, Tally, while_awake};
-pub use history::{History, Need, Overview, Owners, Stacks, Visit};
+pub use format::{Row, Tally, without_suspends};
+pub use history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail};
 pub use reader::Reader;
 pub use recorder::Recorder;
 pub use snapshot::Snapshot;
-pub use tail::{Batch, Position, Sealed, Tail, Unreadable, beyond};
+pub use tail::{Batch, Position, SealedBlock, Tail, Unreadable, beyond};
 pub use writer::{Follower, Limits, Writer};

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags};
 use sys::{memory, memory::Use};
 
 use super::{
-    History, Need, Overview, Owners, Snapshot, Stacks, Visit, damage,
+    GroupBy, History, Overview, ScanRequest, Snapshot, SnapshotVisitor, StackDetail, damage,
     format::{Tallies, unpack},
     partition,
     partition::NewerFormat,
@@ -85,11 +85,11 @@ impl Reader {
 
 impl History for Reader {
     /// A damaged partition is named in a warning, and the others are still read.
-    fn scan(&self, need: &Need<'_>, visit: &mut Visit<'_>) -> Result<Vec<String>> {
+    fn scan(&self, need: &ScanRequest<'_>, visit: &mut SnapshotVisitor<'_>) -> Result<Vec<String>> {
         let window = need.window.younger_than(self.retention);
         let first_room = memory::room(Use::Query);
         self.each_file(window, |path, mut connection| {
-            need.ensure_wanted()?;
+            need.ensure_not_cancelled()?;
             if let Some(first_room) = first_room {
                 ensure_room(&connection, window, detail(need), first_room)?;
             }
@@ -135,17 +135,19 @@ fn ensure_room(
     Ok(())
 }
 
-fn detail(need: &Need<'_>) -> Detail {
+fn detail(need: &ScanRequest<'_>) -> Detail {
     let by_name = Filter { names: need.filter.names.clone(), ..Filter::default() };
-    match (need.owners, need.stacks, need.step_millis) {
+    match (need.group_by, need.stacks, need.step_millis) {
         _ if !need.rows => Detail::NoRows,
         _ if !need.filter.tids.is_empty() => Detail::Samples,
-        (Owners::Threads, ..) => Detail::Samples,
-        (_, Stacks::None, step) if !need.waits && step.unwrap_or(0) % 60_000 == 0 => {
+        (GroupBy::Threads, ..) => Detail::Samples,
+        (_, StackDetail::None, step) if !need.waits && step.unwrap_or(0) % 60_000 == 0 => {
             Detail::Minutes
         }
         (.., Some(_)) => Detail::Samples,
-        (Owners::Programs, Stacks::Whole, _) if *need.filter == by_name => Detail::TotalsByLikeness,
+        (GroupBy::Programs, StackDetail::Whole, _) if *need.filter == by_name => {
+            Detail::TotalsByLikeness
+        }
         _ => Detail::Totals,
     }
 }

@@ -57,9 +57,9 @@ pub fn by_stack(
         Vec::from_iter(threads.map(|(thread, it)| *firsts.entry(key(it.0)).or_insert(thread)))
     };
     let of_process = first_threads(&|process| process.into());
-    let of_likeness = first_threads(&|process| snapshot.processes[process as usize].likeness());
+    let of_likeness = first_threads(&|process| snapshot.processes[process as usize].program_key());
     let mut rows = 0;
-    snapshot.each_block(|batch| {
+    snapshot.for_each_batch(|batch| {
         rows += batch.len();
         Ok(())
     })?;
@@ -67,7 +67,7 @@ pub fn by_stack(
     let stacks_per_pass = snapshot.stack_hashes.len().div_ceil(passes).max(1) as u32;
     for pass in 0..passes as u32 {
         let (mut by_process, mut by_likeness) = (Sums::default(), Sums::default());
-        snapshot.each_block(|rows| {
+        snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| row.stack / stacks_per_pass == pass) {
                 by_process.add(Row { time: 0, thread: of_process[row.thread as usize], ..*row });
             }

@@ -14,7 +14,7 @@ use super::{
     Row, Tree,
     columns::Unpacker,
     dictionary::add_owners,
-    format::{Hashes, Keys, Names, Tallies, unpack_into, while_awake},
+    format::{Hashes, Keys, Names, Tallies, unpack_into, without_suspends},
     partition,
 };
 
@@ -142,7 +142,7 @@ impl Snapshot {
             tree: None,
             stack_hashes: hashes.of_stacks,
             counts: tallies.within(wanted),
-            watched: while_awake(watched, &tallies.entries),
+            watched: without_suspends(watched, &tallies.entries),
             wanted,
             has_stacks,
             wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
@@ -159,7 +159,7 @@ impl Snapshot {
     }
 
     /// Calls `visit` with the rows, batch by batch and cut to the window. Their numbers are in range.
-    pub fn each_block(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
+    pub fn for_each_batch(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
         let (mut unpacker, mut batch) = (Unpacker::default(), Vec::with_capacity(BATCH_ROWS));
         for (blob, is_rollup) in &self.samples {
             self.each_batch(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;

@@ -48,7 +48,7 @@ impl Position {
 }
 
 #[derive(Default)]
-pub struct Sealed {
+pub struct SealedBlock {
     /// Differs between all blocks of all hosts.
     pub id: u64,
     pub window: Window,
@@ -71,7 +71,7 @@ pub struct Batch {
     pub threads: Vec<(u32, Thread)>,
     pub stack_hashes: Vec<u64>,
     pub tree: Tree,
-    pub blocks: Vec<Sealed>,
+    pub blocks: Vec<SealedBlock>,
     pub end: Position,
     pub salt: u64,
 }
@@ -181,7 +181,7 @@ impl Tail {
             batch.tree.extend(unpack(blob(5)?)?)?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
-                let block = Sealed {
+                let block = SealedBlock {
                     rows: Unpacker::default().rows(blob(7)?)?.chain(waits).collect(),
                     tallies: unpack::<Tallies>(blob(6)?)?.entries,
                     wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
@@ -209,17 +209,19 @@ impl Tail {
             rows.extend(Unpacker::default().rows(&blob)?);
         }
         let window = rows.iter().map(Row::span).reduce(Window::union);
-        window.map_or(Ok(()), |window| self.add(Sealed { window, rows, ..Sealed::default() }))
+        window.map_or(Ok(()), |window| {
+            self.add(SealedBlock { window, rows, ..SealedBlock::default() })
+        })
     }
 
-    fn add(&mut self, block: Sealed) -> Result<()> {
+    fn add(&mut self, block: SealedBlock) -> Result<()> {
         let Batch { threads, stack_hashes, tree, .. } = &self.batch;
         let stacks = stack_hashes.len().min(tree.leaves.len());
         let is_defined =
             |row: &Row| (row.thread as usize) < threads.len() && (row.stack as usize) < stacks;
         ensure!(block.rows.iter().all(is_defined), "a sample has no thread or no stack");
         let id = self.batch.block_id(self.batch.end, block.window);
-        self.batch.blocks.push(Sealed { id, ..block });
+        self.batch.blocks.push(SealedBlock { id, ..block });
         Ok(())
     }
 

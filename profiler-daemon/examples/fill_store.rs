@@ -34,19 +34,21 @@ struct Arguments {
     end: Option<i64>,
 }
 
-struct Dice(u64);
+/// Gives the same numbers in every run.
+struct Random(u64);
 
-impl Dice {
+impl Random {
     fn below(&mut self, limit: usize) -> usize {
         self.0 += 1;
         xxh3_64(&self.0.to_le_bytes()) as usize % limit
     }
 }
 
-/// Leaf first. Each leaves an earlier one for its last 1 to 10 frames.
-fn stacks(service: usize, dice: &mut Dice) -> Vec<Vec<Rc<Frame>>> {
+/// The stacks of a service, leaf first. Each shares its outer frames with an earlier stack, and has
+/// 1 to 10 inner frames of its own.
+fn stacks(service: usize, random: &mut Random) -> Vec<Vec<Rc<Frame>>> {
     let function = |number: usize| {
-        let class = dice.below(1 << 24);
+        let class = random.below(1 << 24);
         let name = format!(
             "Service{service}.Area{}.Class{class:x}.Method{number}(int32, string)",
             number / 100
@@ -56,9 +58,10 @@ fn stacks(service: usize, dice: &mut Dice) -> Vec<Vec<Rc<Frame>>> {
     let functions: Vec<_> = (0..2000).map(function).collect();
     let mut stacks = vec![functions[..40].to_vec()];
     while stacks.len() < 10_000 {
-        let (earlier, new) = (&stacks[dice.below(stacks.len())], 1 + dice.below(10));
-        let kept = (earlier.len() - dice.below(11)).clamp(20 - new, 60 - new).min(earlier.len());
-        let inner = (0..new).map(|_| functions[dice.below(functions.len())].clone());
+        let earlier = &stacks[random.below(stacks.len())];
+        let new = 1 + random.below(10);
+        let kept = (earlier.len() - random.below(11)).clamp(20 - new, 60 - new).min(earlier.len());
+        let inner = (0..new).map(|_| functions[random.below(functions.len())].clone());
         let stack = inner.chain(earlier[earlier.len() - kept..].iter().cloned()).collect();
         stacks.push(stack);
     }
@@ -67,16 +70,16 @@ fn stacks(service: usize, dice: &mut Dice) -> Vec<Vec<Rc<Frame>>> {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let dice = &mut Dice(0);
-    let services: Vec<_> = (0..20).map(|service| stacks(service, dice)).collect();
+    let random = &mut Random(0);
+    let services: Vec<_> = (0..20).map(|service| stacks(service, random)).collect();
     let end = arguments.end.unwrap_or_else(model::now);
     let window = Window { from: end - (arguments.hours * 3_600_000.0) as i64, to: end };
     if arguments.hosts.is_empty() {
-        fill(&arguments.folder, window, &arguments, &services, dice)?;
+        fill(&arguments.folder, window, &arguments, &services, random)?;
     }
     for &host in &arguments.hosts {
-        let dice = &mut Dice(xxh3_64(format!("{host} {end}").as_bytes()) >> 1);
-        fill(&arguments.folder.join(host.to_string()), window, &arguments, &services, dice)?;
+        let random = &mut Random(xxh3_64(format!("{host} {end}").as_bytes()) >> 1);
+        fill(&arguments.folder.join(host.to_string()), window, &arguments, &services, random)?;
     }
     println!("{end}");
     Ok(())
@@ -87,9 +90,10 @@ fn fill(
     window: Window,
     arguments: &Arguments,
     services: &[Vec<Vec<Rc<Frame>>>],
-    dice: &mut Dice,
+    random: &mut Random,
 ) -> Result<()> {
-    let (Window { from: start, to: end }, cpus) = (window, arguments.cpus);
+    let Window { from: start, to: end } = window;
+    let cpus = arguments.cpus;
     let process = |number: u32| {
         let labels = [(label::CONTAINER_NAME.into(), format!("replica-{number}"))].into();
         let name = format!("service-{}", number % 20);
@@ -116,9 +120,12 @@ fn fill(
             written.blocking_recv()?;
             committed = time;
         }
-        let (number, thread) = (dice.below(processes.len()), dice.below(8) as u32);
-        let (process, stacks) = (&processes[number], &services[number % services.len()]);
-        let rank = (dice.below(1 << 16).pow(3) * stacks.len()) >> 48;
+        let number = random.below(processes.len());
+        let thread = random.below(8) as u32;
+        let process = &processes[number];
+        let stacks = &services[number % services.len()];
+        // Cubing makes the first few stacks hot.
+        let rank = (random.below(1 << 16).pow(3) * stacks.len()) >> 48;
         let head = SampleHead {
             time,
             tid: process.pid + thread,

@@ -13,10 +13,9 @@ pub fn response(
 ) -> proto::GetStatusResponse {
     let mut warnings = stored.warnings;
     let is_stuck = progress.as_ref().is_some_and(|it| it.complete_until == 0);
-    warnings.extend(
-        is_stuck
-            .then(|| "the daemon is waiting for the disk, so these are the stored figures".into()),
-    );
+    if is_stuck {
+        warnings.push("the daemon is waiting for the disk, so these are the stored figures".into());
+    }
     let (samples, counts) = progress
         .filter(|_| !is_stuck)
         .map_or((stored.samples, stored.counts), |it| (it.samples, it.counts));
@@ -41,16 +40,16 @@ pub fn response(
 }
 
 impl From<ShippingStatus> for proto::Shipping {
-    fn from(it: ShippingStatus) -> Self {
+    fn from(status: ShippingStatus) -> Self {
         Self {
-            destination: it.destination.into(),
-            url: it.url,
-            shipped_samples: it.shipped_samples,
-            lost_samples: it.lost_samples,
-            lag_ms: it.lag_millis,
-            failed_attempts: it.failed_attempts,
-            sent_bytes: it.sent_bytes,
-            error: it.error.unwrap_or_default(),
+            destination: status.destination.into(),
+            url: status.url,
+            shipped_samples: status.shipped_samples,
+            lost_samples: status.lost_samples,
+            lag_ms: status.lag_millis,
+            failed_attempts: status.failed_attempts,
+            sent_bytes: status.sent_bytes,
+            error: status.error.unwrap_or_default(),
         }
     }
 }

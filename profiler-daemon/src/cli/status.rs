@@ -30,20 +30,28 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let total = |effect| {
         status.counters.iter().filter(|it| it.effect() == effect).map(|it| it.count).sum::<u64>()
     };
-    let (truncated, unnamed) = (total(Effect::Truncated), total(Effect::Unnamed));
+    let truncated = total(Effect::Truncated);
+    let unnamed = total(Effect::Unnamed);
     let stored = status.stored_window.map(Window::from);
     if arguments.json {
         return report::print_json(&json!({
-            "version": status.version, "sampling": status.sampling, "thread_time": status.thread_time,
+            "version": status.version,
+            "sampling": status.sampling,
+            "thread_time": status.thread_time,
             "started": status.sampling.then(|| report::time_json(status.started_unix_ms)),
             "frequency_hz": status.sampling.then_some(status.frequency_hz),
-            "samples": status.samples, "lost_samples": status.lost_samples,
-            "truncated_samples": truncated, "unnamed_samples": unnamed,
+            "samples": status.samples,
+            "lost_samples": status.lost_samples,
+            "truncated_samples": truncated,
+            "unnamed_samples": unnamed,
             "counters": status.counters.iter().map(|it| (it.name.clone(), json!(it.count))).collect::<serde_json::Map<_, _>>(),
-            "stored_window": stored.map(report::window_json), "stored_samples": status.stored_samples,
-            "stored_bytes": status.stored_bytes, "warnings": status.warnings,
+            "stored_window": stored.map(report::window_json),
+            "stored_samples": status.stored_samples,
+            "stored_bytes": status.stored_bytes,
+            "warnings": status.warnings,
             "page_url": Some(&status.page_url).filter(|url| !url.is_empty()),
-            "fleet": status.fleet, "shipping": status.shipping.iter().map(shipping_json).collect::<Vec<_>>(),
+            "fleet": status.fleet,
+            "shipping": status.shipping.iter().map(shipping_json).collect::<Vec<_>>(),
         }));
     }
 
@@ -71,7 +79,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         ),
         None => "Stored   nothing yet".into(),
     })?;
-    let (samples, lost) = (status.samples, status.lost_samples);
+    let samples = status.samples;
+    let lost = status.lost_samples;
     report::print(&format!(
         "Samples  {samples} taken, {lost} lost, {truncated} truncated, {unnamed} with a frame that has no name"
     ))?;
@@ -93,15 +102,21 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         vec![counter.count.to_string(), counter.name.clone(), counter.explanation.clone()]
     }));
     report::print_table(&rows, 1)?;
-    status.warnings.iter().for_each(|warning| report::say(&format!("warning: {warning}")));
+    for warning in &status.warnings {
+        report::say(&format!("warning: {warning}"));
+    }
     Ok(())
 }
 
 fn shipping_json(it: &proto::Shipping) -> serde_json::Value {
     json!({
-        "destination": it.destination, "url": it.url,
-        "shipped_samples": it.shipped_samples, "lost_samples": it.lost_samples, "lag_ms": it.lag_ms,
-        "failed_attempts": it.failed_attempts, "sent_bytes": it.sent_bytes,
+        "destination": it.destination,
+        "url": it.url,
+        "shipped_samples": it.shipped_samples,
+        "lost_samples": it.lost_samples,
+        "lag_ms": it.lag_ms,
+        "failed_attempts": it.failed_attempts,
+        "sent_bytes": it.sent_bytes,
         "error": Some(&it.error).filter(|error| !error.is_empty()),
     })
 }

@@ -1,4 +1,4 @@
-//! How far one destination has been served. It is a small JSON file in the data folder.
+//! How far shipping to one destination has come. It is a small JSON file in the data folder.
 
 use std::{
     collections::VecDeque,
@@ -12,10 +12,10 @@ use history::store::Position;
 use model::Window;
 use serde::{Deserialize, Serialize};
 
-/// Further losses are joined to the last.
-const MAX_UNTOLD: usize = 256;
+/// Further losses are added to the last one.
+const MAX_UNREPORTED: usize = 256;
 
-/// Fields may be added.
+/// The names of the fields are stored. Fields may be added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cursor {
@@ -23,8 +23,10 @@ pub struct Cursor {
     pub shipped_samples: u64,
     pub lost_samples: u64,
     /// Losses that the destination has yet to hear of, oldest first.
-    pub untold: VecDeque<Loss>,
-    /// A partition is counted before it is deleted, so after a crash in between it comes again.
+    #[serde(rename = "untold")]
+    pub unreported: VecDeque<Loss>,
+    /// The last partition that was counted as lost. That happens before it is deleted, so after a
+    /// crash in between it would be counted twice.
     last_lost: u64,
     #[serde(skip)]
     path: PathBuf,
@@ -81,26 +83,29 @@ impl Cursor {
     }
 
     pub fn lose(&mut self, partition: u64, Window { from, to }: Window, samples: u64) {
-        if std::mem::replace(&mut self.last_lost, partition) == partition {
+        if self.last_lost == partition {
             return;
         }
+        self.last_lost = partition;
         self.lost_samples += samples;
-        if self.untold.len() < MAX_UNTOLD {
-            self.untold.push_back(Loss { partition, from, to, samples });
-        } else if let Some(last) = self.untold.back_mut() {
-            (last.from, last.to) = (last.from.min(from), last.to.max(to));
+        if self.unreported.len() < MAX_UNREPORTED {
+            self.unreported.push_back(Loss { partition, from, to, samples });
+        } else if let Some(last) = self.unreported.back_mut() {
+            last.from = last.from.min(from);
+            last.to = last.to.max(to);
             last.samples += samples;
         }
     }
 
     pub fn advance(&mut self, position: Position, samples: u64, rejected: u64) {
-        // The partition may have been deleted, and counted as lost, while this batch of it was in hand.
-        if let Some(loss) = self.untold.iter_mut().find(|it| it.partition == position.partition) {
+        // The partition may have been deleted, and counted as lost, while this batch was being sent.
+        if let Some(loss) = self.unreported.iter_mut().find(|it| it.partition == position.partition)
+        {
             let saved = samples.min(loss.samples);
             loss.samples -= saved;
             self.lost_samples = self.lost_samples.saturating_sub(saved);
         }
-        self.untold.retain(|loss| loss.samples > 0);
+        self.unreported.retain(|loss| loss.samples > 0);
         self.position = position;
         self.shipped_samples += samples.saturating_sub(rejected);
         self.lost_samples += rejected.min(samples);
@@ -116,5 +121,5 @@ fn a_partition_that_outlives_a_crash_is_lost_once() {
         cursor.save();
     }
     let cursor = Cursor::load(folder.path(), "server");
-    assert_eq!((cursor.lost_samples, cursor.untold.len()), (20, 2));
+    assert_eq!((cursor.lost_samples, cursor.unreported.len()), (20, 2));
 }

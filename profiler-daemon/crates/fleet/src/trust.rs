@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-/// PEM that has been checked.
+/// Whom to trust, and how to identify ourselves. Each is PEM text that is known to parse.
 #[derive(Clone, Default)]
 pub struct Trust {
-    /// In place of the system's.
+    /// Certificate authorities to trust in place of the system's.
     pub authorities: Option<Vec<u8>>,
     /// Our certificate, and its key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatchPattern;
 
-use super::{Process, Refusal, label, printable};
+use crate::{
+    process::{Process, label},
+    refusal::Refusal,
+    text::printable,
+};
 
 /// Every field that is set must match; within a field, any one value may.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,7 +20,7 @@ pub struct Filter {
     pub pods: Vec<String>,
     /// Values of one label are alternatives, like those of any other field.
     pub labels: Vec<(String, String)>,
-    /// Those of `containers` and `pods` that are known to be names, and so are not taken for ids.
+    /// The values in `containers` and `pods` that are known to be names, and so never match an id.
     pub known_names: Vec<String>,
 }
 
@@ -44,7 +48,7 @@ impl Filter {
             })
     }
 
-    /// These, unlike labels, are known from a process's first sample.
+    /// A process's name and PID, unlike its labels, are known from its first sample.
     pub fn rules_out_by_name_or_pid(&self, process: &Process) -> bool {
         let pid = if self.uses_inner_ids() { process.ns_pid } else { process.pid };
         !(any(&self.pids, |&wanted| wanted == pid)
@@ -59,6 +63,7 @@ impl Filter {
         self.uses_inner_ids() || !self.labels.is_empty()
     }
 
+    /// Beside a container or a pod, PIDs and thread ids are those that are seen inside it.
     pub fn uses_inner_ids(&self) -> bool {
         !self.containers.is_empty() || !self.pods.is_empty()
     }
@@ -74,18 +79,21 @@ impl Filter {
     /// As in Docker, a container named `db` wins over one whose id starts with `db`.
     pub fn prefer_names<'a>(&mut self, processes: impl Iterator<Item = &'a Process> + Clone) {
         let has = |keys: [&str; 2], fits: &dyn Fn(&str) -> bool| {
-            processes.clone().any(|it| keys.iter().filter_map(|key| it.label(key)).any(fits))
+            processes
+                .clone()
+                .any(|process| keys.iter().filter_map(|key| process.label(key)).any(fits))
         };
-        let is_both = |wanted: &&String| {
+        let is_name_and_id = |wanted: &&String| {
             has([label::CONTAINER_NAME, label::POD_NAME], &|name| name == *wanted)
                 && has([label::CONTAINER_ID, label::POD_ID], &|id| self.is_id_prefix(wanted, id))
         };
         let names: Vec<_> =
-            self.containers.iter().chain(&self.pods).filter(is_both).cloned().collect();
+            self.containers.iter().chain(&self.pods).filter(is_name_and_id).cloned().collect();
         self.known_names.extend(names);
     }
 
-    /// This filter, with names told from ids among `known`, of which `active` were sampled.
+    /// Settles which values are names and which are ids, going by the `known` processes. It fails
+    /// if an id prefix fits several containers or pods among the `active` ones, which were sampled.
     pub fn without_doubt<'a>(
         &self,
         known: impl Iterator<Item = &'a Process> + Clone,
@@ -96,7 +104,7 @@ impl Filter {
         filter.ambiguity(active).map_or(Ok(filter), |text| Err(Refusal::Invalid(text)))
     }
 
-    /// Says so, with the candidates, if an id prefix fits several containers or pods.
+    /// If an id prefix fits several containers or pods, gives a message that lists them.
     pub fn ambiguity<'a>(
         &self,
         processes: impl Iterator<Item = &'a Process> + Clone,
@@ -178,7 +186,8 @@ mod tests {
 
     #[test]
     fn a_name_wins_over_an_id_prefix() {
-        let (mut named, other) = (process("a", "1234"), process("b", "db99"));
+        let mut named = process("a", "1234");
+        let other = process("b", "db99");
         named.labels.insert(label::CONTAINER_NAME.into(), "db".into());
         let mut filter = Filter { containers: vec!["db".into()], ..Filter::default() };
         filter.prefer_names([&named, &other].into_iter());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+/// What a `Reason` does to a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     /// The sample is in no profile.
@@ -107,7 +108,8 @@ reasons! {
 }
 
 impl Reason {
-    /// Whether it is counted over the whole host, and bears on a result of this kind.
+    /// Whether it is counted for the whole host, and not for each stack, and so belongs in every
+    /// result. Some matter only to a result that `has_waits`.
     pub fn concerns_host(self, has_waits: bool) -> bool {
         match self {
             Self::WaitsOfUnknownThreads | Self::TooManyThreads | Self::SweepFailed => has_waits,
@@ -116,6 +118,7 @@ impl Reason {
     }
 }
 
+/// How often each `Reason` has applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counts(BTreeMap<Reason, u64>);
 
@@ -128,7 +131,9 @@ impl Counts {
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        other.iter().for_each(|(reason, count)| self.add(reason, count));
+        for (reason, count) in other.iter() {
+            self.add(reason, count);
+        }
     }
 
     pub fn get(&self, reason: Reason) -> u64 {
@@ -152,6 +157,8 @@ impl Counts {
                 _ => self.add(flaw, samples),
             }
         }
-        unnamed.into_iter().for_each(|flaw| self.add(flaw, samples));
+        if let Some(flaw) = unnamed {
+            self.add(flaw, samples);
+        }
     }
 }

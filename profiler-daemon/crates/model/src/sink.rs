@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::{Counts, Frame, Process, State, Window};
+use crate::{frame::Frame, process::Process, reason::Counts, state::State, window::Window};
 
 /// All of a sample but its process and its stack.
 #[derive(Clone, Copy)]
@@ -13,8 +13,9 @@ pub struct SampleHead {
     pub ns_tid: u32,
     pub thread_name: [u8; 16],
     pub state: State,
+    /// The thread time that the sample stands for.
     pub weight_ns: u64,
-    /// Zero for a sample of CPU time.
+    /// How long a wait lasted. Zero for a sample of CPU time.
     pub duration_ns: u64,
 }
 

@@ -1,8 +1,8 @@
 //! What a thread spends its time on.
 
-use super::{Frame, FrameKind};
+use crate::frame::{Frame, FrameKind};
 
-/// The numbers are stored, and are those of the sampler.
+/// The numbers are written to the store, and the BPF sampler uses the same ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum State {
     Running = 0,
@@ -16,7 +16,7 @@ const MODULE: &str = "state";
 impl State {
     pub const WAITS: [Self; 3] = [Self::Sleeping, Self::Uninterruptible, Self::Runnable];
 
-    /// These are stored too.
+    /// These names are written to the store too.
     fn marker_name(self) -> &'static str {
         ["[running]", "[sleeping]", "[uninterruptible]", "[waiting for CPU]"][self as usize]
     }
@@ -27,7 +27,8 @@ impl State {
     }
 
     pub fn of_leaf(leaf: &Frame) -> Self {
-        let is_leaf = |it: &Self| leaf.kind == FrameKind::Marker && *leaf.name == *it.marker_name();
+        let is_leaf =
+            |state: &Self| leaf.kind == FrameKind::Marker && *leaf.name == *state.marker_name();
         Self::WAITS.into_iter().find(is_leaf).unwrap_or(Self::Running)
     }
 }

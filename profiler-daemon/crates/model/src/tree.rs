@@ -18,11 +18,12 @@ impl Node {
     }
 }
 
-/// Most nodes come right after their parent, so only the others need an index.
+/// Builds a tree in which no node has two children with the same frame.
 pub struct TreeBuilder {
     pub nodes: Vec<Node>,
+    /// Finds a node by its parent and frame. Most nodes come right after their parent, and are left out.
     branches: HashMap<(u32, u32), u32>,
-    /// How many nodes the index knows of.
+    /// How many nodes have been considered for `branches`.
     indexed: usize,
 }
 
@@ -33,7 +34,7 @@ impl Default for TreeBuilder {
 }
 
 impl TreeBuilder {
-    /// Quicker than `child`, for one that is known to be new.
+    /// Quicker than `child`, if the child is known to be new.
     pub fn new_child(&mut self, parent: u32, frame: u32) -> u32 {
         self.nodes.push(Node { parent, frame });
         self.nodes.len() as u32 - 1
@@ -42,11 +43,13 @@ impl TreeBuilder {
     /// Adds the child if it is new.
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
         for (node, index) in self.nodes[self.indexed..].iter().zip(self.indexed as u32..) {
-            self.branches
-                .extend((node.parent + 1 != index).then_some(((node.parent, node.frame), index)));
+            if node.parent + 1 != index {
+                self.branches.insert((node.parent, node.frame), index);
+            }
         }
 
-        let (node, next) = (Node { parent, frame }, self.nodes.len() as u32);
+        let node = Node { parent, frame };
+        let next = self.nodes.len() as u32;
         let child = match self.nodes.get(parent as usize + 1) {
             Some(&neighbour) if neighbour != node => {
                 *self.branches.entry((parent, frame)).or_insert(next)

@@ -9,14 +9,14 @@ pub struct Address {
     /// Scheme, host and port.
     pub origin: String,
     pub user: Option<String>,
-    /// It is safe in a statement.
+    /// It has only characters that are safe in a statement.
     pub database: String,
-    /// ClickHouse's own, for every request.
+    /// ClickHouse settings, which go with every request.
     pub settings: Vec<(String, String)>,
 }
 
 impl Address {
-    /// No error repeats the input, which may hold a password.
+    /// No error duplicates the input, which may hold a password.
     pub fn parse(input: &str) -> Result<Self> {
         const FORM: &str =
             "expected a URL such as http://HOST:8123 or https://USER@HOST:8443/DATABASE";

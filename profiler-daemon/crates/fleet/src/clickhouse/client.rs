@@ -21,16 +21,18 @@ use ureq::{
 };
 
 use super::{
-    Address, native,
+    address::Address,
+    native,
     native::{Column, Encoder},
 };
-use crate::Trust;
+use crate::trust::Trust;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const STATEMENT_PATIENCE: Duration = Duration::from_secs(120);
 const MAX_ANSWER_BYTES: u64 = 4 << 30;
 
-/// A temporary table of one column of numbers, with its name. It goes along with a statement.
-pub type Set<'a> = (&'a str, &'a [u64]);
+/// The name and the values of a table of one column, which is sent along with a statement.
+pub type ExternalTable<'a> = (&'a str, &'a [u64]);
 
 #[derive(Clone)]
 pub struct Client {
@@ -60,15 +62,20 @@ impl Client {
             let pair = format!("{user}:{}", password.map_or("", Secret::expose));
             format!("Basic {}", BASE64_STANDARD.encode(pair)).into()
         });
-        let (agent, patience) = (config.build().into(), Duration::from_secs(120));
-        Ok(Self { address, patience, agent, authorization, sent_bytes: Arc::default() })
+        Ok(Self {
+            address,
+            patience: STATEMENT_PATIENCE,
+            agent: config.build().into(),
+            authorization,
+            sent_bytes: Arc::default(),
+        })
     }
 
     pub fn with_patience(&self, patience: Duration) -> Self {
         Self { patience, ..self.clone() }
     }
 
-    /// Those of requests' bodies, since the last call.
+    /// The bytes in the bodies of requests since the last call.
     pub fn take_sent_bytes(&self) -> u64 {
         self.sent_bytes.swap(0, Ordering::Relaxed)
     }
@@ -78,29 +85,30 @@ impl Client {
     }
 
     pub fn execute(&self, statement: &str) -> Result<()> {
-        self.send_for_nothing(self.request(), statement.as_bytes())
+        self.send_command(self.request(), statement.as_bytes())
     }
 
-    /// One block is stored whole or not at all, for each partition that it touches.
+    /// In each of the table's partitions that it touches, the block is stored whole or not at all.
     pub fn insert(&self, table: &str, block: Encoder) -> Result<()> {
         let mut body = GzEncoder::new(vec![], Compression::new(2));
         block.finish().iter().try_for_each(|part| body.write_all(part))?;
         let request = (self.request().header("Content-Encoding", "gzip"))
             .query("query", format!("INSERT INTO {} FORMAT Native", self.table(table)))
-            // Otherwise a Distributed table says yes before any shard has the rows.
+            // Otherwise a Distributed table reports success before any shard has the rows.
             .query("insert_distributed_sync", "1");
-        self.send_for_nothing(request, &body.finish()?)
+        self.send_command(request, &body.finish()?)
     }
 
     /// Calls `visit` with each row's number and the columns that hold it.
     pub fn select<const N: usize>(
         &self,
         statement: &str,
-        sets: &[Set<'_>],
+        sets: &[ExternalTable<'_>],
         mut visit: impl FnMut(usize, &[Column; N]) -> Result<()>,
     ) -> Result<()> {
         let mut request = self.request().query("query", format!("{statement} FORMAT Native"));
-        let (boundary, mut body) = (format!("{:032x}", fastrand::u128(..)), vec![]);
+        let boundary = format!("{:032x}", fastrand::u128(..));
+        let mut body = vec![];
         for (name, values) in sets {
             request = (request.query(format!("{name}_structure"), "id UInt64"))
                 .query(format!("{name}_format"), "RowBinary");
@@ -125,8 +133,8 @@ impl Client {
         Ok(())
     }
 
-    /// The first column of an answer that has only one.
-    pub fn numbers(&self, statement: &str, sets: &[Set<'_>]) -> Result<Vec<u64>> {
+    /// The values of a statement that selects one column of numbers.
+    pub fn numbers(&self, statement: &str, sets: &[ExternalTable<'_>]) -> Result<Vec<u64>> {
         let mut numbers = vec![];
         self.select(statement, sets, |row, [column]| {
             numbers.push(column.number(row));
@@ -158,8 +166,9 @@ impl Client {
         }
     }
 
-    /// Any text means that something other than ClickHouse said yes, or that it failed late.
-    fn send_for_nothing(&self, request: RequestBuilder<WithBody>, body: &[u8]) -> Result<()> {
+    /// Sends a statement whose answer must be empty. Any text means that the server is not
+    /// ClickHouse, or that it failed after it had sent the status.
+    fn send_command(&self, request: RequestBuilder<WithBody>, body: &[u8]) -> Result<()> {
         let text = start_of(self.send(request, body)?)?;
         ensure!(text.is_empty(), self.failure(&format!("says: {text}")));
         Ok(())

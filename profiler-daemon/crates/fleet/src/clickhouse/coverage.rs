@@ -5,16 +5,16 @@ use history::store::ScanRequest;
 use model::{Counts, Effect, Reason, Window};
 
 use super::{
-    Client,
+    client::Client,
     hosts::Hosts,
     schema,
     schema::{Kind, SAMPLES},
-    sums::{Question, Repeats, end_of_row, start_of_row},
+    sums::{Duplicates, SumQuery, end_of_row, start_of_row},
 };
 
 #[derive(Default)]
 pub struct Coverage {
-    /// When any of the hosts was watching, each with its period of waits if it had one.
+    /// When any of the hosts was watching, each with the sampling period if it recorded waits.
     pub watched: Vec<(Window, Option<u64>)>,
     pub counts: Counts,
     pub losses: Vec<(Window, u64)>,
@@ -23,13 +23,14 @@ pub struct Coverage {
 impl Coverage {
     pub fn read(
         client: &Client,
-        need: &ScanRequest<'_>,
+        request: &ScanRequest<'_>,
         hosts: &Hosts,
-        repeats: &Repeats,
+        duplicates: &Duplicates,
     ) -> Result<Self> {
-        let (window, mut coverage) = (need.window, Self::default());
+        let window = request.window;
+        let mut coverage = Self::default();
         let (of_hosts, sets) = hosts.condition();
-        // Joining rows that start within a second hides no gap that would be told.
+        // Rows that start in the same second are joined. A gap that short is not reported anyway.
         let statement = format!(
             "SELECT min({}), max({}), stack FROM {} WHERE kind = {} AND {} AND duration_ns > 0 {of_hosts}
              GROUP BY slot, intDiv(offset_ms, 1000), stack",
@@ -43,28 +44,30 @@ impl Coverage {
             let watched =
                 Window { from: from.number(row) as i64, to: to.number(row) as i64 }.within(window);
             let period = Some(period.number(row)).filter(|&it| it > 0);
-            coverage.watched.extend((watched.millis() > 0).then_some((watched, period)));
+            if watched.millis() > 0 {
+                coverage.watched.push((watched, period));
+            }
             Ok(())
         })?;
 
-        let tallies = Question {
+        let counters = SumQuery {
             window,
-            exact: Kind::Tally,
+            exact: Kind::Counter,
             summed: None,
             owner: None,
             threads: false,
             stacks: false,
-            step_millis: need.step_millis.map(|step| step.max(1000)),
-            choice: hosts.choice.as_ref(),
+            step_millis: request.step_millis.map(|step| step.max(1000)),
+            key_filter: hosts.key_filter.as_ref(),
             conditions: String::new(),
-            repeats,
+            duplicates,
         };
-        for sum in tallies.ask(client)? {
+        for sum in counters.run(client)? {
             let Some(reason) = Reason::from_code(sum.key.shape) else { continue };
             coverage.counts.add(reason, sum.weight);
-            coverage
-                .losses
-                .extend((reason.effect() == Effect::Lost).then_some((sum.during, sum.weight)));
+            if reason.effect() == Effect::Lost {
+                coverage.losses.push((sum.during, sum.weight));
+            }
         }
         Ok(coverage)
     }

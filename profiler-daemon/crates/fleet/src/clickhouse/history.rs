@@ -3,7 +3,7 @@
 use std::{
     hash::Hash,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -15,18 +15,19 @@ use history::store::{
     GroupBy, History, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor, StackDetail,
 };
 use model::{Process, Reason, Refusal, Thread, Window};
+use sys::lock;
 
 use super::{
-    Client,
+    client::Client,
     coverage::Coverage,
     hosts::Hosts,
     owners,
-    owners::Choice,
+    owners::KeyFilter,
     schema,
     schema::{Kind, SAMPLES, SLOT_MILLIS},
     stacks::Dictionary,
     sums,
-    sums::{Question, Repeats, Sum, end_of_row, start_of_row},
+    sums::{Duplicates, Sum, SumQuery, end_of_row, start_of_row},
 };
 
 #[derive(Clone)]
@@ -64,25 +65,28 @@ impl Fleet {
         Ok(())
     }
 
-    /// Statements share no snapshot, so they are asked again if a repeat came between them.
-    fn read(&self, need: &ScanRequest<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
-        let (client, window) = (&self.client, need.window);
-        let choice = owners::choose(client, window, need.filter)?;
-        let hosts = Hosts::find(client, window, need.filter, choice.as_ref())?;
-        if hosts.choice.as_ref().is_some_and(|it| it.keys.is_empty()) {
+    /// ClickHouse has no transactions, so the statements are run again if a duplicate block arrived
+    /// while they ran.
+    fn read(&self, request: &ScanRequest<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
+        let client = &self.client;
+        let window = request.window;
+        let key_filter = owners::choose(client, window, request.filter)?;
+        let hosts = Hosts::find(client, window, request.filter, key_filter.as_ref())?;
+        if hosts.key_filter.as_ref().is_some_and(|it| it.keys.is_empty()) {
             return Ok((vec![], Coverage::default(), hosts));
         }
-        let mut repeats = sums::repeats(client, window, &hosts)?;
+        let mut duplicates = sums::duplicates(client, window, &hosts)?;
         for _ in 0..4 {
-            need.ensure_not_cancelled()?;
-            let sums = self.samples(need, choice.as_ref(), &repeats)?;
-            need.ensure_not_cancelled()?;
-            // Second, so that it covers all the samples.
-            let coverage = Coverage::read(client, need, &hosts, &repeats)?;
-            let before = std::mem::replace(&mut repeats, sums::repeats(client, window, &hosts)?);
-            if before == repeats {
+            request.ensure_not_cancelled()?;
+            let sums = self.samples(request, key_filter.as_ref(), &duplicates)?;
+            request.ensure_not_cancelled()?;
+            // This is read after the samples, so that it covers all of them.
+            let coverage = Coverage::read(client, request, &hosts, &duplicates)?;
+            let latest = sums::duplicates(client, window, &hosts)?;
+            if latest == duplicates {
                 return Ok((sums, coverage, hosts));
             }
+            duplicates = latest;
         }
         bail!(Refusal::Unavailable(
             "hosts keep inserting the same blocks, since ClickHouse answers them too slowly".into()
@@ -91,29 +95,30 @@ impl Fleet {
 
     fn samples(
         &self,
-        need: &ScanRequest<'_>,
-        choice: Option<&Choice>,
-        repeats: &Repeats,
+        request: &ScanRequest<'_>,
+        key_filter: Option<&KeyFilter>,
+        duplicates: &Duplicates,
     ) -> Result<Vec<Sum>> {
-        let filter = need.filter;
-        if choice.is_some_and(|it| it.keys.is_empty()) {
+        let filter = request.filter;
+        if key_filter.is_some_and(|it| it.keys.is_empty()) {
             return Ok(vec![]);
         }
-        let (threads, stacks) =
-            (need.group_by == GroupBy::Threads, need.stacks == StackDetail::Whole);
-        let by_process = need.group_by != GroupBy::Programs;
+        let threads = request.group_by == GroupBy::Threads;
+        let stacks = request.stacks == StackDetail::Whole;
+        let by_process = request.group_by != GroupBy::Programs;
         let is_exact = threads
             || !filter.tids.is_empty()
-            || need.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
-        let summed = match (by_process || choice.is_some_and(|it| it.column == "process"), stacks) {
-            _ if is_exact => None,
-            (true, true) => None,
-            (true, false) => Some(Kind::ByProcess),
-            (false, true) => Some(Kind::ByStack),
-            (false, false) => Some(Kind::ByFamily),
-        };
+            || request.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
+        let summed =
+            match (by_process || key_filter.is_some_and(|it| it.column == "process"), stacks) {
+                _ if is_exact => None,
+                (true, true) => None,
+                (true, false) => Some(Kind::ByProcess),
+                (false, true) => Some(Kind::ByStack),
+                (false, false) => Some(Kind::ByGroup),
+            };
         let mut conditions =
-            String::from(if need.waits || !need.rows { "" } else { " AND count > 0" });
+            String::from(if request.waits || !request.rows { "" } else { " AND count > 0" });
         if !filter.tids.is_empty() {
             let column = if filter.uses_inner_ids() { "ns_tid" } else { "tid" };
             conditions += &format!(
@@ -121,11 +126,11 @@ impl Fleet {
                 Vec::from_iter(filter.tids.iter().map(u32::to_string)).join(",")
             );
         }
-        let question = Question {
-            window: need.window,
+        let query = SumQuery {
+            window: request.window,
             exact: Kind::Sample,
             summed,
-            owner: Some(match need.group_by {
+            owner: Some(match request.group_by {
                 GroupBy::Programs if stacks => "program",
                 GroupBy::Programs => "family",
                 GroupBy::Hosts => "host",
@@ -133,17 +138,18 @@ impl Fleet {
             }),
             threads,
             stacks,
-            step_millis: need.step_millis,
-            choice,
+            step_millis: request.step_millis,
+            key_filter,
             conditions,
-            repeats,
+            duplicates,
         };
-        question.ask(&self.client)
+        query.run(&self.client)
     }
 
-    fn snapshot(&self, need: &ScanRequest<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
-        let (mut owners, mut threads, mut stacks) =
-            (Numbering::default(), Numbering::default(), Numbering::default());
+    fn snapshot(&self, request: &ScanRequest<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
+        let mut owners = Numbering::default();
+        let mut threads = Numbering::default();
+        let mut stacks = Numbering::default();
         let row = |Sum { key, during, count, weight }| Row {
             time: during.from,
             thread: threads.number((owners.number(key.owner), key.tid, key.ns_tid, key.thread)),
@@ -154,19 +160,21 @@ impl Fleet {
             duration_ns: 0,
         };
         let rows = sums.into_iter().map(row).collect();
-        let (owners, threads) = (owners.into_list(), threads.into_list());
+        let owners = owners.into_list();
+        let threads = threads.into_list();
         let stacks = stacks.into_list();
-        let (tree, hashes) = if need.stacks == StackDetail::Whole {
+        let (tree, hashes) = if request.stacks == StackDetail::Whole {
             // The page asks for the same stacks twice at once, so waiting here saves work.
-            let mut dictionary = self.dictionary.lock().unwrap_or_else(PoisonError::into_inner);
-            let fetched = dictionary.fetch(&self.client, need.window, stacks.iter().map(|it| it.0));
+            let mut dictionary = lock(&self.dictionary);
+            let fetched =
+                dictionary.fetch(&self.client, request.window, stacks.iter().map(|it| it.0));
             let tree = fetched.map(|()| dictionary.tree(&stacks, Some(Reason::StackMissing)));
             dictionary.forget_if_large();
             tree?
         } else {
             Dictionary::default().tree(&stacks, None)
         };
-        let mut records = owners::by_key(&self.client, need.window, &owners)?;
+        let mut records = owners::by_key(&self.client, request.window, &owners)?;
         let unknown = |id| Process { id, name: "[unknown]".into(), ..Process::default() };
 
         let mut snapshot = Snapshot::of_rows(rows, tree);
@@ -185,43 +193,56 @@ impl Fleet {
 }
 
 impl History for Fleet {
-    fn scan(&self, need: &ScanRequest<'_>, visit: &mut SnapshotVisitor<'_>) -> Result<Vec<String>> {
-        let need = &ScanRequest { window: need.window.younger_than(self.retention), ..*need };
-        if need.window.millis() <= 0 {
+    fn scan(
+        &self,
+        request: &ScanRequest<'_>,
+        visit: &mut SnapshotVisitor<'_>,
+    ) -> Result<Vec<String>> {
+        let request =
+            &ScanRequest { window: request.window.younger_than(self.retention), ..*request };
+        if request.window.millis() <= 0 {
             return Ok(vec![]);
         }
         self.prepare()?;
         let (sums, coverage, hosts) =
-            self.read(need).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))?;
-        need.ensure_not_cancelled()?;
-        let mut snapshot = self.snapshot(need, sums)?;
-        (snapshot.counts, snapshot.losses) = (coverage.counts, coverage.losses);
+            self.read(request).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))?;
+        request.ensure_not_cancelled()?;
+        let mut snapshot = self.snapshot(request, sums)?;
+        snapshot.counts = coverage.counts;
+        snapshot.losses = coverage.losses;
         snapshot.wait_period = coverage.watched.iter().filter_map(|it| it.1).min();
-        // Time in which a host recorded no waits is a part of its own, so that results can tell of it.
+        // Time in which a host recorded no waits goes in a second snapshot, so that results warn of it.
         let mut without_waits = Snapshot::default();
         for (window, period) in coverage.watched {
-            period.map_or(&mut without_waits, |_| &mut snapshot).watched.push(window);
+            match period {
+                Some(_) => snapshot.watched.push(window),
+                None => without_waits.watched.push(window),
+            }
         }
         visit(&snapshot)??;
         visit(&without_waits)??;
         Ok(Vec::from_iter(hosts.warning))
     }
 
-    /// It counts a block as often as it is stored, since finding repeats would mean reading all of history.
+    /// It counts a block as often as it is stored, since finding duplicates would mean reading all of history.
     fn overview(&self) -> Result<Overview> {
         self.prepare()?;
-        let (client, mut overview) = (&self.client, Overview::default());
+        let client = &self.client;
+        let mut overview = Overview::default();
         let window = Window { from: 0, to: model::now() }.younger_than(self.retention);
-        let (table, slots) = (client.table(SAMPLES), schema::slots(window));
-        let (by_family, by_reason, block) =
-            (Kind::ByFamily as u8, Kind::ByReason as u8, Kind::Block as u8);
+        let table = client.table(SAMPLES);
+        let slots = schema::slots(window);
+        let [by_group, by_reason, block] =
+            [Kind::ByGroup, Kind::ByReason, Kind::Block].map(|kind| kind as u8);
         let statement = format!(
             "SELECT kind, shape, sum(count), sum(weight), min(slot), max(slot) FROM {table}
-             WHERE kind IN ({by_family}, {by_reason}) AND {slots} GROUP BY kind, shape"
+             WHERE kind IN ({by_group}, {by_reason}) AND {slots} GROUP BY kind, shape"
         );
-        let (mut first, mut last) = (u64::MAX, 0);
+        let mut first = u64::MAX;
+        let mut last = 0;
         client.select(&statement, &[], |row, [kind, shape, count, weight, from, to]| {
-            (first, last) = (first.min(from.number(row)), last.max(to.number(row)));
+            first = first.min(from.number(row));
+            last = last.max(to.number(row));
             overview.samples += count.number(row);
             if let Some(reason) = Reason::from_code(shape.number(row) as u32)
                 .filter(|_| kind.number(row) == u64::from(by_reason))
@@ -231,7 +252,8 @@ impl History for Fleet {
             Ok(())
         })?;
         if first <= last {
-            let (start, end) = (start_of_row(), end_of_row());
+            let start = start_of_row();
+            let end = end_of_row();
             let statement = format!(
                 "SELECT min({start}), max({end}) FROM {table} WHERE kind = {block} AND (slot <= {first} OR slot >= {last})"
             );
@@ -246,7 +268,7 @@ impl History for Fleet {
         let statement = format!(
             "SELECT sum(bytes_on_disk) FROM system.parts WHERE database = '{database}' AND active"
         );
-        // A user may be allowed the tables, and not this.
+        // The user may be allowed to read our tables but not `system.parts`.
         overview.bytes = client.numbers(&statement, &[]).unwrap_or_default().iter().sum();
         Ok(overview)
     }

@@ -6,30 +6,31 @@ use anyhow::Result;
 use model::{Filter, Process, Window, label, printable};
 
 use super::{
-    Client, owners,
-    owners::Choice,
+    client::Client,
+    owners,
+    owners::KeyFilter,
     schema,
     schema::{Kind, SAMPLES},
 };
 
-/// A host that shipped this long before the window is missed if it has nothing in it.
+/// A host that has nothing in the window is named if it shipped within this time before it.
 const LOOK_BACK_MILLIS: i64 = 3_600_000;
 /// A host may lack this many slots that others have, since they do not ship in step.
 const SLACK_SLOTS: u64 = 2;
 
 pub struct Hosts {
     /// `None` stands for all.
-    pub choice: Option<Choice>,
+    pub key_filter: Option<KeyFilter>,
     pub warning: Option<String>,
 }
 
 impl Hosts {
-    /// Those that the filter means, and on which the processes that it chose ran.
+    /// The hosts that match `filter`, and on which any of the chosen `processes` ran.
     pub fn find(
         client: &Client,
         window: Window,
         filter: &Filter,
-        processes: Option<&Choice>,
+        processes: Option<&KeyFilter>,
     ) -> Result<Self> {
         let around = Window { from: window.from - LOOK_BACK_MILLIS, ..window };
         let statement = format!(
@@ -45,10 +46,10 @@ impl Hosts {
             Ok(())
         })?;
         let records = owners::by_key(client, around, &Vec::from_iter(slots.keys().copied()))?;
-        let (filter, names) =
-            (owners::of_hosts(filter), processes.map(|it| &it.hosts).filter(|it| !it.is_empty()));
-        let is_chosen = |it: &&Process| {
-            filter.matches_process(it) && names.is_none_or(|names| names.contains(name(it)))
+        let filter = owners::of_hosts(filter);
+        let names = processes.map(|chosen| &chosen.hosts).filter(|names| !names.is_empty());
+        let is_chosen = |host: &&Process| {
+            filter.matches_process(host) && names.is_none_or(|names| names.contains(name(host)))
         };
         let chosen: Vec<_> = records.values().filter(is_chosen).collect();
 
@@ -58,16 +59,16 @@ impl Hosts {
             *by_name.entry(name(host)).or_default() += slots.get(&host.id).unwrap_or(&0);
         }
         let keys = chosen.iter().map(|it| it.id).collect();
-        let choice = Choice { column: "host", keys, hosts: Default::default() };
+        let key_filter = KeyFilter { column: "host", keys, hosts: Default::default() };
         Ok(Self {
-            choice: (names.is_some() || !filter.is_empty()).then_some(choice),
+            key_filter: (names.is_some() || !filter.is_empty()).then_some(key_filter),
             warning: warning(&by_name),
         })
     }
 
-    /// A condition that starts with `AND`, and the set that it needs.
+    /// A condition that starts with `AND`, and the external table that it needs.
     pub fn condition(&self) -> (&'static str, Vec<(&'static str, &[u64])>) {
-        self.choice
+        self.key_filter
             .as_ref()
             .map_or(("", vec![]), |it| ("AND host IN hosts", vec![("hosts", &it.keys)]))
     }
@@ -77,12 +78,14 @@ fn name(host: &Process) -> &str {
     host.label(label::HOST).unwrap_or("")
 }
 
+/// `slots` gives, for each host, in how many of the window's slots it was watching.
 fn warning(slots: &BTreeMap<&str, u64>) -> Option<String> {
     let most = slots.values().copied().max().filter(|&it| it > 0)?;
-    let lacking = slots.iter().filter(|it| *it.1 + SLACK_SLOTS < most || *it.1 == 0);
-    let lacking: Vec<_> = lacking.map(|it| *it.0).collect();
-    let (count, all, listed) =
-        (lacking.len(), slots.len(), lacking[..lacking.len().min(5)].join(", "));
+    let lacking = slots.iter().filter(|&(_, &count)| count + SLACK_SLOTS < most || count == 0);
+    let lacking: Vec<_> = lacking.map(|(&name, _)| name).collect();
+    let count = lacking.len();
+    let all = slots.len();
+    let listed = lacking[..count.min(5)].join(", ");
     let more = if count > 5 { " and more" } else { "" };
     let text =
         format!("some or all of the window is missing for {count} of {all} hosts: {listed}{more}");

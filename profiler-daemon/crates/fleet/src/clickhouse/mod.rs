@@ -1,4 +1,8 @@
-//! A fleet's history in ClickHouse, over its HTTP interface. Every statement works from version 18.16 on.
+//! A fleet's history in ClickHouse, over its HTTP interface. Each statement works from version 18.16 on.
+//!
+//! `schema` describes the tables. An [`Inserter`] writes them: `records` turns blocks into rows,
+//! and `native` encodes those. [`Fleet`] reads them: `owners` and `hosts` turn a filter into keys,
+//! `sums` has the server add up the rows with those keys, and `stacks` fetches their names.
 
 mod address;
 mod client;
@@ -7,10 +11,10 @@ mod history;
 mod hosts;
 mod native;
 mod owners;
-mod pieces;
 mod records;
 mod schema;
 mod sink;
+mod split;
 mod stacks;
 mod sums;
 

@@ -71,7 +71,7 @@ impl Encoder {
         self
     }
 
-    /// The head and the rest.
+    /// The block's header, and its columns.
     pub fn finish(self) -> [Vec<u8>; 2] {
         let mut head = vec![];
         encode_varint(self.columns, &mut head);
@@ -121,15 +121,19 @@ impl Column {
     }
 }
 
-/// The next block, with its number of rows. It takes no more memory than its bytes account for.
+/// The next block, with its number of rows. Memory grows with the bytes that arrive, and not with
+/// the lengths that they claim.
 pub fn read<const N: usize>(input: &mut impl BufRead) -> Result<Option<(usize, [Column; N])>> {
     if input.fill_buf()?.is_empty() {
         return Ok(None);
     }
     ensure!(varint(input)? == N as u64, "it is not the table that was asked for");
-    let (rows, mut columns) = (varint(input)?, std::array::from_fn(|_| Column::default()));
+    let rows = varint(input)?;
+    let mut columns = std::array::from_fn(|_| Column::default());
     for column in &mut columns {
-        let (_name, kind, mut count) = (text(input)?, text(input)?, rows);
+        let _name = text(input)?;
+        let kind = text(input)?;
+        let mut count = rows;
         let inner = kind.strip_prefix("Array(").and_then(|it| it.strip_suffix(')'));
         if inner.is_some() {
             column.offsets = [vec![0], numbers(input, rows, 8)?].concat();

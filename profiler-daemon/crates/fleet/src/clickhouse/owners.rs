@@ -1,5 +1,6 @@
-//! Finds the hosts, families and processes that a filter means. The filter itself decides, as it does
-//! for one host: statements only narrow the search.
+//! Reads the table `owners_v1`, which has a record for each host, process, process group and program.
+//!
+//! SQL only narrows the search for a filter's matches. `Filter` itself decides, as it does for one host.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +9,8 @@ use foldhash::HashMap;
 use model::{Filter, Process, Refusal, Window, label};
 
 use super::{
-    Client,
-    client::Set,
-    records::OF_INSTANCES,
+    client::{Client, ExternalTable},
+    records::INSTANCE_LABELS,
     schema,
     schema::{Kind, OWNERS, SAMPLES},
 };
@@ -18,23 +18,23 @@ use super::{
 const MAX_OWNERS: usize = 1_000_000;
 /// A longer condition is left out, since it travels in the URL.
 const MAX_HINT_BYTES: usize = 4000;
-/// So few can be looked up by the index of the samples.
+/// Up to this many keys are looked up through the index of the samples table.
 const FEW: usize = 50_000;
 
-/// Rows whose `column` is one of `keys`.
-pub struct Choice {
+/// Picks the rows of the samples table whose `column` is one of `keys`.
+pub struct KeyFilter {
     pub column: &'static str,
     pub keys: Vec<u64>,
     /// The names of the hosts that they are on, if that is known.
     pub hosts: BTreeSet<String>,
 }
 
-/// The latest record of each owner that meets `condition`. Its id is its key.
+/// The latest record of each owner that meets `condition`. Each is given as a `Process` whose id is the key.
 fn find(
     client: &Client,
     window: Window,
     condition: &str,
-    sets: &[Set<'_>],
+    sets: &[ExternalTable<'_>],
 ) -> Result<HashMap<u64, Process>> {
     let statement = format!(
         "SELECT key, seen_ms, pid, ns_pid, name, advice, label_keys, label_values FROM {} WHERE {} AND {condition}",
@@ -46,7 +46,8 @@ fn find(
         &statement,
         sets,
         |row, [key, seen, pid, ns_pid, name, advice, keys, values]| {
-            let (id, seen) = (key.number(row), seen.number(row));
+            let id = key.number(row);
+            let seen = seen.number(row);
             if found.get(&id).is_none_or(|known| known.0 < seen) {
                 let process = Process {
                     id,
@@ -79,23 +80,26 @@ pub fn by_key(client: &Client, window: Window, keys: &[u64]) -> Result<HashMap<u
     find(client, window, "key IN wanted", &[("wanted", keys)])
 }
 
-/// What a filter asks of hosts.
+/// The part of a filter that is about the labels of hosts.
 pub fn of_hosts(filter: &Filter) -> Filter {
     let labels = filter.labels.iter().filter(|it| !label::OF_PROCESSES.contains(&it.0.as_str()));
     Filter { labels: labels.cloned().collect(), ..Filter::default() }
 }
 
-/// `None` stands for all. Families serve where they can, since their sums are far smaller.
-pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option<Choice>> {
+/// The keys that match `filter`, or `None` if all do. They are those of process groups where the
+/// filter allows it, since the sums of groups are far fewer.
+pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option<KeyFilter>> {
     if *filter == (Filter { tids: filter.tids.clone(), ..Filter::default() }) {
         return Ok(None);
     }
     let is_of_instances = filter.uses_inner_ids()
         || !filter.pids.is_empty()
-        || filter.labels.iter().any(|it| OF_INSTANCES.contains(&it.0.as_str()));
+        || filter.labels.iter().any(|it| INSTANCE_LABELS.contains(&it.0.as_str()));
     let (column, kind) =
-        if is_of_instances { ("process", Kind::ByProcess) } else { ("family", Kind::ByFamily) };
-    let (hint, mut hinted, owners) = (hint(filter), vec![], client.table(OWNERS));
+        if is_of_instances { ("process", Kind::ByProcess) } else { ("family", Kind::ByGroup) };
+    let owners = client.table(OWNERS);
+    let hint = hint(filter);
+    let mut hinted = vec![];
     if let Some(hint) = &hint {
         let days = schema::days(OWNERS, window);
         hinted = client.numbers(
@@ -122,10 +126,10 @@ pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option
     let filter = filter.without_doubt(on_hosts.clone(), on_hosts.clone())?;
     let chosen = on_hosts.filter(|it| filter.matches_process(it));
     let names = chosen.clone().filter_map(|it| it.label(label::HOST)).map(String::from);
-    Ok(Some(Choice { column, hosts: names.collect(), keys: chosen.map(|it| it.id).collect() }))
+    Ok(Some(KeyFilter { column, hosts: names.collect(), keys: chosen.map(|it| it.id).collect() }))
 }
 
-/// A condition that every match meets, and most others do not.
+/// A SQL condition that every owner that matches `filter` meets, and most others do not.
 fn hint(filter: &Filter) -> Option<String> {
     // As hexadecimal, users' text cannot be taken for SQL.
     let in_labels = |pattern: &String| {
@@ -151,7 +155,7 @@ fn hint(filter: &Filter) -> Option<String> {
     ];
     let fields = fields
         .into_iter()
-        .chain(OF_INSTANCES.map(values_of))
+        .chain(INSTANCE_LABELS.map(values_of))
         .filter(|it| !it.is_empty())
         .map(|it| format!("({})", it.join(" OR ")));
     let hint = fields.collect::<Vec<_>>().join(" AND ");

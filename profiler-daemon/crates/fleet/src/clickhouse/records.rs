@@ -13,17 +13,18 @@ use super::{
     },
 };
 
-/// Labels that tell apart processes of one family.
-pub const OF_INSTANCES: [&str; 5] =
+/// The labels that may differ within a process group.
+pub const INSTANCE_LABELS: [&str; 5] =
     [label::HOST, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
 
-/// The fields are in the order of the table's key, so the server need not sort.
+/// A row of the samples table. The fields are in the order of the table's key, so the server need not sort.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Record<'a> {
     kind: u8,
     pub slot: u32,
     pub process: u64,
-    pub family: u64,
+    /// The column `family`.
+    pub group: u64,
     stack: u64,
     shape: u32,
     block: u64,
@@ -43,14 +44,14 @@ pub struct Records<'a> {
     pub rows: Vec<Record<'a>>,
     /// The key of the host.
     pub host: u64,
-    /// The host, and the processes, families and programs in the rows, by key.
+    /// The host, and the processes, groups and programs in the rows, by key.
     pub owners: HashMap<u64, Process>,
     /// The partition's stacks that are in the rows, each with the day of its dictionary.
     pub stacks: HashSet<(u16, u32)>,
-    /// For each of the partition's processes that has come up, its key, its family's and its program's.
+    /// By the number of a process in the partition: its key, its group's and its program's.
     keys: HashMap<u32, [u64; 3]>,
     flaws: HashMap<u32, Shape>,
-    /// Counts and weights, by a record that has neither.
+    /// The count and the weight of each sum. In the key, those two fields are zero.
     sums: HashMap<Record<'a>, (u64, u64)>,
 }
 
@@ -64,9 +65,9 @@ pub fn content_key(process: &Process) -> u64 {
 }
 
 impl Record<'_> {
-    /// The other kinds are fewer, and have all the same owners.
+    /// Rows with no stack are fewer, and yet mention every owner.
     pub fn has_stack(&self) -> bool {
-        let kinds = [Kind::Sample, Kind::ByStack, Kind::FamilySpan, Kind::ProgramSpan];
+        let kinds = [Kind::Sample, Kind::ByStack, Kind::GroupSpan, Kind::ProgramSpan];
         kinds.map(|it| it as u8).contains(&self.kind)
     }
 }
@@ -76,7 +77,9 @@ impl<'a> Records<'a> {
         let mut records = Self::default();
         records.host =
             records.add_owner(Process { labels: batch.host.clone(), ..Process::default() });
-        blocks.iter().for_each(|block| records.add_block(batch, block));
+        for block in blocks {
+            records.add_block(batch, block);
+        }
         let sums = std::mem::take(&mut records.sums).into_iter();
         records.rows.extend(sums.map(|(record, (count, weight))| Record {
             count,
@@ -103,16 +106,19 @@ impl<'a> Records<'a> {
             return keys;
         }
         let process = &batch.processes[number as usize];
-        let shared = process.labels.iter().filter(|it| !OF_INSTANCES.contains(&it.0.as_str()));
+        let shared = process.labels.iter().filter(|it| !INSTANCE_LABELS.contains(&it.0.as_str()));
         let labels: Labels = shared.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let (name, advice) = (process.name.clone(), process.advice.clone());
-        let program = Process { name, advice, ..Process::default() };
-        let family = self.add_owner(Process { labels, ..program.clone() });
+        let program = Process {
+            name: process.name.clone(),
+            advice: process.advice.clone(),
+            ..Process::default()
+        };
+        let group = self.add_owner(Process { labels, ..program.clone() });
         // A host's processes sort side by side, so they compress well, and the index finds them.
         let key = self.host & !(u64::MAX >> 16)
             | xxh3_64_with_seed(&process.id.to_le_bytes(), self.host) >> 16;
         self.owners.insert(key, process.clone());
-        let keys = [key, family, self.add_owner(program)];
+        let keys = [key, group, self.add_owner(program)];
         self.keys.insert(number, keys);
         keys
     }
@@ -131,10 +137,10 @@ impl<'a> Records<'a> {
 
     fn add_block(&mut self, batch: &'a Batch, block: &SealedBlock) {
         let blank = Record { day: day_of(block.window.to), ..Record::default() };
-        let told =
+        let kept =
             Window { from: block.window.to.saturating_sub(MAX_BLOCK_MILLIS), ..block.window };
         let parts = |window: Window| {
-            let slots = slot_of(window.from.max(told.from))..=slot_of(window.to.min(told.to) - 1);
+            let slots = slot_of(window.from.max(kept.from))..=slot_of(window.to.min(kept.to) - 1);
             slots.map(move |slot| (slot, slot_window(slot).within(window)))
         };
         let at = |kind: Kind, slot, time: i64, duration_ns| {
@@ -145,48 +151,58 @@ impl<'a> Records<'a> {
 
         for row in &block.rows {
             let (owner, thread) = &batch.threads[row.thread as usize];
-            let ([process, family, program], shape) =
-                (self.keys(batch, *owner), self.shape(batch, row.stack, row.kind));
+            let [process, group, program] = self.keys(batch, *owner);
+            let shape = self.shape(batch, row.stack, row.kind);
             let stack = batch.stack_hashes[row.stack as usize];
             for (slot, window) in parts(row.span()) {
                 let part = row.within(window);
-                let (count, weight) = (part.count, part.weight_ns);
-                let (tid, ns_tid, thread) = (thread.tid, thread.ns_tid, &*thread.name);
+                let count = part.count;
+                let weight = part.weight_ns;
                 let sample = at(Kind::Sample, slot, part.time, part.duration_ns);
-                let sample = Record { process, family, program, stack, shape, ..sample };
-                self.rows.push(Record { tid, ns_tid, thread, count, weight, ..sample });
-                for (kind, process, family, stack) in [
-                    (Kind::ByStack, 0, family, stack),
-                    (Kind::FamilySpan, 0, family, stack),
+                let sample = Record { process, group, program, stack, shape, ..sample };
+                self.rows.push(Record {
+                    tid: thread.tid,
+                    ns_tid: thread.ns_tid,
+                    thread: &thread.name,
+                    count,
+                    weight,
+                    ..sample
+                });
+                for (kind, process, group, stack) in [
+                    (Kind::ByStack, 0, group, stack),
+                    (Kind::GroupSpan, 0, group, stack),
                     (Kind::ProgramSpan, 0, program, stack),
-                    (Kind::ByProcess, process, family, 0),
-                    (Kind::ByFamily, 0, family, 0),
+                    (Kind::ByProcess, process, group, 0),
+                    (Kind::ByGroup, 0, group, 0),
                 ] {
                     let slot = slot - slot % kind.slots();
                     let sum = Record { kind: kind as u8, slot, process, stack, ..blank };
-                    self.add_to_sum(Record { family, program, shape, ..sum }, count, weight);
+                    self.add_to_sum(Record { group, program, shape, ..sum }, count, weight);
                 }
                 self.stacks.insert((dictionary_day(STACKS, window.from), row.stack));
             }
         }
-        for tally in &block.tallies {
+        for counter in &block.counters {
             let concerns_host =
-                Reason::from_code(tally.reason).is_some_and(|it| it.concerns_host(true));
-            for (slot, window) in parts(tally.window()) {
-                let (shape, weight) = (tally.reason, tally.within(window));
+                Reason::from_code(counter.reason).is_some_and(|it| it.concerns_host(true));
+            for (slot, window) in parts(counter.window()) {
+                let shape = counter.reason;
+                let weight = counter.within(window);
                 self.add_to_sum(
                     Record { kind: Kind::ByReason as u8, slot, shape, ..blank },
                     0,
                     weight,
                 );
                 let exact =
-                    Record { shape, weight, ..at(Kind::Tally, slot, window.from, nanos(window)) };
-                self.rows.extend(concerns_host.then_some(exact));
+                    Record { shape, weight, ..at(Kind::Counter, slot, window.from, nanos(window)) };
+                if concerns_host {
+                    self.rows.push(exact);
+                }
             }
         }
 
         let watched = Vec::from_iter(block.was_watched.then_some(block.window));
-        let watched = without_suspends(watched, &block.tallies);
+        let watched = without_suspends(watched, &block.counters);
         for (slot, window) in parts(block.window) {
             // A slot has one such row, so of the two sides of a short suspend only the longer counts.
             let longest = watched.iter().map(|it| it.within(window)).max_by_key(|it| it.millis());
@@ -209,7 +225,7 @@ impl<'a> Records<'a> {
             .numbers("kind", "UInt8", column(|it| it.kind.into()))
             .numbers("slot", "UInt32", column(|it| it.slot.into()))
             .numbers("process", "UInt64", column(|it| it.process))
-            .numbers("family", "UInt64", column(|it| it.family))
+            .numbers("family", "UInt64", column(|it| it.group))
             .numbers("stack", "UInt64", column(|it| it.stack))
             .numbers("shape", "UInt32", column(|it| it.shape.into()))
             .numbers("block", "UInt64", column(|it| it.block))
@@ -218,7 +234,7 @@ impl<'a> Records<'a> {
             .numbers("duration_ns", "UInt64", column(|it| it.duration_ns))
             .numbers("ns_tid", "UInt32", column(|it| it.ns_tid.into()))
             .texts("thread", rows().map(|it| it.thread))
-            // Sums have it too, since it picks the shard. There it means nothing once parts are merged.
+            // Sums have a host too, since it picks the shard. It means nothing once they are merged.
             .numbers("host", "UInt64", rows().map(|_| self.host))
             .numbers("program", "UInt64", column(|it| it.program))
             .numbers("count", "UInt64", column(|it| it.count))
@@ -229,8 +245,9 @@ impl<'a> Records<'a> {
 #[test]
 fn a_suspend_is_not_watched_but_each_slot_still_counts_the_block() {
     let (reason, window) = (Reason::Suspended as u32, Window { from: 10_000, to: 50_000 });
-    let tallies = vec![history::store::Tally { from: 12_000, to: 47_000, reason, count: 35 }];
-    let block = SealedBlock { window, was_watched: true, tallies, ..SealedBlock::default() };
+    let counters =
+        vec![history::store::CounterRecord { from: 12_000, to: 47_000, reason, count: 35 }];
+    let block = SealedBlock { window, was_watched: true, counters, ..SealedBlock::default() };
     let batch = Batch::default();
     let records = Records::new(&batch, &[&block]);
     let marks = records.rows.iter().filter(|it| it.kind == Kind::Block as u8);

@@ -1,19 +1,28 @@
 //! The tables, and what their numbers mean. All of it is stored: a change needs tables with new names.
+//!
+//! Time is cut into slots of 15 seconds. The samples table refers to all else by 64-bit keys: to
+//! stacks, and to the owners of samples. An owner is one of these:
+//!
+//! - a host;
+//! - a process;
+//! - a process group, in the column `family`: the processes with the same name, advice and labels,
+//!   apart from the labels that name a host, a container or a pod;
+//! - a program: the processes with the same name and advice.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use model::{Reason, State, Window};
 
-use super::Client;
+use super::client::Client;
 
 pub const SAMPLES: &str = "samples_v1";
 pub const OWNERS: &str = "owners_v1";
 pub const STACKS: &str = "stacks_v1";
 pub const FRAMES: &str = "frames_v1";
 
-/// Rows of one block and the sums that they add to go in one insert to one table, since nothing
-/// else in ClickHouse is atomic. `day` is the block's, which keeps them in one part.
+/// Only one insert into one partition of one table is atomic in ClickHouse. So a block's samples and
+/// their sums share a table, and all have the `day` on which the block ends.
 const TABLES: [(&str, &str); 4] = [
     (
         SAMPLES,
@@ -41,36 +50,37 @@ const TABLES: [(&str, &str); 4] = [
     ),
 ];
 
-/// Of a row in `SAMPLES`. The columns that a kind does not mention are zero.
+/// What a row in `SAMPLES` is. The columns that a kind does not mention are zero.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// A sample, or the part of a wait in one slot. `weight` is nanoseconds.
     Sample = 0,
-    /// Sums of samples by family, stack and shape. They have the `program` too, as samples do.
+    /// Sums of samples by process group, stack and shape. They have the `program` too, as samples do.
     ByStack = 1,
-    /// By process, family and shape.
+    /// Sums by process, group and shape.
     ByProcess = 2,
-    /// By family and shape.
-    ByFamily = 3,
-    /// One for each slot that a block touches, with the time watched in it and, as `stack`, the period
-    /// of waits. Its `count` adds up to the times that the block was inserted.
+    /// Sums by group and shape.
+    ByGroup = 3,
+    /// One for each slot that a block touches. `duration_ns` is the time watched in the slot, and
+    /// `stack` the sampling period if waits were recorded. `count` is 1, so its sum tells how often
+    /// the block was inserted.
     Block = 4,
-    /// Of a counter that concerns a whole host: `shape` is its `Reason`, and `weight` its count.
-    Tally = 5,
+    /// A counter that concerns a whole host: `shape` is its `Reason`, and `weight` its count.
+    Counter = 5,
     /// Sums of all counters.
     ByReason = 6,
     /// As `ByStack`, over several slots.
-    FamilySpan = 7,
-    /// The same with the program as its `family`, so that labels do not multiply the rows.
+    GroupSpan = 7,
+    /// As `GroupSpan`, but with the program in `family`, so that labels do not multiply the rows.
     ProgramSpan = 8,
 }
 
 impl Kind {
-    /// How many slots a row adds up. It is kept under the first. Shorter spans leave more of them in
-    /// a window, and longer ones more slots at its ends.
+    /// How many slots a row adds up. Its `slot` is the first of them. With shorter spans a window
+    /// holds more spans, and with longer ones more single slots are left over at its ends.
     pub fn slots(self) -> u32 {
         match self {
-            Self::FamilySpan => 8,
+            Self::GroupSpan => 8,
             Self::ProgramSpan => 4,
             _ => 1,
         }
@@ -92,7 +102,8 @@ pub fn slot_window(slot: u32) -> Window {
     Window { from, to: from + SLOT_MILLIS }
 }
 
-/// The part of a window that is made of whole runs of this many slots. It may have no length or less.
+/// The part of a window that is made of whole runs of this many slots. If there is none,
+/// its length is zero or negative.
 pub fn aligned(window: Window, slots: u32) -> Window {
     let length = i64::from(slots) * SLOT_MILLIS;
     Window {
@@ -111,8 +122,8 @@ pub fn day_of(time: i64) -> u16 {
     (time / DAY_MILLIS).clamp(0, 49_000) as u16
 }
 
-/// The `day` under which a dictionary keeps what a sample needs. Each stretch of days stands alone,
-/// so that retention can drop it.
+/// The `day` under which a table of names keeps what a sample at `time` needs. Names are written
+/// again for each day or week, so that retention can drop the old ones whole.
 pub fn dictionary_day(table: &str, time: i64) -> u16 {
     day_of(time) - day_of(time) % days_kept_together(table)
 }
@@ -127,12 +138,12 @@ pub fn days(table: &str, window: Window) -> String {
     format!("day BETWEEN toDate({first}) AND toDate({last})")
 }
 
-/// What a stack says of a sample besides its frames.
+/// The column `shape`: a stack's thread state and flaws. Sums with no stack keep this much of it.
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub state: State,
     pub truncated: Option<Reason>,
-    /// Of the frame nearest the leaf that has no name.
+    /// Why a frame has no name. Of several such frames, the one nearest the leaf counts.
     pub unnamed: Option<Reason>,
 }
 
@@ -152,9 +163,11 @@ impl Shape {
     }
 }
 
-/// Leaves those that exist as they are, be they Distributed or replicated, and then needs no right to create.
+/// Creates the tables that are missing. Others are left as they are, even if Distributed or
+/// replicated. If all exist, the user needs no right to create any.
 pub fn create_missing(client: &Client) -> Result<()> {
-    let (database, mut present) = (&client.address.database, vec![]);
+    let database = &client.address.database;
+    let mut present = vec![];
     client.select(
         &format!("SELECT name FROM system.tables WHERE database = '{database}'"),
         &[],
@@ -164,7 +177,8 @@ pub fn create_missing(client: &Client) -> Result<()> {
         },
     )?;
     if present.is_empty() {
-        // Someone may have made it for a user who is not allowed to. If not, the tables fail too.
+        // The database may exist, and this user lack the right to create it. Any other failure
+        // shows when the tables are created.
         client.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}`")).ok();
     }
     for (name, definition) in TABLES.iter().filter(|it| !present.iter().any(|name| name == it.0)) {
@@ -174,8 +188,8 @@ pub fn create_missing(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// Drops the days of which every sample is older than `retention`. Says whether this server holds
-/// the rows itself, as it does not for a Distributed table.
+/// Drops the days of which every sample is older than `retention`. Returns false if any table is
+/// Distributed, since nothing can be dropped through one.
 pub fn expire(client: &Client, retention: Duration) -> Result<bool> {
     let oldest = day_of(model::now().saturating_sub(retention.as_millis() as i64));
     let mut outcome = Ok(());

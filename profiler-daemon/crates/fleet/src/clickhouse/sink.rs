@@ -8,19 +8,20 @@ use history::store::{Batch, SealedBlock};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    Client,
+    client::Client,
     native::Encoder,
-    pieces,
     records::{Records, content_key},
     schema,
     schema::{FRAMES, Kind, OWNERS, SAMPLES, STACKS, dictionary_day, slot_of, slot_window},
+    split,
 };
-use crate::{Failure, Receipt, Sink};
+use crate::destination::{Failure, Receipt, Sink};
 
-/// For the first statement after a failure, so that a silent server cannot hold up its successor.
+/// For the first statement after a failure. It is short, so that we soon notice when a server that
+/// hangs has been replaced.
 const FIRST_PATIENCE: Duration = Duration::from_secs(9);
 const PATIENCE: Duration = Duration::from_secs(30);
-/// About 4 MiB. Past it, the server is asked again.
+/// About 4 MiB of known keys. Past it they are forgotten, and the server is asked again.
 const MAX_KNOWN: usize = 450_000;
 const STACKS_PER_INSERT: usize = 10_000;
 /// An older block may have been sent by an earlier run whose cursor was lost.
@@ -29,11 +30,11 @@ const FRESH_MILLIS: i64 = 60_000;
 pub struct Inserter {
     client: Client,
     has_tables: bool,
-    /// Whether the server may have blocks that it never said yes to.
+    /// Whether the server may have stored blocks without our hearing its answer.
     is_in_doubt: bool,
-    /// Marks of what its dictionaries are known to hold.
+    /// The stacks and frames that the server is known to hold, by `dated_key`.
     known: HashSet<u64>,
-    /// For the mark of each owner, the key of the content that was last sent.
+    /// By `dated_key`, a hash of the record that was last sent for each owner.
     owners: HashMap<u64, u64>,
 }
 
@@ -48,7 +49,8 @@ impl Sink for Inserter {
     }
 }
 
-fn mark(day: u16, key: u64) -> u64 {
+/// One number for a key and the day under which it is stored.
+fn dated_key(day: u16, key: u64) -> u64 {
     xxh3_64_with_seed(&key.to_le_bytes(), day.into())
 }
 
@@ -66,21 +68,21 @@ impl Inserter {
 
     fn insert(&mut self, batch: &Batch) -> Result<()> {
         if !self.has_tables {
-            // Another server might say yes to everything, and keep nothing.
+            // Some other kind of server might accept every request, and keep nothing.
             let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
             ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
             schema::create_missing(&self.client)?;
             self.has_tables = true;
         }
-        let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| pieces::are_needed(it));
-        for piece in long.into_iter().flat_map(pieces::of) {
+        let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| split::is_needed(it));
+        for piece in long.into_iter().flat_map(split::pieces) {
             self.insert_blocks(batch, vec![&piece])?;
         }
         self.insert_blocks(batch, usual)
     }
 
     fn insert_blocks(&mut self, batch: &Batch, mut blocks: Vec<&SealedBlock>) -> Result<()> {
-        // An insert that is still on its way can get past this. Queries allow for that.
+        // An earlier insert can still land after this check. Queries subtract such duplicates.
         let is_backlog = blocks.iter().any(|it| it.window.to < model::now() - FRESH_MILLIS);
         if !blocks.is_empty() && (self.is_in_doubt || is_backlog) {
             let present = self.present(&blocks)?;
@@ -116,7 +118,7 @@ impl Inserter {
             .numbers(&statement, &[("wanted", &Vec::from_iter(blocks.iter().map(|it| it.id)))])
     }
 
-    /// Those of `items` that a dictionary lacks. All are taken as known from now on.
+    /// The `items` that `table` lacks. The caller must insert them: all count as known from now on.
     fn missing<T>(
         &mut self,
         table: &str,
@@ -124,7 +126,7 @@ impl Inserter {
         items: impl Iterator<Item = (u64, T)>,
     ) -> Result<Vec<(u64, T)>> {
         let mut new: HashMap<_, _> =
-            items.filter(|it| self.known.insert(mark(day, it.0))).collect();
+            items.filter(|it| self.known.insert(dated_key(day, it.0))).collect();
         if new.is_empty() {
             return Ok(vec![]);
         }
@@ -155,7 +157,7 @@ impl Inserter {
             };
             let mut stacks: Vec<_> =
                 stacks.iter().map(|&(key, stack)| (path(stack), key)).collect();
-            // Like stacks compress far better side by side.
+            // Similar stacks compress far better side by side.
             stacks.sort_unstable();
 
             let frames = self.missing(FRAMES, day, frames.into_values().map(|it| (it.hash, it)))?;
@@ -180,14 +182,14 @@ impl Inserter {
         let mut used = HashSet::default();
         for row in records.rows.iter().filter(|row| !row.has_stack()) {
             let day = dictionary_day(OWNERS, slot_window(row.slot).from);
-            used.extend([records.host, row.process, row.family, row.program].map(|key| (day, key)));
+            used.extend([records.host, row.process, row.group, row.program].map(|key| (day, key)));
         }
         let owners =
             used.into_iter().filter_map(|(day, key)| Some((day, key, records.owners.get(&key)?)));
         let new: Vec<_> = owners
             .filter(|&(day, key, it)| {
                 let content = content_key(it);
-                self.owners.insert(mark(day, key), content) != Some(content)
+                self.owners.insert(dated_key(day, key), content) != Some(content)
             })
             .collect();
         if new.is_empty() {

@@ -1,4 +1,4 @@
-//! The frames of the stacks in a result. A hash always means the same, so they are kept for later queries.
+//! The frames of the stacks in a result. A key never changes its meaning, so they are cached.
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
@@ -6,7 +6,8 @@ use history::store::Tree;
 use model::{Frame, FrameKind, Reason, Refusal, State, TreeBuilder, Window, stack_hash};
 
 use super::{
-    Client, schema,
+    client::Client,
+    schema,
     schema::{FRAMES, STACKS, Shape},
 };
 
@@ -35,7 +36,8 @@ impl Dictionary {
         stacks: impl Iterator<Item = u64>,
     ) -> Result<()> {
         let select = |columns, table| {
-            let (days, table) = (schema::days(table, window), client.table(table));
+            let days = schema::days(table, window);
+            let table = client.table(table);
             format!(
                 "SELECT key, {columns} FROM {table} WHERE {days} AND key IN wanted LIMIT 1 BY key"
             )
@@ -70,14 +72,15 @@ impl Dictionary {
         })
     }
 
-    /// The tree of `stacks`, each a hash and a shape, and the hashes of what it holds for them. One that
-    /// is not known has only its shape, and is unnamed for the reason `missing`, if there is one.
+    /// The tree of `stacks`, which are given by key and shape, and a hash for each of them. A stack
+    /// that has not been fetched becomes a placeholder that shows only its shape. With `missing`,
+    /// the placeholder is unnamed for that reason.
     pub fn tree(&mut self, stacks: &[(u64, u32)], missing: Option<Reason>) -> (Tree, Vec<u64>) {
         let place = |&(hash, shape): &(u64, u32)| match self.leaves.get(&hash) {
             Some(&node) => (hash, node),
             None => {
                 let shape = Shape::unpack(shape);
-                self.add_stand_in(Shape { unnamed: missing.or(shape.unnamed), ..shape })
+                self.add_placeholder(Shape { unnamed: missing.or(shape.unnamed), ..shape })
             }
         };
         let (hashes, leaves) = stacks.iter().map(place).unzip();
@@ -94,7 +97,7 @@ impl Dictionary {
         (tree, hashes)
     }
 
-    /// After each query.
+    /// Call this after each query.
     pub fn forget_if_large(&mut self) {
         if self.tree.nodes.len() > MAX_KEPT_NODES || self.hashes.len() > MAX_KEPT_FRAMES {
             *self = Self::default();
@@ -111,8 +114,8 @@ impl Dictionary {
         })
     }
 
-    /// Gives its hash and its node.
-    fn add_stand_in(&mut self, shape: Shape) -> (u64, u32) {
+    /// Adds a stack that has only the flaws and the state of `shape`. Returns its hash and its node.
+    fn add_placeholder(&mut self, shape: Shape) -> (u64, u32) {
         let frames = [
             shape.truncated.map(Frame::truncated),
             shape.unnamed.map(|why| Frame::unknown(FrameKind::Native, why)),

@@ -7,26 +7,27 @@ use foldhash::HashMap;
 use model::{Refusal, Window};
 
 use super::{
-    Client,
-    client::Set,
+    client::{Client, ExternalTable},
     hosts::Hosts,
-    owners::Choice,
+    owners::KeyFilter,
     schema,
     schema::{Kind, SAMPLES, SLOT_MILLIS, aligned, slot_of, slot_window},
 };
 
 /// About 1 GiB.
 const MAX_SUMS: usize = 8_000_000;
-/// Two hours, whose blocks take about 1 GiB in the server for 10,000 hosts.
+/// Duplicates are looked for two hours at a time. For 10,000 hosts that takes the server about 1 GiB.
 const SLOTS_AT_ONCE: i64 = 480;
 
-/// Blocks that were inserted more than once, by how often. Only an insert that outlived its sender's
-/// patience does that.
-pub type Repeats = BTreeMap<u64, Vec<u64>>;
+/// The blocks that were inserted more than once, by their number of copies. That happens only if an
+/// insert lands after its sender has given up on it.
+pub type Duplicates = BTreeMap<u64, Vec<u64>>;
 
-pub fn repeats(client: &Client, window: Window, hosts: &Hosts) -> Result<Repeats> {
-    let ((of_hosts, sets), mut copies_of) = (hosts.condition(), BTreeMap::new());
-    let (table, kind) = (client.table(SAMPLES), Kind::Block as u8);
+pub fn duplicates(client: &Client, window: Window, hosts: &Hosts) -> Result<Duplicates> {
+    let (of_hosts, sets) = hosts.condition();
+    let table = client.table(SAMPLES);
+    let kind = Kind::Block as u8;
+    let mut copies_of = BTreeMap::new();
     let rows =
         |window| format!("{table} WHERE kind = {kind} AND {} {of_hosts}", schema::slots(window));
     let statement = format!("SELECT DISTINCT intDiv(slot, {SLOTS_AT_ONCE}) FROM {}", rows(window));
@@ -41,14 +42,14 @@ pub fn repeats(client: &Client, window: Window, hosts: &Hosts) -> Result<Repeats
             Ok(())
         })?;
     }
-    let mut repeats = Repeats::new();
-    copies_of
-        .into_iter()
-        .for_each(|(block, copies)| repeats.entry(copies).or_default().push(block));
-    Ok(repeats)
+    let mut duplicates = Duplicates::new();
+    for (block, copies) in copies_of {
+        duplicates.entry(copies).or_default().push(block);
+    }
+    Ok(duplicates)
 }
 
-/// Unix milliseconds.
+/// SQL for the time at which a row starts, in Unix milliseconds.
 pub fn start_of_row() -> String {
     format!("(toInt64(slot) * {SLOT_MILLIS} + offset_ms)")
 }
@@ -57,22 +58,22 @@ pub fn end_of_row() -> String {
     format!("({} + toInt64(intDiv(duration_ns + 999999, 1000000)))", start_of_row())
 }
 
-/// What to tell apart. The rest of a `Key` is zero.
-pub struct Question<'a> {
+/// Which rows to add up, and what to group them by. The other fields of each `Key` are zero.
+pub struct SumQuery<'a> {
     pub window: Window,
     /// The kind of row that has each block's own values.
     pub exact: Kind,
-    /// Sums of those that still tell enough apart, for whole slots.
+    /// A kind of sums that has enough detail, if any has. It is read for whole slots.
     pub summed: Option<Kind>,
-    /// A column.
+    /// The column of the owner to group by.
     pub owner: Option<&'static str>,
     pub threads: bool,
     pub stacks: bool,
     pub step_millis: Option<i64>,
-    pub choice: Option<&'a Choice>,
-    /// Further ones, each of which starts with `AND`.
+    pub key_filter: Option<&'a KeyFilter>,
+    /// Further SQL conditions, each of which starts with `AND`.
     pub conditions: String,
-    pub repeats: &'a Repeats,
+    pub duplicates: &'a Duplicates,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -94,13 +95,14 @@ pub struct Sum {
     pub weight: u64,
 }
 
-impl Question<'_> {
-    /// A key may come more than once.
-    pub fn ask(&self, client: &Client) -> Result<Vec<Sum>> {
+impl SumQuery<'_> {
+    /// Gives the sums, less the extra copies of duplicate blocks. A key may come more than once.
+    pub fn run(&self, client: &Client) -> Result<Vec<Sum>> {
         let mut sums = vec![];
         self.read(client, self.summed.unwrap_or(self.exact), None, &mut sums)?;
-        for (&copies, blocks) in self.repeats {
-            let (mut repeated, mut excess) = (vec![], HashMap::<Key, [u64; 2]>::default());
+        for (&copies, blocks) in self.duplicates {
+            let mut repeated = vec![];
+            let mut excess = HashMap::<Key, [u64; 2]>::default();
             self.read(client, self.exact, Some(blocks), &mut repeated)?;
             for Sum { key, count, weight, .. } in repeated {
                 let excess = excess.entry(key).or_default();
@@ -111,7 +113,8 @@ impl Question<'_> {
                 let Some(excess) = excess.get_mut(&sum.key) else { continue };
                 for (value, excess) in [&mut sum.count, &mut sum.weight].into_iter().zip(excess) {
                     let taken = (*value).min(*excess);
-                    (*value, *excess) = (*value - taken, *excess - taken);
+                    *value -= taken;
+                    *excess -= taken;
                 }
             }
         }
@@ -119,7 +122,7 @@ impl Question<'_> {
         Ok(sums)
     }
 
-    /// Whole slots from rows of kind `inner`, and the ends of the window from exact ones.
+    /// Reads whole slots from rows of the kind `inner`, and the ends of the window from exact rows.
     fn read(
         &self,
         client: &Client,
@@ -128,11 +131,12 @@ impl Question<'_> {
         sums: &mut Vec<Sum>,
     ) -> Result<()> {
         let Window { from, to } = self.window;
-        let span = if self.choice.is_some() { Kind::FamilySpan } else { Kind::ProgramSpan };
-        let (whole, spans) = (aligned(self.window, 1), aligned(self.window, span.slots()));
+        let span = if self.key_filter.is_some() { Kind::GroupSpan } else { Kind::ProgramSpan };
+        let whole = aligned(self.window, 1);
+        let spans = aligned(self.window, span.slots());
         let parts = if inner == Kind::ByStack && spans.millis() > 0 {
-            let (before, after) =
-                (Window { to: spans.from, ..whole }, Window { from: spans.to, ..whole });
+            let before = Window { to: spans.from, ..whole };
+            let after = Window { from: spans.to, ..whole };
             vec![(inner, before), (span, spans), (inner, after)]
         } else {
             vec![(inner, whole)]
@@ -149,8 +153,9 @@ impl Question<'_> {
             .filter(|&it| !self.window.covers(slot_window(it)));
         let cut: Vec<_> = cut.map(|slot| slot.to_string()).collect();
         if !cut.is_empty() {
-            // A row's weight is spread evenly over its time, of which a sample has one nanosecond.
-            let (start, length) = (start_of_row(), "greatest(toInt64(duration_ns), 1)");
+            // A row's weight is spread evenly over its duration. A CPU sample lasts one nanosecond.
+            let start = start_of_row();
+            let length = "greatest(toInt64(duration_ns), 1)";
             let inside = format!(
                 "(least({length}, ({to} - {start}) * 1000000) - greatest(({from} - {start}) * 1000000, 0))"
             );
@@ -179,9 +184,11 @@ impl Question<'_> {
         sums: &mut Vec<Sum>,
     ) -> Result<()> {
         let step = self.step_millis.map(|step| format!("intDiv({}, {step})", start_of_row()));
-        // One number as the key is three times as quick as two. Both are hashes, so it is as good.
+        // Grouping by one number is three times as quick as by two. The stack and the owner are both
+        // hashes, so their XOR tells pairs apart as well.
         let owner = self.owner.unwrap_or("0");
-        let (any_owner, owned_stack) = (format!("any({owner})"), format!("bitXor(stack, {owner})"));
+        let any_owner = format!("any({owner})");
+        let owned_stack = format!("bitXor(stack, {owner})");
         let keys = [
             if self.stacks { Some(&*any_owner) } else { self.owner },
             self.stacks.then_some(&*owned_stack),
@@ -190,9 +197,12 @@ impl Question<'_> {
             self.threads.then_some("thread"),
             step.as_deref(),
         ];
+        // With stacks, the first column is an aggregate, and so cannot be grouped by.
         let mut groups: Vec<_> = keys.iter().skip(self.stacks.into()).flatten().copied().collect();
         let shape = if self.stacks { "any(shape)" } else { "shape" };
-        groups.extend((!self.stacks).then_some("shape"));
+        if !self.stacks {
+            groups.push("shape");
+        }
         let times = [("min", start_of_row()), ("max", end_of_row())]
             .map(|(which, time)| step.as_ref().map(|_| format!("{which}({time})")));
         let optional = keys.into_iter().chain(times.iter().map(Option::as_deref)).enumerate();
@@ -200,8 +210,9 @@ impl Question<'_> {
             .map(|(index, it)| it.map_or(format!("0 AS unused_{index}"), Into::into))
             .collect();
 
-        let (mut conditions, mut sets) = (self.conditions.clone(), Vec::<Set<'_>>::new());
-        if let Some(Choice { column, keys, .. }) = self.choice {
+        let mut conditions = self.conditions.clone();
+        let mut sets = Vec::<ExternalTable<'_>>::new();
+        if let Some(KeyFilter { column, keys, .. }) = self.key_filter {
             conditions += &format!(" AND {column} IN chosen");
             sets.push(("chosen", keys));
         }

@@ -51,7 +51,7 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
-    /// Of the tables that can grow large.
+    /// The encoded size of the tables that can grow large.
     pub fn bytes(&self) -> usize {
         self.strings.bytes + self.stacks.bytes
     }

@@ -29,7 +29,7 @@ use tonic::{
 use tonic_types::StatusExt;
 use tower::ServiceExt;
 
-use crate::{Failure, Trust};
+use crate::{destination::Failure, trust::Trust};
 
 const TOKEN_VARIABLE: &str = "PROFILER_OTLP_TOKEN";
 const CONNECT_PATIENCE: Duration = Duration::from_secs(9);
@@ -55,13 +55,13 @@ impl Access {
         Ok(token)
     }
 
-    /// Also gives each form of the token that a receiver could repeat.
+    /// The headers of each request, and the secrets in them, which must be kept out of messages.
     fn metadata(&self) -> Result<(MetadataMap, Vec<String>)> {
         let mut metadata = MetadataMap::new();
         for (key, value) in self.headers.iter().cloned() {
             metadata.append(key, value);
         }
-        // A header may hold a key too. A short one would be found in any text.
+        // A header may hold a key too. Short values are not secret, and would match innocent text.
         let values = self.headers.iter().filter_map(|it| it.1.to_str().ok());
         let mut secrets = Vec::from_iter(values.filter(|it| it.len() >= 12).map(String::from));
         let Some(token) = self.token()? else { return Ok((metadata, secrets)) };
@@ -103,8 +103,8 @@ impl Receiver {
         Ok(Self { endpoint, access })
     }
 
-    /// Each batch has a connection of its own. Nothing would tend one in between, and so a new
-    /// token, a new address and a new replica all take effect.
+    /// Each batch gets a new connection, since no task runs between batches to keep one alive. This
+    /// also picks up a new token, a new address or a new replica.
     pub fn connect(&self) -> Result<Connection> {
         let (metadata, secrets) = self.access.metadata()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -118,14 +118,14 @@ impl Receiver {
     }
 }
 
-/// One after which the request must not be sent again.
+/// A final answer: the request must not be sent again.
 #[derive(Default)]
 pub struct Answer {
     pub rejected_profiles: u64,
     pub complaint: String,
     pub sent_bytes: u64,
     /// It is about the settings, so every request would get it.
-    pub is_rebuff: bool,
+    pub is_about_settings: bool,
 }
 
 impl Answer {
@@ -133,8 +133,8 @@ impl Answer {
         Self { rejected_profiles: u64::MAX, complaint, ..Self::default() }
     }
 
-    fn rebuff(complaint: String) -> Self {
-        Self { is_rebuff: true, ..Self::refusal(complaint) }
+    fn wrong_settings(complaint: String) -> Self {
+        Self { is_about_settings: true, ..Self::refusal(complaint) }
     }
 }
 
@@ -146,10 +146,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Tries the settings on a request with no samples, since one that is rebuffed must be dropped.
-    pub fn knock(&self) -> Result<(), Failure> {
+    /// Sends a request with no samples. If the settings are wrong, a real one would have to be dropped.
+    pub fn check_settings(&self) -> Result<(), Failure> {
         match self.export(ExportProfilesServiceRequest::default())? {
-            Answer { is_rebuff: true, complaint, .. } => Err(anyhow!(complaint).into()),
+            Answer { is_about_settings: true, complaint, .. } => Err(anyhow!(complaint).into()),
             _ => Ok(()),
         }
     }
@@ -174,19 +174,19 @@ impl Connection {
                 let rejected_profiles = partial.rejected_profiles.max(0).cast_unsigned();
                 Answer {
                     rejected_profiles,
-                    complaint: self.censor(&partial.error_message),
+                    complaint: self.redact(&partial.error_message),
                     ..Answer::default()
                 }
             }
-            Err(status) => self.judge(&status)?,
+            Err(status) => self.interpret(&status)?,
         };
         Ok(Answer { sent_bytes: sent.load(Ordering::Relaxed), ..answer })
     }
 
-    fn judge(&self, status: &Status) -> Result<Answer, Failure> {
+    fn interpret(&self, status: &Status) -> Result<Answer, Failure> {
         let retry_after =
             status.get_details_retry_info().map(|it| it.retry_delay.unwrap_or_default());
-        let said = format!("{:?}: {}", status.code(), self.censor(status.message()));
+        let said = format!("{:?}: {}", status.code(), self.redact(status.message()));
         let error = match (status.source(), status.code()) {
             // tonic gives a broken connection codes that would be final from a receiver.
             (Some(cause), _) => anyhow!(
@@ -212,10 +212,10 @@ impl Connection {
             }
             (_, Code::Unauthenticated | Code::PermissionDenied) => {
                 let advice = "check the token, --otlp-user and --otlp-header";
-                return Ok(Answer::rebuff(format!("{said}; {advice}")));
+                return Ok(Answer::wrong_settings(format!("{said}; {advice}")));
             }
             (_, Code::Unimplemented) => {
-                return Ok(Answer::rebuff(format!(
+                return Ok(Answer::wrong_settings(format!(
                     "{said}; it must take profiles under gzip, for which a collector needs a profiles pipeline"
                 )));
             }
@@ -224,7 +224,7 @@ impl Connection {
         Err(Failure { error, retry_after })
     }
 
-    fn censor(&self, text: &str) -> String {
+    fn redact(&self, text: &str) -> String {
         self.secrets.iter().fold(text.into(), |text, secret| text.replace(secret, "[secret]"))
     }
 }

@@ -33,10 +33,11 @@ struct Group {
     rows: Vec<Row>,
 }
 
+/// The share of a block that goes in one request.
 pub struct Part {
     /// `None` for a single stack that no request has room for.
     pub request: Option<ExportProfilesServiceRequest>,
-    /// Of CPU time.
+    /// The number of CPU samples.
     pub samples: u64,
     pub profiles: u64,
     /// Where the next part starts.
@@ -47,8 +48,8 @@ pub struct Parts<'a> {
     batch: &'a Batch,
     block_id: u64,
     groups: Vec<Group>,
-    /// What all rows of CPU time span, and all waits. The block's own window would not do: after
-    /// an idle night it starts hours before its first sample.
+    /// The time that the CPU samples span, and that the waits span. The block's own window would
+    /// not do: after an idle night it starts hours before its first sample.
     cpu_window: Window,
     wait_window: Window,
 }
@@ -71,7 +72,8 @@ impl<'a> Parts<'a> {
             let (process, kind, ..) = key(&rows[0]);
             Group { process, kind, rows: rows.into() }
         });
-        let (cpu_window, wait_window) = (window(false), window(true));
+        let cpu_window = window(false);
+        let wait_window = window(true);
         Self { batch, block_id: block.id, groups: groups.collect(), cpu_window, wait_window }
     }
 
@@ -96,7 +98,8 @@ impl<'a> Parts<'a> {
 
     /// Gives up as soon as it is sure to be too large.
     fn request(&self, groups: &[Group]) -> Option<ExportProfilesServiceRequest> {
-        let (mut dictionary, mut resource_profiles) = (Dictionary::default(), vec![]);
+        let mut dictionary = Dictionary::default();
+        let mut resource_profiles = vec![];
         for groups in groups.chunk_by(|a, b| a.process == b.process) {
             let of_one_kind = groups.chunk_by(|a, b| a.kind == b.kind);
             let profiles =

@@ -12,7 +12,8 @@ use super::{
 
 /// One thread, with a sample of each stack. A stack is a range of the frames.
 fn batch(frames: &[Frame], stacks: impl Iterator<Item = std::ops::Range<u32>>) -> Batch {
-    let (mut nodes, mut leaves) = (vec![Node::default()], vec![]);
+    let mut nodes = vec![Node::default()];
+    let mut leaves = vec![];
     for stack in stacks {
         leaves.push(stack.fold(0, |parent, frame| {
             nodes.push(Node { parent, frame });

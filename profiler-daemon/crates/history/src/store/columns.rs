@@ -1,9 +1,9 @@
-//! Rows, column by column.
+//! Packs rows column by column, and unpacks them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
 
-use super::Row;
+use super::format::{Row, compressor};
 
 /// A block is sealed, and a roll-up split, long before it has this many.
 const MAX_ROWS: u64 = 1 << 24;
@@ -17,7 +17,8 @@ pub struct Columns {
     columns: Vec<Column>,
 }
 
-/// Like bytes lie together and are compressed apart, which comes close to their entropy.
+/// One field of every row. The numbers are split into planes of bytes, which are compressed one by
+/// one: the bytes of a plane are alike, so they compress to nearly their entropy.
 #[derive(Clone, Message)]
 struct Column {
     /// The first value.
@@ -26,7 +27,7 @@ struct Column {
     /// Whether the numbers are steps from the value before, in zigzag form.
     #[prost(bool, tag = "2")]
     has_steps: bool,
-    /// What each number is to be multiplied by. Zero if all values are equal, and there are none.
+    /// What each number is to be multiplied by. Zero if all values equal `first`, and then there are no planes.
     #[prost(uint64, tag = "3")]
     unit: u64,
     /// The lowest byte of every number, then the next, and so on, each under zstd.
@@ -45,7 +46,7 @@ const FIELDS: [fn(&Row) -> u64; 7] = [
 ];
 
 pub fn pack(rows: &[Row]) -> Result<Vec<u8>> {
-    let mut compressor = super::format::compressor()?;
+    let mut compressor = compressor()?;
     let column =
         |field: fn(&Row) -> u64| Column::new(rows.iter().map(field).collect(), &mut compressor);
     let columns = FIELDS.into_iter().map(column).collect::<Result<_>>()?;
@@ -67,10 +68,16 @@ impl Column {
             numbers.iter().map(|it| 64 - u64::from(it.leading_zeros())).sum::<u64>()
         };
         // Weights are multiples of the sampling period.
-        let unit = values.iter().try_fold(0, |unit, &it| Some(gcd(unit, it)).filter(|&it| it != 1));
+        let unit = values
+            .iter()
+            .try_fold(0, |unit, &value| Some(gcd(unit, value)).filter(|&divisor| divisor != 1));
         let has_steps = unit.is_none() && 3 * bits(&steps) < 2 * bits(&values);
         let mut numbers = if has_steps { steps } else { values };
-        unit.inspect(|unit| numbers.iter_mut().for_each(|number| *number /= unit));
+        if let Some(unit) = unit {
+            for number in &mut numbers {
+                *number /= unit;
+            }
+        }
 
         let width = numbers.iter().fold(0, |all, it| all | it).checked_ilog2().unwrap_or(0) / 8 + 1;
         let plane = |index: u32| {
@@ -98,7 +105,7 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub fn rows(&mut self, blob: &[u8]) -> Result<impl Iterator<Item = Row>> {
-        let (message, sum) = blob.split_last_chunk().unwrap_or((&[], &[1; 4]));
+        let (message, sum) = blob.split_last_chunk().context("a block of samples is damaged")?;
         ensure!(crc32fast::hash(message).to_le_bytes() == *sum, "a block of samples is damaged");
         let Columns { len, columns } = Columns::decode(message)?;
         ensure!(len <= MAX_ROWS && columns.len() >= FIELDS.len(), "a block lacks columns");
@@ -126,12 +133,20 @@ impl Unpacker {
                 values.iter_mut().for_each(|value| *value = value.wrapping_mul(column.unit));
             }
         }
+        // A column whose values are all equal holds only one.
         let columns = self.values.each_ref().map(Vec::as_slice);
         Ok((0..len).map(move |index| {
             let [time, thread, stack, kind, count, weight_ns, duration_ns] =
-                columns.map(|it| it[index.min(it.len() - 1)]);
-            let (thread, stack, kind) = (thread as u32, stack as u32, kind as u32);
-            Row { time: time as i64, thread, stack, kind, count, weight_ns, duration_ns }
+                columns.map(|column| column[index.min(column.len() - 1)]);
+            Row {
+                time: time as i64,
+                thread: thread as u32,
+                stack: stack as u32,
+                kind: kind as u32,
+                count,
+                weight_ns,
+                duration_ns,
+            }
         }))
     }
 }

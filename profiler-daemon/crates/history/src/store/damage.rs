@@ -1,4 +1,5 @@
-//! Partitions that cannot be read. Queries come upon them, and the writer sets them aside.
+//! Partitions that cannot be read. A query that fails on one marks it as suspect. The writer then
+//! checks it, and sets it aside if it is damaged.
 
 use std::{
     collections::BTreeSet,
@@ -10,7 +11,11 @@ use anyhow::Result;
 use rusqlite::{ErrorCode, OpenFlags};
 use sys::lock;
 
-use super::{Snapshot, partition, partition::NewerFormat, snapshot::Detail};
+use super::{
+    database,
+    database::NewerFormat,
+    snapshot::{Detail, Snapshot},
+};
 
 static SUSPECTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
@@ -32,12 +37,12 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
     }
 }
 
-/// Reads all that any query might.
+/// Reads everything that any query might read.
 pub fn check(path: &Path) -> Result<()> {
-    let Some(mut connection) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
+    let Some(mut connection) = database::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
         return Ok(());
     };
-    for detail in [Detail::Samples, Detail::Totals, Detail::TotalsByLikeness, Detail::Minutes] {
+    for detail in [Detail::Samples, Detail::Totals, Detail::TotalsByProgram, Detail::Minutes] {
         let snapshot = Snapshot::read(path, &mut connection, model::Window::ALL, detail)?;
         let Some(snapshot) = snapshot else { break };
         snapshot.for_each_batch(|_| Ok(()))?;

@@ -6,38 +6,42 @@ use model::{Frame, Labels, Node, Process, Reason, Thread};
 use super::format::{FrameRecord, Keys, Names};
 
 /// Takes the processes and threads out of `keys`. Each process gets the labels of `host`.
-pub fn add_owners(
+pub fn add_processes_and_threads(
     keys: &mut Keys,
     host: &Labels,
     processes: &mut Vec<Process>,
     threads: &mut Vec<(u32, Thread)>,
 ) -> Result<()> {
-    for mut it in keys.processes.drain(..) {
-        it.labels.extend(host.clone());
+    for mut record in keys.processes.drain(..) {
+        record.labels.extend(host.clone());
         let process = Process {
-            id: it.id,
-            pid: it.pid,
-            ns_pid: it.ns_pid,
-            name: it.name,
-            labels: it.labels,
-            advice: it.advice,
+            id: record.id,
+            pid: record.pid,
+            ns_pid: record.ns_pid,
+            name: record.name,
+            labels: record.labels,
+            advice: record.advice,
         };
-        match it.number as usize {
+        match record.number as usize {
             number if number == processes.len() => processes.push(process),
             number => *processes.get_mut(number).context("a process is out of order")? = process,
         }
     }
-    for it in keys.threads.drain(..) {
-        ensure!((it.process as usize) < processes.len(), "a thread has no process");
-        threads.push((it.process, Thread { tid: it.tid, ns_tid: it.ns_tid, name: it.name }));
+    for record in keys.threads.drain(..) {
+        ensure!((record.process as usize) < processes.len(), "a thread has no process");
+        threads.push((
+            record.process,
+            Thread { tid: record.tid, ns_tid: record.ns_tid, name: record.name },
+        ));
     }
     Ok(())
 }
 
+/// The stacks of a partition as a prefix tree.
 #[derive(Clone)]
 pub struct Tree {
     frames: Vec<FrameRecord>,
-    /// No two are equal.
+    /// No two have the same parent and frame.
     pub nodes: Vec<Node>,
     /// The node at which each stack ends.
     pub leaves: Vec<u32>,
@@ -51,7 +55,7 @@ impl Default for Tree {
 
 impl Tree {
     pub fn new(frames: impl Iterator<Item = Frame>, nodes: Vec<Node>, leaves: Vec<u32>) -> Self {
-        Self { frames: frames.map(|it| (&it).into()).collect(), nodes, leaves }
+        Self { frames: frames.map(|frame| (&frame).into()).collect(), nodes, leaves }
     }
 
     pub(super) fn extend(&mut self, names: Names) -> Result<()> {
@@ -76,8 +80,8 @@ impl Tree {
     }
 
     pub fn frame(&self, number: u32) -> Frame {
-        let it = &self.frames[number as usize];
-        Frame::new(it.kind(), &it.name, &it.module, Reason::from_code(it.flaw))
+        let record = &self.frames[number as usize];
+        Frame::new(record.kind(), &record.name, &record.module, Reason::from_code(record.flaw))
     }
 
     pub fn flaw(&self, number: u32) -> Option<Reason> {

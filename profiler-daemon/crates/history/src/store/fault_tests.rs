@@ -6,7 +6,7 @@ use rusqlite::Connection;
 
 use super::{tests::*, *};
 
-fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().flatten();
     entries
         .map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap()))
@@ -24,8 +24,8 @@ fn damaged_partitions_are_set_aside_and_named_until_they_are_deleted() {
     let folder = folder.path();
     (1..=3).for_each(|pid| write(folder, &[(0, pid, vec![1])], 1));
     // The writer finds the first when it starts. Only a query finds the other.
-    fs::write(partition::path(folder, 1), [0xff; 8192]).unwrap();
-    let connection = Connection::open(partition::path(folder, 3)).unwrap();
+    fs::write(files::path(folder, 1), [0xff; 8192]).unwrap();
+    let connection = Connection::open(files::path(folder, 3)).unwrap();
     connection.execute("UPDATE blocks SET names = x'00'", []).unwrap();
     // A stack that is known already would not be unpacked.
     connection.execute("UPDATE extras SET samples = x'00'", []).unwrap();
@@ -40,29 +40,30 @@ fn damaged_partitions_are_set_aside_and_named_until_they_are_deleted() {
     for name in ["0000000001.damaged.db", "0000000003.damaged.db"] {
         assert!(told.contains(name) && overview.warnings.join("").contains(name), "{told}");
     }
-    assert_eq!(files(folder)["0000000001.damaged.db"], [0xff; 8192]);
+    assert_eq!(contents(folder)["0000000001.damaged.db"], [0xff; 8192]);
 
     std::thread::sleep(Duration::from_millis(10));
     Writer::open(folder, Limits { retention: Duration::ZERO, ..Limits::NONE }).unwrap().recover();
-    assert!(files(folder).keys().all(|name| !name.contains("damaged")));
+    assert!(contents(folder).keys().all(|name| !name.contains("damaged")));
     assert_eq!(pids(folder).0, [2, 4]);
 }
 
 #[test]
 fn a_newer_format_is_refused_and_no_byte_of_its_folder_changes() {
-    let (live, limits) = (tempfile::tempdir().unwrap(), Limits { max_bytes: 0, ..Limits::NONE });
+    let live = tempfile::tempdir().unwrap();
+    let limits = Limits { max_bytes: 0, ..Limits::NONE };
     (1..=2).for_each(|pid| write(live.path(), &[(0, pid, vec![1])], 1));
     fs::remove_file(live.path().join("lock")).unwrap();
-    let newer = Connection::open(partition::path(live.path(), 2)).unwrap();
+    let newer = Connection::open(files::path(live.path(), 2)).unwrap();
     newer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 2").unwrap();
-    let crashed = files(live.path());
+    let crashed = contents(live.path());
     drop(newer);
-    for before in [crashed, files(live.path())] {
+    for before in [crashed, contents(live.path())] {
         let folder = tempfile::Builder::new().prefix("a?b %41#").tempdir().unwrap();
         before.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
         let refusal = Writer::open(folder.path(), limits).err().unwrap();
         assert!(refusal.to_string().contains("has format 2"));
-        assert!(files(folder.path()) == before, "{:?}", before.keys());
+        assert!(contents(folder.path()) == before, "{:?}", before.keys());
         assert!(
             read(folder.path(), Window::ALL).err().unwrap().to_string().contains("has format 2")
         );
@@ -95,7 +96,7 @@ fn a_suspend_is_a_gap_in_a_block() {
     recorder.finish().unwrap();
 }
 
-fn samples(pid: u32) -> Vec<Made> {
+fn samples(pid: u32) -> Vec<TestSample> {
     (0..40).map(|time| (time, pid, vec![pid as u8, time as u8 % 5, 9])).collect()
 }
 
@@ -115,7 +116,7 @@ proptest! {
         let window = Window { from: START, to: START + 39 };
         let sound = stacks(&read(folder.path(), window).unwrap());
 
-        let connection = Connection::open(partition::path(folder.path(), 2)).unwrap();
+        let connection = Connection::open(files::path(folder.path(), 2)).unwrap();
         let sql = format!("SELECT id, {column} FROM blocks ORDER BY length({column}) DESC");
         let (id, blob): (i64, Vec<u8>) = connection.query_row(&sql, [], |row| row.try_into()).unwrap();
         let harm = |mut bytes: Vec<u8>| {
@@ -162,7 +163,7 @@ fn a_partition_past_retention_takes_commits_until_the_recorder_leaves_it() {
     // Nothing is sampled from here on, and nobody asks.
     (1..=2).for_each(|seconds| recorder.commit(began + 1000 * seconds, vec![]));
     let deadline = std::time::Instant::now() + Duration::from_secs(60);
-    while partition::path(folder.path(), 1).exists() {
+    while files::path(folder.path(), 1).exists() {
         assert!(std::time::Instant::now() < deadline, "the partition stays");
         std::thread::sleep(Duration::from_millis(5));
     }
@@ -173,12 +174,13 @@ fn a_partition_past_retention_takes_commits_until_the_recorder_leaves_it() {
 fn a_window_whose_samples_were_all_lost_is_not_called_idle() {
     let folder = tempfile::tempdir().unwrap();
     let writer = Writer::open(folder.path(), Limits::NONE).unwrap();
-    let (mut recorder, mut counts) = (Recorder::start(writer, None).unwrap(), Counts::default());
+    let mut recorder = Recorder::start(writer, None).unwrap();
+    let mut counts = Counts::default();
     counts.add(Reason::StoreBehind, 7);
     recorder.count(&counts);
     recorder.finish().unwrap();
-    let (profile, reader) =
-        (read(folder.path(), Window::ALL).unwrap(), Reader::open(folder.path(), None).unwrap());
+    let profile = read(folder.path(), Window::ALL).unwrap();
+    let reader = Reader::open(folder.path(), None).unwrap();
     let why = crate::query::why_empty(&reader, &profile, None).unwrap();
     assert!(why.contains("none was kept; 7 samples were lost"), "{why}");
 }

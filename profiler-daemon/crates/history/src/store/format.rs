@@ -39,8 +39,8 @@ pub fn unpack<M: Message + Default>(blob: &[u8]) -> Result<M> {
     unpack_into(blob, &mut message).map(|()| message)
 }
 
-/// What is needed to filter. Threads and stacks are numbered in the order that they appear in the
-/// partition.
+/// The processes, threads and long waits that are new in a block: all that a filter needs. Threads
+/// are numbered in the order that they appear in the partition.
 #[derive(Clone, Message)]
 pub struct Keys {
     /// A later record replaces an earlier one with the same number.
@@ -79,7 +79,7 @@ pub struct WaitRecord {
 }
 
 impl WaitRecord {
-    /// Its part in `window`.
+    /// The part of the wait that lies in `window`.
     pub fn row(&self, window: Window) -> Option<Row> {
         let Self { thread, stack, kind, .. } = *self;
         let time = self.time.max(window.from);
@@ -134,6 +134,7 @@ pub struct ThreadRecord {
     pub name: String,
 }
 
+/// A hash for each stack that is new in a block. Stacks are numbered in this order.
 #[derive(Clone, Message)]
 pub struct Hashes {
     #[prost(fixed64, repeated, tag = "1")]
@@ -179,14 +180,14 @@ impl From<&Frame> for FrameRecord {
 }
 
 #[derive(Clone, Message)]
-pub struct Tallies {
+pub struct CounterRecords {
     #[prost(message, repeated, tag = "1")]
-    pub entries: Vec<Tally>,
+    pub entries: Vec<CounterRecord>,
 }
 
-/// How often something went wrong between two commits.
+/// How often one `Reason` applied between two commits.
 #[derive(Clone, Message)]
-pub struct Tally {
+pub struct CounterRecord {
     #[prost(int64, tag = "1")]
     pub from: i64,
     #[prost(int64, tag = "2")]
@@ -197,35 +198,38 @@ pub struct Tally {
     pub count: u64,
 }
 
-impl Tally {
+impl CounterRecord {
     pub fn window(&self) -> Window {
         Window { from: self.from, to: self.to.max(self.from.saturating_add(1)) }
     }
 
-    /// It is spread evenly over its time, so that adjacent windows add up to the whole.
+    /// The share of the count that falls in `window`. The count is spread evenly over its time, so
+    /// the shares of adjacent windows add up to the whole.
     pub fn within(&self, window: Window) -> u64 {
         let len = u128::from(self.to.abs_diff(self.from).max(1));
         let elapsed = |time: i64| (time.saturating_sub(self.from).max(0) as u128).min(len);
-        let by = |time| (u128::from(self.count) * elapsed(time)).div_ceil(len) as u64;
-        by(window.to).saturating_sub(by(window.from))
+        let count_until = |time| (u128::from(self.count) * elapsed(time)).div_ceil(len) as u64;
+        count_until(window.to).saturating_sub(count_until(window.from))
     }
 }
 
 /// Leaves out the time in which the host was suspended.
-pub fn without_suspends(mut watched: Vec<Window>, tallies: &[Tally]) -> Vec<Window> {
-    for gap in tallies.iter().filter(|it| it.reason == Reason::Suspended as u32) {
+pub fn without_suspends(mut watched: Vec<Window>, counters: &[CounterRecord]) -> Vec<Window> {
+    for gap in counters.iter().filter(|it| it.reason == Reason::Suspended as u32) {
         let gap = gap.window();
-        let sides = |it: Window| {
-            [Window { to: it.to.min(gap.from), ..it }, Window { from: it.from.max(gap.to), ..it }]
+        let sides = |part: Window| {
+            let before = Window { to: part.to.min(gap.from), ..part };
+            let after = Window { from: part.from.max(gap.to), ..part };
+            [before, after]
         };
         watched = watched.into_iter().flat_map(sides).filter(|it| it.from < it.to).collect();
     }
     watched
 }
 
-impl Tallies {
+impl CounterRecords {
     pub fn add(&mut self, Window { from, to }: Window, counts: &Counts) {
-        self.entries.extend(counts.iter().map(|(reason, count)| Tally {
+        self.entries.extend(counts.iter().map(|(reason, count)| CounterRecord {
             from,
             to,
             reason: reason as u32,
@@ -235,9 +239,9 @@ impl Tallies {
 
     pub fn within(&self, window: Window) -> Counts {
         let mut counts = Counts::default();
-        for tally in &self.entries {
-            if let Some(reason) = Reason::from_code(tally.reason) {
-                counts.add(reason, tally.within(window));
+        for counter in &self.entries {
+            if let Some(reason) = Reason::from_code(counter.reason) {
+                counts.add(reason, counter.within(window));
             }
         }
         counts
@@ -253,7 +257,7 @@ pub struct Row {
     pub stack: u32,
     /// A `State`.
     pub kind: u32,
-    /// Of samples of CPU time.
+    /// The number of CPU samples. Zero for a wait.
     pub count: u64,
     /// The thread time that the row stands for.
     pub weight_ns: u64,
@@ -280,13 +284,14 @@ impl Row {
                 .saturating_mul(1_000_000)
                 .min(self.duration_ns)
         };
-        let by = |nanos: u64| {
+        let weight_until = |nanos: u64| {
             (u128::from(self.weight_ns) * u128::from(nanos) / u128::from(self.duration_ns)) as u64
         };
-        let (from, to) = (elapsed(window.from), elapsed(window.to.max(window.from)));
+        let from = elapsed(window.from);
+        let to = elapsed(window.to.max(window.from));
         Self {
             time: self.time.max(window.from),
-            weight_ns: by(to) - by(from),
+            weight_ns: weight_until(to) - weight_until(from),
             duration_ns: to - from,
             ..self
         }
@@ -301,7 +306,7 @@ pub struct Block {
     pub keys: Keys,
     pub stack_hashes: Vec<u64>,
     pub names: Names,
-    pub tallies: Tallies,
+    pub counters: CounterRecords,
     pub rows: Vec<Row>,
 }
 
@@ -310,7 +315,7 @@ impl Block {
     pub fn largest_size(&self) -> u64 {
         (self.keys.encoded_len()
             + self.names.encoded_len()
-            + self.tallies.encoded_len()
+            + self.counters.encoded_len()
             + 8 * (self.rows.len() + self.stack_hashes.len())) as u64
     }
 
@@ -319,12 +324,14 @@ impl Block {
     }
 
     /// Sorts the rows, and adds up waits that share a stack and a stretch of time.
-    pub fn tidy(&mut self) {
+    pub fn sort_and_merge_rows(&mut self) {
         self.rows.sort_unstable();
         self.rows.dedup_by(|later, first| {
             let is_same = later.duration_ns > later.weight_ns
                 && *first == Row { weight_ns: first.weight_ns, ..*later };
-            first.weight_ns += if is_same { later.weight_ns } else { 0 };
+            if is_same {
+                first.weight_ns += later.weight_ns;
+            }
             is_same
         });
     }
@@ -347,7 +354,7 @@ impl Block {
         self.names.branch_parents.extend(later.names.branch_parents);
         self.names.branch_lengths.extend(later.names.branch_lengths);
         self.names.node_frames.extend(later.names.node_frames);
-        self.tallies.entries.extend(later.tallies.entries);
+        self.counters.entries.extend(later.counters.entries);
         self.rows.extend(later.rows);
     }
 }

@@ -1,18 +1,21 @@
-//! What queries ask of a store, be it a data folder or a fleet's.
+//! What queries ask of a store, whether it is a data folder or ClickHouse.
 
 use anyhow::Result;
 use model::{Counts, Filter, Window};
 
-use super::Snapshot;
+use super::snapshot::Snapshot;
 
 pub trait History: Send + Sync {
-    /// Calls `visit` for each part of the window, oldest first, and returns warnings. The outer error
-    /// of `visit` ends the scan, and its inner one means that the part is damaged.
-    fn scan(&self, need: &ScanRequest<'_>, visit: &mut SnapshotVisitor<'_>) -> Result<Vec<String>>;
+    /// Calls `visit` for each part of the window, oldest first, and returns warnings.
+    fn scan(
+        &self,
+        request: &ScanRequest<'_>,
+        visit: &mut SnapshotVisitor<'_>,
+    ) -> Result<Vec<String>>;
 
     fn overview(&self) -> Result<Overview>;
 
-    /// Times that are closer than this are much dearer to tell apart.
+    /// The shortest step of time that the store has sums for. A shorter one is much slower to query.
     fn cheap_step_millis(&self) -> i64 {
         1
     }
@@ -23,29 +26,33 @@ pub trait History: Send + Sync {
     }
 }
 
+/// An outer error ends the scan. An inner one means that this part is damaged, and the scan goes on.
 pub type SnapshotVisitor<'a> = dyn FnMut(&Snapshot) -> Result<Result<()>> + 'a;
 
-/// What must be told apart in the rows. A store may add up the rest, or give more.
+/// What a query groups by, so that the store can answer from its coarsest sums. A store may give
+/// more detail than is asked for.
 #[derive(Clone, Copy)]
 pub struct ScanRequest<'a> {
     pub window: Window,
     pub filter: &'a Filter,
     pub group_by: GroupBy,
     pub stacks: StackDetail,
-    /// Times within one multiple of this are the same. With `None`, all are.
+    /// The length of the buckets of time that the query groups by. `None` means one for the window.
     pub step_millis: Option<i64>,
+    /// Whether time off a CPU is wanted too.
     pub waits: bool,
-    /// If not, the processes and the time that was watched will do.
+    /// Whether samples are wanted at all. If not, the processes and the watched time are enough.
     pub rows: bool,
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum GroupBy {
-    /// One process may stand for all with its name and advice and, unless stacks are needed, its app.
+    /// Processes with the same name and advice may be merged. If no stacks are wanted, they must
+    /// have the same `app` label too.
     Programs,
     Processes,
-    /// Anything with the label `host` will do.
+    /// The processes of one host may be merged.
     Hosts,
     Threads,
 }
@@ -53,7 +60,7 @@ pub enum GroupBy {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StackDetail {
     None,
-    /// One stack may stand for all with its state and flaws.
+    /// Stacks with the same thread state and the same flaws may be merged.
     Flaws,
     Whole,
 }
@@ -79,6 +86,7 @@ impl<'a> ScanRequest<'a> {
     }
 }
 
+/// The totals of a whole store, for `profiler status`.
 #[derive(Default)]
 pub struct Overview {
     pub window: Option<Window>,

@@ -12,9 +12,10 @@ const STARTS_BRANCH: u32 = 1 << 31;
 
 #[derive(Default)]
 pub struct Interner {
-    /// With a hash of the record last written. Holding the record would keep dead processes in memory.
+    /// By id, each process's number and a hash of its last written record. Holding the record
+    /// itself would keep dead processes in memory.
     processes: HashMap<u64, (u32, u64)>,
-    /// The record last seen of some recent processes, which saves hashing it.
+    /// The processes seen since the last commit, so that each is hashed once and not for each sample.
     recent: HashMap<u64, (u32, Rc<Process>)>,
     threads: HashMap<(u32, u32, [u8; 16]), u32>,
     frames: HashMap<u64, u32>,
@@ -63,16 +64,16 @@ impl Interner {
             std::hash::BuildHasher::hash_one(self.processes.hasher(), (name, labels, advice));
         let next = self.processes.len() as u32;
         let (number, written) = self.processes.entry(*id).or_insert((next, !content));
-        if std::mem::replace(written, content) != content {
-            let (name, labels, advice) = (name.clone(), labels.clone(), advice.clone());
+        if *written != content {
+            *written = content;
             block.keys.processes.push(ProcessRecord {
                 number: *number,
                 id: *id,
                 pid: *pid,
                 ns_pid: *ns_pid,
-                name,
-                labels,
-                advice,
+                name: name.clone(),
+                labels: labels.clone(),
+                advice: advice.clone(),
             });
         }
         self.recent.insert(*id, (*number, process.clone()));
@@ -88,11 +89,14 @@ impl Interner {
             Entry::Vacant(place) => place.insert(number),
         };
         let path: Vec<_> = frames.iter().rev().map(|frame| self.frame(frame, block)).collect();
-        let (mut parent, mut branch) = (0, &path[..]);
+        // The outer frames are in the tree already, and the rest become a new branch.
+        let mut parent = 0;
+        let mut branch = &path[..];
         while let Some((&frame, rest)) = branch.split_first()
             && let Some(child) = self.child(parent, frame)
         {
-            (parent, branch) = (child, rest);
+            parent = child;
+            branch = rest;
         }
         if let Some((&first, rest)) = branch.split_first() {
             self.nodes.push(first | STARTS_BRANCH);

@@ -16,57 +16,72 @@ pub struct LongWait {
     pub frames: Vec<Rc<Frame>>,
 }
 
+struct Ongoing {
+    wait: LongWait,
+    /// Its number in the open partition, once it has been written there.
+    number: Option<u32>,
+}
+
 #[derive(Default)]
 pub struct LongWaits {
-    /// Each with its number in the open partition, if that has it.
-    open: HashMap<u64, (LongWait, Option<u32>)>,
-    numbered: u32,
+    ongoing: HashMap<u64, Ongoing>,
+    /// How many the open partition has.
+    written: u32,
 }
 
 impl LongWaits {
     pub fn begin(&mut self, key: u64, wait: LongWait) {
-        self.open.insert(key, (wait, None));
+        self.ongoing.insert(key, Ongoing { wait, number: None });
     }
 
-    /// Gives the wait back if the open partition has not heard of it.
+    /// A wait that the open partition lacks is given back, to be stored as an ordinary sample.
     pub fn end(&mut self, key: u64, time: i64, block: &mut Block) -> Option<LongWait> {
-        let (mut wait, number) = self.open.remove(&key)?;
-        block.keys.wait_ends.extend(number.map(|number| WaitEnd { number, time }));
+        let Ongoing { mut wait, number } = self.ongoing.remove(&key)?;
+        if let Some(number) = number {
+            block.keys.wait_ends.push(WaitEnd { number, time });
+            return None;
+        }
         let nanos = (time - wait.head.time).max(0) as u64 * 1_000_000;
-        (wait.head.weight_ns, wait.head.duration_ns) = (nanos, nanos);
-        (number.is_none() && nanos > 0).then_some(wait)
+        wait.head.weight_ns = nanos;
+        wait.head.duration_ns = nanos;
+        (nanos > 0).then_some(wait)
     }
 
-    /// The last partition holds them up to `time`.
+    /// The previous partition holds the written waits up to `time`, so they begin again there.
     pub fn start_partition(&mut self, time: i64) {
-        self.numbered = 0;
-        for (wait, number) in self.open.values_mut().filter(|(_, number)| number.is_some()) {
-            (wait.head.time, *number) = (time, None);
+        self.written = 0;
+        for ongoing in self.ongoing.values_mut().filter(|ongoing| ongoing.number.is_some()) {
+            ongoing.wait.head.time = time;
+            ongoing.number = None;
         }
-        self.open.shrink_to(2 * self.open.len());
+        self.ongoing.shrink_to(2 * self.ongoing.len());
     }
 
     pub fn shift_unwritten(&mut self, millis: i64) {
-        self.open.values_mut().filter(|it| it.1.is_none()).for_each(|it| it.0.head.time += millis);
+        for ongoing in self.ongoing.values_mut().filter(|ongoing| ongoing.number.is_none()) {
+            ongoing.wait.head.time += millis;
+        }
     }
 
-    /// Adds those that the open partition lacks, and gives the time at which the first began.
+    /// Adds the waits that the open partition lacks, and gives the time at which the first began.
     pub fn write(&mut self, interner: &mut Interner, block: &mut Block) -> Option<i64> {
-        let mut new: Vec<_> = self.open.values_mut().filter(|it| it.1.is_none()).collect();
+        let mut new: Vec<_> =
+            self.ongoing.values_mut().filter(|ongoing| ongoing.number.is_none()).collect();
         // Neighbours that look alike compress better.
-        new.sort_unstable_by_key(|(wait, _)| (wait.process.id, wait.head.tid));
-        for (LongWait { process, head, frames }, number) in &mut new {
-            let (thread, stack) =
-                (interner.thread(process, head, block), interner.stack(frames, block));
+        new.sort_unstable_by_key(|ongoing| (ongoing.wait.process.id, ongoing.wait.head.tid));
+        for ongoing in &mut new {
+            let LongWait { process, head, frames } = &ongoing.wait;
+            let thread = interner.thread(process, head, block);
+            let stack = interner.stack(frames, block);
             block.keys.waits.push(WaitRecord {
                 thread,
                 stack,
                 kind: head.state as u32,
                 time: head.time,
             });
-            *number = Some(self.numbered);
-            self.numbered += 1;
+            ongoing.number = Some(self.written);
+            self.written += 1;
         }
-        new.iter().map(|(wait, _)| wait.head.time).min()
+        new.iter().map(|ongoing| ongoing.wait.head.time).min()
     }
 }

@@ -1,17 +1,31 @@
-//! History on disk: a folder of SQLite files, one for each stretch of time. `docs/storage.md`
-//! describes the format.
+//! History on disk: a folder of SQLite files, called partitions, one for each stretch of time.
+//!
+//! A partition holds blocks. A block has the samples of a few seconds as [`Row`]s of numbers, and
+//! defines the processes, threads and stacks that are new in it. Each commit adds a small block.
+//! About once a minute these are merged into a sealed block, which never changes. When the
+//! partition ends it gets roll-ups: sums that spare most queries from reading each sample.
+//!
+//! ```text
+//! agent ─► Recorder ─► Writer ─► data folder ─┬─► Reader ─► a Snapshot of each partition ─► query
+//!                                             └─► Tail ─► a Batch of sealed blocks ─► shipping
+//! ```
+//!
+//! `docs/storage.md` describes the format.
 
-mod closed;
+mod closed_partition;
 mod columns;
 mod damage;
+mod database;
 mod dictionary;
 #[cfg(test)]
 mod fault_tests;
+mod files;
+mod finish;
 mod format;
 mod history;
 mod interner;
 mod long_waits;
-mod partition;
+mod open_partition;
 mod reader;
 mod recorder;
 mod rollup;
@@ -22,10 +36,10 @@ mod tests;
 mod writer;
 
 pub use dictionary::Tree;
-pub use format::{Row, Tally, without_suspends};
+pub use format::{CounterRecord, Row, without_suspends};
 pub use history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail};
 pub use reader::Reader;
 pub use recorder::Recorder;
 pub use snapshot::Snapshot;
-pub use tail::{Batch, Position, SealedBlock, Tail, Unreadable, beyond};
+pub use tail::{Batch, Position, SealedBlock, Tail, Unreadable, unread_samples};
 pub use writer::{Follower, Limits, Writer};

@@ -3,21 +3,22 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use model::{Filter, Refusal, Window};
 use rusqlite::{Connection, OpenFlags};
-use sys::{memory, memory::Use};
+use sys::{lock, memory, memory::Use};
 
 use super::{
-    GroupBy, History, Overview, ScanRequest, Snapshot, SnapshotVisitor, StackDetail, damage,
-    format::{Tallies, unpack},
-    partition,
-    partition::NewerFormat,
-    snapshot::Detail,
+    damage, database,
+    database::NewerFormat,
+    files,
+    format::{CounterRecords, unpack},
+    history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail},
+    snapshot::{Detail, Snapshot},
 };
 
 #[derive(Clone)]
@@ -32,35 +33,37 @@ impl Reader {
     /// With a `retention`, older samples are hidden while their partition waits to be deleted.
     pub fn open(folder: &Path, retention: Option<Duration>) -> Result<Self> {
         let reader = Self { folder: folder.into(), retention, finished: Arc::default() };
-        reader.files().map(|_| reader)
+        reader.files()?;
+        Ok(reader)
     }
 
     fn files(&self) -> Result<Vec<(u64, PathBuf)>> {
-        partition::list(&self.folder)
+        files::list(&self.folder)
             .with_context(|| format!("cannot read the data folder {}", self.folder.display()))
     }
 
-    /// It may leave out those that do not overlap `window`.
+    /// Visits the partitions, and returns warnings. It may skip those that do not overlap `window`.
     fn each_file(
         &self,
         window: Window,
         mut visit: impl FnMut(&Path, Connection) -> Result<Result<()>>,
     ) -> Result<Vec<String>> {
-        let (mut warnings, files) = (vec![], self.files()?);
-        let finished = || self.finished.lock().unwrap_or_else(PoisonError::into_inner);
-        finished().retain(|number, _| files.binary_search_by_key(number, |it| it.0).is_ok());
+        let mut warnings = vec![];
+        let files = self.files()?;
+        lock(&self.finished)
+            .retain(|number, _| files.binary_search_by_key(number, |it| it.0).is_ok());
         for (number, path) in files {
-            let known = finished().get(&number).copied();
+            let known = lock(&self.finished).get(&number).copied();
             if known.is_some_and(|it| !it.overlaps(window)) {
                 continue;
             }
-            let outcome = match partition::open(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
+            let outcome = match database::open(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
                 Ok(Some(connection)) => {
                     if known.is_none()
-                        && partition::is_finished(&connection).unwrap_or(false)
-                        && let Ok(Some(covered)) = partition::window(&connection)
+                        && database::is_finished(&connection).unwrap_or(false)
+                        && let Ok(Some(covered)) = database::window(&connection)
                     {
-                        finished().insert(number, covered);
+                        lock(&self.finished).insert(number, covered);
                     }
                     visit(&path, connection)?
                 }
@@ -73,9 +76,9 @@ impl Reader {
                 damage::suspect(&path);
             }
         }
-        // Listed last, so that one that is being set aside is named at least once.
-        for (_, path) in partition::list_damaged(&self.folder)? {
-            if partition::modified(&path) >= window.from {
+        // These are listed last, so that a partition that is renamed meanwhile is not missed.
+        for (_, path) in files::list_damaged(&self.folder)? {
+            if files::modified(&path) >= window.from {
                 warnings.push(format!("{} is damaged, and is left out", path.display()));
             }
         }
@@ -85,15 +88,19 @@ impl Reader {
 
 impl History for Reader {
     /// A damaged partition is named in a warning, and the others are still read.
-    fn scan(&self, need: &ScanRequest<'_>, visit: &mut SnapshotVisitor<'_>) -> Result<Vec<String>> {
-        let window = need.window.younger_than(self.retention);
+    fn scan(
+        &self,
+        request: &ScanRequest<'_>,
+        visit: &mut SnapshotVisitor<'_>,
+    ) -> Result<Vec<String>> {
+        let window = request.window.younger_than(self.retention);
         let first_room = memory::room(Use::Query);
         self.each_file(window, |path, mut connection| {
-            need.ensure_not_cancelled()?;
+            request.ensure_not_cancelled()?;
             if let Some(first_room) = first_room {
-                ensure_room(&connection, window, detail(need), first_room)?;
+                ensure_room(&connection, window, detail(request), first_room)?;
             }
-            let snapshot = Snapshot::read(path, &mut connection, window, detail(need));
+            let snapshot = Snapshot::read(path, &mut connection, window, detail(request));
             drop(connection);
             match snapshot {
                 Ok(Some(snapshot)) => visit(&snapshot),
@@ -105,7 +112,7 @@ impl History for Reader {
     fn overview(&self) -> Result<Overview> {
         let mut overview = Overview::default();
         overview.warnings = self.each_file(Window::ALL, |path, connection| {
-            overview.bytes += partition::bytes(path);
+            overview.bytes += files::bytes(path);
             Ok(overview.add(&connection))
         })?;
         overview.window = overview
@@ -116,16 +123,18 @@ impl History for Reader {
     }
 }
 
-/// What is made of a query's totals takes about as much memory again as they do.
+/// Refuses to read a partition that would not fit under the memory limit. `first_room` was free when
+/// the query began. What it has taken since then counts twice, since turning its totals into an
+/// answer takes about as much again.
 fn ensure_room(
     connection: &Connection,
     window: Window,
     detail: Detail,
     first_room: u64,
 ) -> Result<()> {
-    if partition::window(connection).ok().flatten().is_some_and(|it| it.overlaps(window)) {
+    if database::window(connection).ok().flatten().is_some_and(|it| it.overlaps(window)) {
         let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
-        let needed = partition::memory_needed(connection, has_stacks).unwrap_or(0);
+        let needed = database::memory_needed(connection, has_stacks).unwrap_or(0);
         let room = memory::room(Use::Query).unwrap_or(u64::MAX);
         let advice = "the query would pass the memory limit of the profiler's cgroup: \
                       shorten the window, or raise the limit";
@@ -135,18 +144,19 @@ fn ensure_room(
     Ok(())
 }
 
-fn detail(need: &ScanRequest<'_>) -> Detail {
-    let by_name = Filter { names: need.filter.names.clone(), ..Filter::default() };
-    match (need.group_by, need.stacks, need.step_millis) {
-        _ if !need.rows => Detail::NoRows,
-        _ if !need.filter.tids.is_empty() => Detail::Samples,
+/// The cheapest rows that can answer `request`.
+fn detail(request: &ScanRequest<'_>) -> Detail {
+    let by_name = Filter { names: request.filter.names.clone(), ..Filter::default() };
+    match (request.group_by, request.stacks, request.step_millis) {
+        _ if !request.rows => Detail::NoRows,
+        _ if !request.filter.tids.is_empty() => Detail::Samples,
         (GroupBy::Threads, ..) => Detail::Samples,
-        (_, StackDetail::None, step) if !need.waits && step.unwrap_or(0) % 60_000 == 0 => {
+        (_, StackDetail::None, step) if !request.waits && step.unwrap_or(0) % 60_000 == 0 => {
             Detail::Minutes
         }
         (.., Some(_)) => Detail::Samples,
-        (GroupBy::Programs, StackDetail::Whole, _) if *need.filter == by_name => {
-            Detail::TotalsByLikeness
+        (GroupBy::Programs, StackDetail::Whole, _) if *request.filter == by_name => {
+            Detail::TotalsByProgram
         }
         _ => Detail::Totals,
     }
@@ -161,8 +171,8 @@ impl Overview {
             let window = Window { from: block.get(0)?, to: block.get(1)? };
             self.window = Some(self.window.map_or(window, |known| known.union(window)));
             self.samples = self.samples.saturating_add_signed(block.get(2)?);
-            let tallies: Tallies = unpack(block.get_ref(3)?.as_blob()?)?;
-            self.counts.add_all(&tallies.within(Window::ALL));
+            let counters: CounterRecords = unpack(block.get_ref(3)?.as_blob()?)?;
+            self.counts.add_all(&counters.within(Window::ALL));
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! The pipeline's end of the store. It never waits for the disk.
+//! Turns the agent's samples into blocks, and queues those for the writer. It runs on the agent's
+//! thread, and so never waits for the disk.
 
 use std::{
     rc::Rc,
@@ -16,11 +17,10 @@ use model::{Counts, Frame, OnCommit, Process, Progress, Reason, SampleHead, Sink
 use sys::memory;
 
 use super::{
-    Row, Writer,
-    format::Block,
+    format::{Block, Row},
     interner::Interner,
     long_waits::{LongWait, LongWaits},
-    writer::{Commit, Feedback},
+    writer::{Commit, Feedback, Writer},
 };
 
 /// A partition is closed when its dictionaries take this much memory, or a 64th of a memory limit:
@@ -33,10 +33,10 @@ const MAX_UNSENT_ROWS: usize = 500_000;
 pub struct Recorder {
     interner: Interner,
     max_interner_bytes: usize,
-    /// Counts partitions, so that the writer knows when the dictionaries start afresh.
+    /// Goes up whenever the interner starts afresh, which tells the writer to start a new partition.
     epoch: u64,
     epoch_began: i64,
-    /// The last that the writer has heard of.
+    /// The epoch of the last commit that was queued.
     sent_epoch: u64,
     partition_life: Duration,
     block: Block,
@@ -51,9 +51,12 @@ pub struct Recorder {
     needs_partition: bool,
     /// The writer had no room for the last commit.
     is_stalled: bool,
+    /// The time of the oldest sample that the agent has yet to add.
     expected_from: Option<i64>,
     counts: Counts,
+    /// The time of the last commit.
     counted_since: i64,
+    /// The time of the last commit that made a block.
     watched_since: i64,
     progress: Progress,
     feedback: Arc<Feedback>,
@@ -66,7 +69,7 @@ impl Recorder {
         Self::start_at(writer, wait_period, model::now())
     }
 
-    /// From then on, it takes the time from its commits.
+    /// Starts at the time `now`. Later times come from the commits.
     pub fn start_at(writer: Writer, wait_period: Option<u64>, now: i64) -> Result<Self> {
         let (commits, inbox) = sync_channel(MAX_QUEUED_COMMITS);
         Ok(Self {
@@ -121,7 +124,7 @@ impl Recorder {
         }
     }
 
-    /// Nothing unsent depends on the dictionaries.
+    /// Whether all that refers to the interner's numbers has been queued, so a new partition can start.
     fn is_blank(&self) -> bool {
         self.block.rows.is_empty()
             && self.provisional.is_empty()
@@ -130,15 +133,15 @@ impl Recorder {
     }
 
     fn rotate_if_due(&mut self) {
-        if self.is_blank()
-            && (self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
-                || self.needs_partition
-                || Duration::from_millis(self.counted_since.abs_diff(self.epoch_began))
-                    >= self.partition_life
-                || self.interner.bytes() > self.max_interner_bytes)
-        {
-            (self.interner, self.epoch, self.epoch_began) =
-                (Interner::default(), self.epoch + 1, self.counted_since);
+        let age = Duration::from_millis(self.counted_since.abs_diff(self.epoch_began));
+        let is_due = self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
+            || self.needs_partition
+            || age >= self.partition_life
+            || self.interner.bytes() > self.max_interner_bytes;
+        if is_due && self.is_blank() {
+            self.interner = Interner::default();
+            self.epoch += 1;
+            self.epoch_began = self.counted_since;
             self.long_waits.start_partition(self.written_until);
             self.needs_partition = false;
         }
@@ -149,35 +152,39 @@ impl Recorder {
         self.interner.forget_recent();
         self.counts.add(Reason::StoreFailed, self.feedback.lost.swap(0, Ordering::Relaxed));
         let counts = std::mem::take(&mut self.counts);
-        let since = std::mem::replace(&mut self.counted_since, now);
-        let (from, to) = (since.min(now - 1), now);
-        self.block.tallies.add(Window { from, to }, &counts);
+        let since_last_commit = Window { from: self.counted_since.min(now - 1), to: now };
+        self.counted_since = now;
+        self.block.counters.add(since_last_commit, &counts);
         self.progress.counts.add_all(&counts);
         self.progress.complete_until = self.expected_from.map_or(now, |time| time.min(now));
 
-        // An idle machine causes no writes: the next block covers the time since the last. Long waits
-        // last only as far as the blocks do, so with thread time there is always news.
+        // An idle machine causes no writes: the next block will cover the idle time. But a long wait
+        // is known to last only until the end of the last block, so with thread time each commit writes.
         let has_news = is_last
             || self.wait_period.is_some()
             || self.had_provisional
             || !self.is_blank()
-            || !self.block.tallies.entries.is_empty();
+            || !self.block.counters.entries.is_empty();
         self.had_provisional = !self.provisional.is_empty();
-        let block = has_news.then(|| {
-            let watched =
-                Window { from: std::mem::replace(&mut self.watched_since, now).min(from), to };
-            let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
-            let waits = first_wait.map(|from| Window { from, to });
-            let rows = self.block.rows.iter().chain(&self.provisional);
-            let window = rows.map(Row::span).chain(waits).fold(watched, Window::union);
-            self.written_until = self.written_until.max(window.to);
-            self.block.keys.wait_period_ns = self.wait_period.unwrap_or(0);
-            self.block.append(Block { window, ..Block::default() });
-            std::mem::take(&mut self.block)
-        });
+        let block = has_news.then(|| self.take_block(since_last_commit));
         self.progress.idle_since = Some(self.watched_since);
         let provisional = std::mem::take(&mut self.provisional);
         Commit { epoch: self.epoch, block, provisional, progress: self.progress.clone(), waiting }
+    }
+
+    /// Ends the current block. It covers all the time since the last one, and every row.
+    fn take_block(&mut self, since_last_commit: Window) -> Block {
+        let to = since_last_commit.to;
+        let watched = Window { from: self.watched_since.min(since_last_commit.from), to };
+        self.watched_since = to;
+        let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
+        let waits = first_wait.map(|from| Window { from, to });
+        let rows = self.block.rows.iter().chain(&self.provisional);
+        let window = rows.map(Row::span).chain(waits).fold(watched, Window::union);
+        self.written_until = self.written_until.max(window.to);
+        self.block.keys.wait_period_ns = self.wait_period.unwrap_or(0);
+        self.block.append(Block { window, ..Block::default() });
+        std::mem::take(&mut self.block)
     }
 }
 
@@ -186,7 +193,8 @@ impl Sink for Recorder {
         if self.block.rows.len() >= MAX_UNSENT_ROWS
             || self.interner.bytes() > 4 * MAX_INTERNER_BYTES && !self.is_blank()
         {
-            return self.counts.add(Reason::StoreBehind, 1);
+            self.counts.add(Reason::StoreBehind, 1);
+            return;
         }
         let row = self.row(process, head, frames);
         self.block.rows.push(row);
@@ -218,8 +226,8 @@ impl Sink for Recorder {
 
     fn step_clock(&mut self, millis: i64) {
         self.long_waits.shift_unwritten(millis);
-        (self.counted_since, self.watched_since) =
-            (self.counted_since + millis, self.watched_since + millis);
+        self.counted_since += millis;
+        self.watched_since += millis;
         self.written_until = self.counted_since;
         self.needs_partition = true;
     }
@@ -228,7 +236,7 @@ impl Sink for Recorder {
         if gap.millis() > 0 {
             let mut counts = Counts::default();
             counts.add(Reason::Suspended, (gap.millis() as u64).div_ceil(1000));
-            self.block.tallies.add(gap, &counts);
+            self.block.counters.add(gap, &counts);
             self.progress.counts.add_all(&counts);
         }
     }
@@ -257,9 +265,13 @@ impl Sink for Recorder {
         let sent = self.commits.try_send(commit);
         self.is_stalled = sent.is_err();
         if let Err(TrySendError::Full(unsent) | TrySendError::Disconnected(unsent)) = sent {
-            (self.block, self.had_provisional) = (unsent.block.unwrap_or_default(), true);
+            // The next commit takes this block along.
+            self.block = unsent.block.unwrap_or_default();
+            self.had_provisional = true;
             let stalled = Progress { complete_until: 0, idle_since: None, ..unsent.progress };
-            unsent.waiting.into_iter().for_each(|reply| reply(stalled.clone()));
+            for reply in unsent.waiting {
+                reply(stalled.clone());
+            }
         } else {
             self.sent_epoch = self.epoch;
         }

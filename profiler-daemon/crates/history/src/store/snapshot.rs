@@ -11,11 +11,10 @@ use model::{Counts, Effect, Process, Reason, Thread, Window};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
-    Row, Tree,
     columns::Unpacker,
-    dictionary::add_owners,
-    format::{Hashes, Keys, Names, Tallies, unpack_into, without_suspends},
-    partition,
+    database,
+    dictionary::{Tree, add_processes_and_threads},
+    format::{CounterRecords, Hashes, Keys, Names, Row, unpack_into, without_suspends},
 };
 
 /// Rows are handed on in batches that stay in the cache.
@@ -26,11 +25,11 @@ const BATCH_ROWS: usize = 4096;
 pub enum Detail {
     /// Each sample, with its time and thread.
     Samples,
-    /// Process and stack.
+    /// Sums by process and stack.
     Totals,
-    /// Stack, and a process of the same likeness.
-    TotalsByLikeness,
-    /// Process and minute, of CPU time alone.
+    /// Sums by program and stack.
+    TotalsByProgram,
+    /// Sums of CPU time by process and minute.
     Minutes,
     NoRows,
 }
@@ -46,7 +45,7 @@ pub struct Snapshot {
     pub counts: Counts,
     /// Stretches of time, each with the samples that were lost somewhere in it. Not cut to the window.
     pub losses: Vec<(Window, u64)>,
-    /// What the blocks that overlap the window cover.
+    /// The parts of the window in which the daemon was watching.
     pub watched: Vec<Window>,
     /// The sampling period, if waits were recorded.
     pub wait_period: Option<u64>,
@@ -54,17 +53,18 @@ pub struct Snapshot {
     pub is_filtered: bool,
     wanted: Window,
     has_stacks: bool,
-    /// Each with whether it is a roll-up, whose rows all count.
+    /// Packed rows, each blob with whether it is a roll-up. The rows of a roll-up have no exact
+    /// time, and are read only if they all lie in the window.
     samples: Vec<(Vec<u8>, bool)>,
     unpacked: Vec<Row>,
-    /// If it is not to be read from `path`.
+    /// `None` for a partition, whose tree is read from `path` only if a query asks for it.
     tree: Option<Tree>,
     path: PathBuf,
 }
 
 impl Snapshot {
-    /// For another store, which has filtered the rows and cut them to the window. It sets the
-    /// public fields.
+    /// For a store that has itself filtered the rows and cut them to the window. The caller sets
+    /// the public fields.
     pub fn of_rows(rows: Vec<Row>, tree: Tree) -> Self {
         Self {
             is_filtered: true,
@@ -83,29 +83,30 @@ impl Snapshot {
         detail: Detail,
     ) -> Result<Option<Self>> {
         let transaction = connection.transaction()?;
-        let Some(window) = partition::window(&transaction)?.filter(|it| it.overlaps(wanted)) else {
+        let Some(window) = database::window(&transaction)?.filter(|it| it.overlaps(wanted)) else {
             return Ok(None);
         };
         let extras = |name, is_rollup| -> Result<Vec<_>> {
-            let blobs = partition::extras(&transaction, name)?;
+            let blobs = database::extras(&transaction, name)?;
             Ok(blobs.into_iter().map(|blob| (blob, is_rollup)).collect())
         };
         let mut samples = match detail {
-            Detail::Totals if wanted.covers(window) => extras(partition::BY_PROCESS, true)?,
-            Detail::TotalsByLikeness if wanted.covers(window) => {
-                extras(partition::BY_LIKENESS, true)?
-            }
+            Detail::Totals if wanted.covers(window) => extras(database::BY_PROCESS, true)?,
+            Detail::TotalsByProgram if wanted.covers(window) => extras(database::BY_PROGRAM, true)?,
             _ => vec![],
         };
         let needs_blocks = samples.is_empty() && detail != Detail::NoRows;
         if needs_blocks {
-            samples = extras(partition::PROVISIONAL, false)?;
+            samples = extras(database::PROVISIONAL, false)?;
         }
         let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
-        let (mut keys, mut hashes, mut tallies, mut watched) =
-            (Keys::default(), Hashes::default(), Tallies::default(), vec![]);
+        let mut keys = Keys::default();
+        let mut hashes = Hashes::default();
+        let mut counters = CounterRecords::default();
+        let mut watched = vec![];
 
-        // SQLite reads a large column only if it is asked for.
+        // SQLite reads a large column only if it is asked for. The last column holds the rows of a block
+        // that overlaps the window, and the one before says whether those are its roll-up by minute.
         let mut statement = transaction.prepare(
             "SELECT from_ms, to_ms, tallies, keys, iif(?1, hashes, x''),
                     ?2 AND from_ms >= ?4 AND to_ms <= ?5 AND typeof(minutes) = 'blob',
@@ -124,50 +125,52 @@ impl Snapshot {
         while let Some(block) = blocks.next()? {
             let covered = Window { from: block.get(0)?, to: block.get(1)? };
             if covered.overlaps(wanted) {
-                unpack_into(block.get_ref(2)?.as_blob()?, &mut tallies)?;
+                unpack_into(block.get_ref(2)?.as_blob()?, &mut counters)?;
                 watched.push(covered.within(wanted));
             }
             unpack_into(block.get_ref(3)?.as_blob()?, &mut keys)?;
             unpack_into(block.get_ref(4)?.as_blob()?, &mut hashes)?;
-            samples.extend(block.get::<_, Option<Vec<u8>>>(6)?.zip(block.get(5)?));
+            let is_rollup = block.get(5)?;
+            if let Some(blob) = block.get(6)? {
+                samples.push((blob, is_rollup));
+            }
         }
 
         let unpacked = if needs_blocks { long_waits(&keys, window.to)? } else { vec![] };
-        let (host, mut processes, mut threads) = (std::mem::take(&mut keys.host), vec![], vec![]);
-        add_owners(&mut keys, &host, &mut processes, &mut threads)?;
+        let host = std::mem::take(&mut keys.host);
+        let mut processes = vec![];
+        let mut threads = vec![];
+        add_processes_and_threads(&mut keys, &host, &mut processes, &mut threads)?;
         Ok(Some(Self {
             processes,
             threads,
             is_filtered: false,
             tree: None,
             stack_hashes: hashes.of_stacks,
-            counts: tallies.within(wanted),
-            watched: without_suspends(watched, &tallies.entries),
+            counts: counters.within(wanted),
+            watched: without_suspends(watched, &counters.entries),
             wanted,
             has_stacks,
             wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
             unpacked,
             samples,
             path: path.into(),
-            losses: (tallies.entries.iter())
-                .filter(|it| {
-                    Reason::from_code(it.reason).is_some_and(|it| it.effect() == Effect::Lost)
-                })
-                .map(|it| (Window { from: it.from, to: it.to }, it.count))
-                .collect(),
+            losses: losses(&counters),
         }))
     }
 
-    /// Calls `visit` with the rows, batch by batch and cut to the window. Their numbers are in range.
+    /// Calls `visit` with the rows, batch by batch and cut to the window. Each row's thread and
+    /// stack are checked to exist.
     pub fn for_each_batch(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
-        let (mut unpacker, mut batch) = (Unpacker::default(), Vec::with_capacity(BATCH_ROWS));
+        let mut unpacker = Unpacker::default();
+        let mut batch = Vec::with_capacity(BATCH_ROWS);
         for (blob, is_rollup) in &self.samples {
-            self.each_batch(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;
+            self.visit_rows(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;
         }
-        self.each_batch(self.unpacked.iter().copied(), false, &mut batch, &mut visit)
+        self.visit_rows(self.unpacked.iter().copied(), false, &mut batch, &mut visit)
     }
 
-    fn each_batch(
+    fn visit_rows(
         &self,
         rows: impl Iterator<Item = Row>,
         is_rollup: bool,
@@ -194,10 +197,11 @@ impl Snapshot {
         if let Some(tree) = &self.tree {
             return Ok(Cow::Borrowed(tree));
         }
-        let connection = partition::open(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let connection = database::open(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let connection = connection.context("it was deleted meanwhile")?;
         let mut statement = connection.prepare("SELECT names FROM blocks ORDER BY id")?;
-        let (mut blocks, mut names) = (statement.query([])?, Names::default());
+        let mut blocks = statement.query([])?;
+        let mut names = Names::default();
         while let Some(block) = blocks.next()? {
             unpack_into(block.get_ref(0)?.as_blob()?, &mut names)?;
         }
@@ -208,11 +212,18 @@ impl Snapshot {
     }
 }
 
-/// `end` is that of the partition.
+fn losses(counters: &CounterRecords) -> Vec<(Window, u64)> {
+    let is_loss =
+        |code| Reason::from_code(code).is_some_and(|reason| reason.effect() == Effect::Lost);
+    let losses = counters.entries.iter().filter(|counter| is_loss(counter.reason));
+    losses.map(|counter| (Window { from: counter.from, to: counter.to }, counter.count)).collect()
+}
+
+/// A row for each long wait. One that has not ended lasts until `end`, the end of the partition.
 fn long_waits(keys: &Keys, end: i64) -> Result<Vec<Row>> {
     let mut ends = vec![end; keys.waits.len()];
-    for it in &keys.wait_ends {
-        *ends.get_mut(it.number as usize).context("a wait ends that never began")? = it.time;
+    for ended in &keys.wait_ends {
+        *ends.get_mut(ended.number as usize).context("a wait ends that never began")? = ended.time;
     }
     let waits = keys.waits.iter().zip(ends);
     Ok(waits.filter_map(|(wait, to)| wait.row(Window { from: i64::MIN, to })).collect())

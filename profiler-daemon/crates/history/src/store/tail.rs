@@ -13,19 +13,18 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Row, Tree,
     columns::Unpacker,
-    damage,
-    dictionary::add_owners,
-    format::{Hashes, Keys, Tallies, Tally, WaitRecord, unpack},
-    partition,
+    damage, database,
+    dictionary::{Tree, add_processes_and_threads},
+    files,
+    format::{CounterRecord, CounterRecords, Hashes, Keys, Row, WaitRecord, unpack},
 };
 
 /// A batch takes no further block once it has this many rows, or this many blocks.
 const BATCH_ROWS: usize = 50_000;
 const BATCH_BLOCKS: usize = 400;
 
-/// The last block that has been dealt with.
+/// A place in a data folder: all blocks up to and including this one have been read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub partition: u64,
@@ -37,7 +36,7 @@ impl Position {
         Self { partition, block: i64::MAX }
     }
 
-    /// The last block that has been dealt with in any partition.
+    /// The last block of `partition` that has been read.
     fn block_in(self, partition: u64) -> i64 {
         match partition.cmp(&self.partition) {
             std::cmp::Ordering::Less => i64::MAX,
@@ -54,9 +53,10 @@ pub struct SealedBlock {
     pub window: Window,
     /// Whether the daemon was watching throughout `window`.
     pub was_watched: bool,
-    /// With the part of each long wait that lies in the block. Their numbers are in range.
+    /// They include the part of each long wait that lies in the block. Each row's thread and stack
+    /// are checked to exist.
     pub rows: Vec<Row>,
-    pub tallies: Vec<Tally>,
+    pub counters: Vec<CounterRecord>,
     /// The sampling period, if waits were recorded.
     pub wait_period: Option<u64>,
 }
@@ -72,7 +72,9 @@ pub struct Batch {
     pub stack_hashes: Vec<u64>,
     pub tree: Tree,
     pub blocks: Vec<SealedBlock>,
+    /// The position after the last block.
     pub end: Position,
+    /// The partition's random number, which goes into the ids of its blocks.
     pub salt: u64,
 }
 
@@ -83,7 +85,8 @@ impl Batch {
 
     pub fn block_id(&self, position: Position, window: Window) -> u64 {
         let host = self.host.get(label::HOST).map_or("", String::as_str);
-        let (Position { partition, block }, Window { from, to }) = (position, window);
+        let Position { partition, block } = position;
+        let Window { from, to } = window;
         xxh3_64(format!("{partition} {block} {from} {to} {host} {}", self.salt).as_bytes())
     }
 }
@@ -93,7 +96,7 @@ impl Batch {
 pub struct Unreadable {
     pub partition: u64,
     pub path: PathBuf,
-    /// Whether it is past help, and no longer written.
+    /// Whether it is damaged and no longer written, so that trying again cannot help.
     pub is_lost: bool,
 }
 
@@ -105,26 +108,33 @@ impl std::fmt::Display for Unreadable {
 
 pub struct Tail {
     folder: PathBuf,
-    /// For partitions that name no host.
+    /// The host's labels, for partitions that do not hold them.
     host: Labels,
     /// Its dictionaries are kept from one read to the next, up to `batch.end`.
     batch: Batch,
-    /// The long waits that go on, by number, and the time up to which they are in a block.
+    /// The long waits that go on, by number.
     waits: BTreeMap<u32, WaitRecord>,
     wait_count: u32,
+    /// The time up to which those waits have been put in a block.
     waits_until: i64,
 }
 
 impl Tail {
     pub fn new(folder: &Path, host: Labels) -> Self {
-        let (batch, waits, wait_count, waits_until) = Default::default();
-        Self { folder: folder.into(), host, batch, waits, wait_count, waits_until }
+        Self {
+            folder: folder.into(),
+            host,
+            batch: Batch::default(),
+            waits: BTreeMap::new(),
+            wait_count: 0,
+            waits_until: 0,
+        }
     }
 
     /// What follows `position`, if anything. At the end of a partition it may hold no block.
     pub fn read(&mut self, position: Position) -> Result<Option<&Batch>> {
         self.batch.blocks = vec![];
-        let files = partition::list(&self.folder).context("cannot read the data folder")?;
+        let files = files::list(&self.folder).context("cannot read the data folder")?;
         let mut ahead = files.into_iter().filter(|it| position.block_in(it.0) < i64::MAX);
         let Some((partition, path)) = ahead.next() else { return Ok(None) };
         let start = Position { partition, block: position.block_in(partition) };
@@ -143,18 +153,21 @@ impl Tail {
 
     fn start_over(&mut self, partition: u64) {
         *self = Self::new(&self.folder, self.host.clone());
-        (self.batch.end.partition, self.batch.host) = (partition, self.host.clone());
+        self.batch.end.partition = partition;
+        self.batch.host = self.host.clone();
     }
 
     /// The blocks up to `shipped` only add to the dictionaries.
     fn read_blocks(&mut self, path: &Path, shipped: i64, is_newest: bool) -> Result<()> {
         let end = Position::end_of(self.batch.end.partition);
-        let Some(mut connection) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
-            self.batch.end = if is_newest { self.batch.end } else { end };
+        let Some(mut connection) = database::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
+            if !is_newest {
+                self.batch.end = end;
+            }
             return Ok(());
         };
         let transaction = connection.transaction()?;
-        let is_finished = partition::is_finished(&transaction)?;
+        let is_finished = database::is_finished(&transaction)?;
         // On a full disk a partition may stay unfinished, but it gets no more blocks.
         let is_final = is_finished || !is_newest;
         let mut statement = transaction.prepare(
@@ -176,14 +189,19 @@ impl Tail {
             if !keys.host.is_empty() {
                 batch.host = std::mem::take(&mut keys.host);
             }
-            add_owners(&mut keys, &batch.host, &mut batch.processes, &mut batch.threads)?;
+            add_processes_and_threads(
+                &mut keys,
+                &batch.host,
+                &mut batch.processes,
+                &mut batch.threads,
+            )?;
             batch.stack_hashes.extend(unpack::<Hashes>(blob(4)?)?.of_stacks);
             batch.tree.extend(unpack(blob(5)?)?)?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
                     rows: Unpacker::default().rows(blob(7)?)?.chain(waits).collect(),
-                    tallies: unpack::<Tallies>(blob(6)?)?.entries,
+                    counters: unpack::<CounterRecords>(blob(6)?)?.entries,
                     wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
                     was_watched: true,
                     window,
@@ -202,10 +220,10 @@ impl Tail {
         Ok(())
     }
 
-    /// Those that a crash left behind.
+    /// Adds the provisional samples that a crash left behind, as a block of their own.
     fn add_provisional(&mut self, connection: &Connection) -> Result<()> {
         let mut rows = vec![];
-        for blob in partition::extras(connection, partition::PROVISIONAL)? {
+        for blob in database::extras(connection, database::PROVISIONAL)? {
             rows.extend(Unpacker::default().rows(&blob)?);
         }
         let window = rows.iter().map(Row::span).reduce(Window::union);
@@ -242,22 +260,26 @@ impl Tail {
     }
 }
 
-/// The time and the samples of a partition that lie beyond `position`.
-pub fn beyond(position: Position, partition: u64, path: &Path) -> Result<Option<(Window, u64)>> {
+/// The time span and the number of a partition's samples that come after `position`.
+pub fn unread_samples(
+    position: Position,
+    partition: u64,
+    path: &Path,
+) -> Result<Option<(Window, u64)>> {
     let block = position.block_in(partition);
     if block == i64::MAX {
         return Ok(None);
     }
-    let Some(connection) = partition::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
+    let Some(connection) = database::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
         return Ok(None);
     };
     let sql =
         "SELECT min(from_ms), max(to_ms), coalesce(sum(sample_count), 0) FROM blocks WHERE id > ?";
     let (from, to, samples): (Option<i64>, Option<i64>, i64) =
         connection.query_row(sql, [block], |row| row.try_into())?;
-    let (mut window, mut samples) =
-        (from.zip(to).map(|(from, to)| Window { from, to }), samples as u64);
-    for blob in partition::extras(&connection, partition::PROVISIONAL)? {
+    let mut window = from.zip(to).map(|(from, to)| Window { from, to });
+    let mut samples = samples as u64;
+    for blob in database::extras(&connection, database::PROVISIONAL)? {
         for row in Unpacker::default().rows(&blob)? {
             window = Some(window.map_or(row.span(), |it| it.union(row.span())));
             samples = samples.saturating_add(row.count);

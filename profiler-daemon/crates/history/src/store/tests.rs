@@ -11,12 +11,14 @@ use crate::{
 };
 
 /// Milliseconds after `START`, a PID, and function numbers from the leaf.
-pub(super) type Made = (i64, u32, Vec<u8>);
+pub(super) type TestSample = (i64, u32, Vec<u8>);
 
 /// Far ahead, so that no retention deletes it.
 pub(super) const START: i64 = 7_800_000_000_000;
 
-pub(super) fn parts((time, pid, functions): &Made) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
+pub(super) fn parts(
+    (time, pid, functions): &TestSample,
+) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
     let process = Process {
         id: (*pid).into(),
         pid: *pid,
@@ -48,19 +50,18 @@ fn commit(recorder: &mut Recorder) {
 }
 
 pub(super) fn commit_at(recorder: &mut Recorder, time: i64) {
-    let (reply, done) = tokio::sync::oneshot::channel();
-    recorder.commit(time, vec![Box::new(|progress| drop(reply.send(progress)))]);
-    done.blocking_recv().unwrap();
+    let (reply, done) = std::sync::mpsc::channel();
+    recorder.commit(time, vec![Box::new(move |progress| drop(reply.send(progress)))]);
+    done.recv().unwrap();
 }
 
 /// Writes one partition.
-pub(super) fn write(folder: &Path, samples: &[Made], per_commit: usize) {
+pub(super) fn write(folder: &Path, samples: &[TestSample], per_commit: usize) {
     let mut recorder = Recorder::start(Writer::open(folder, Limits::NONE).unwrap(), None).unwrap();
     for batch in samples.chunks(per_commit) {
-        batch
-            .iter()
-            .map(parts)
-            .for_each(|(process, head, frames)| recorder.add(&process, &head, &frames));
+        for (process, head, frames) in batch.iter().map(parts) {
+            recorder.add(&process, &head, &frames);
+        }
         commit(&mut recorder);
     }
     recorder.finish().unwrap();
@@ -173,12 +174,12 @@ fn provisional_samples_are_seen_once_and_then_replaced() {
 fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
     let folder = tempfile::tempdir().unwrap();
     // One stack runs for the first minute, and another for the second.
-    let samples: Vec<Made> =
+    let samples: Vec<TestSample> =
         (0..120_000).map(|time| (time, 1, vec![(time / 60_000) as u8])).collect();
     write(folder.path(), &samples, 30_000);
     let window = Window { from: START, to: START + 120_000 };
-    let (profile, reader) =
-        (read(folder.path(), window).unwrap(), Reader::open(folder.path(), None).unwrap());
+    let profile = read(folder.path(), window).unwrap();
+    let reader = Reader::open(folder.path(), None).unwrap();
     let export =
         Export { format: Format::TraceZip, name: "long", profile: &profile, history: &reader };
     let mut zip = vec![];
@@ -202,10 +203,11 @@ fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
 
 #[test]
 fn adjacent_windows_share_a_loss_without_counting_it_twice() {
-    let (mut tallies, mut counts) = (format::Tallies::default(), model::Counts::default());
+    let mut counters = format::CounterRecords::default();
+    let mut counts = model::Counts::default();
     counts.add(model::Reason::RingFull, 7);
-    tallies.add(Window { from: 1002, to: 2002 }, &counts);
-    let lost = |from| tallies.within(Window { from, to: from + 500 }).get(model::Reason::RingFull);
+    counters.add(Window { from: 1002, to: 2002 }, &counts);
+    let lost = |from| counters.within(Window { from, to: from + 500 }).get(model::Reason::RingFull);
     assert_eq!([500, 1000, 1500, 2000].map(lost), [0, 4, 3, 0]);
 }
 
@@ -224,7 +226,7 @@ fn a_shipped_store_of_format_1_opens_whole() {
 
 fn assert_opens_whole(fixture: &str) {
     let folder = tempfile::tempdir().unwrap();
-    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/fixtures");
     for file in std::fs::read_dir(format!("{fixtures}/{fixture}")).unwrap().flatten() {
         std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
     }

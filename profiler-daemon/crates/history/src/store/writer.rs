@@ -16,19 +16,24 @@ use std::{
 use anyhow::{Context, Result, bail};
 use model::{Counts, Labels, OnCommit, Progress, Window};
 
-use super::{Row, closed::Closed, damage, format::Block, partition, partition::Open};
+use super::{
+    closed_partition::ClosedPartition,
+    damage, database, files,
+    format::{Block, Row},
+    open_partition::OpenPartition,
+};
 
 /// SQLite's shared memory and the first pages of a new partition.
 const FILE_OVERHEAD: u64 = 96 << 10;
-/// With a follower. A sample may wait 16 seconds for names and 3 for a commit, and is to be shipped
-/// within 30.
+/// Blocks are sealed this soon if they are shipped. A sample may wait 16 seconds for names and 3 for
+/// a commit, and should reach the server within 30.
 const SEAL_EARLY_AFTER: Duration = Duration::from_millis(9500);
 
-/// Ships sealed blocks.
+/// Something that reads the sealed blocks as they come, to ship them.
 pub trait Follower: Send + Sync {
-    /// There may be new ones.
+    /// Tells it that there may be new sealed blocks.
     fn wake(&self);
-    /// This partition is about to go.
+    /// Tells it that this partition is about to be deleted or set aside.
     fn release(&self, number: u64, path: &Path);
     /// The number of the partition that it has reached.
     fn reached(&self) -> u64;
@@ -78,21 +83,23 @@ pub struct Writer {
     pub(super) limits: Limits,
     pub(super) feedback: Arc<Feedback>,
     folder: PathBuf,
-    closed: VecDeque<Closed>,
+    closed: VecDeque<ClosedPartition>,
     /// The most that the folder has held since the start.
     most_bytes: u64,
-    open: Option<Open>,
-    /// That of the open partition, or of the last one that was.
+    open: Option<OpenPartition>,
+    /// The recorder's epoch for the open partition, or for the last one that was open.
     epoch: Option<u64>,
     next_number: u64,
+    /// Why writing fails, until it works again.
     failure: Option<anyhow::Error>,
-    /// The tallies of blocks that could not be written, for the next one that can.
+    /// The counters of blocks that could not be written, for the next one that can.
     unwritten: Counts,
     host: Labels,
     followers: Vec<Arc<dyn Follower>>,
-    /// Whether they have yet to hear of something.
+    /// Whether the followers are due to be woken.
     has_sealed: bool,
-    /// It holds the next number, so that none is used twice although partitions are deleted.
+    /// Keeps a second writer out. The file also holds `next_number`, so that no number is used twice
+    /// even if all partitions are deleted.
     lock: File,
 }
 
@@ -100,8 +107,8 @@ impl Writer {
     pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
         let cannot_use = || format!("cannot use {} as the data folder", folder.display());
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot_use)?;
-        for (_, path) in partition::list(folder).with_context(cannot_use)? {
-            partition::refuse_newer(&path)?;
+        for (_, path) in files::list(folder).with_context(cannot_use)? {
+            database::refuse_newer(&path)?;
         }
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
@@ -115,8 +122,8 @@ impl Writer {
             }
             outcome => outcome.with_context(cannot_use)?,
         }
-        let mut files = partition::list(folder).with_context(cannot_use)?;
-        files.extend(partition::list_damaged(folder).with_context(cannot_use)?);
+        let mut files = files::list(folder).with_context(cannot_use)?;
+        files.extend(files::list_damaged(folder).with_context(cannot_use)?);
         files.sort();
         let noted = std::io::read_to_string(&lock).ok().and_then(|text| text.trim().parse().ok());
         let after_last = files.last().map_or(1, |(number, _)| number.saturating_add(1));
@@ -125,7 +132,7 @@ impl Writer {
             feedback: Arc::default(),
             folder: folder.into(),
             next_number: after_last.max(noted.unwrap_or(0)),
-            closed: files.into_iter().map(|(_, path)| Closed::new(path, false)).collect(),
+            closed: files.into_iter().map(|(_, path)| ClosedPartition::new(path, false)).collect(),
             most_bytes: 0,
             open: None,
             epoch: None,
@@ -148,7 +155,7 @@ impl Writer {
         self.followers.push(follower);
     }
 
-    /// Makes what a crash left behind final.
+    /// Finishes the partitions that a crash left behind.
     pub fn recover(&mut self) {
         self.tidy(0);
     }
@@ -166,7 +173,7 @@ impl Writer {
     pub(super) fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
         loop {
             if self.until_seal() == Some(Duration::ZERO) {
-                if let Some(Err(error)) = self.open.as_mut().map(Open::seal) {
+                if let Some(Err(error)) = self.open.as_mut().map(OpenPartition::seal) {
                     self.abandon(error);
                 }
                 self.has_sealed = true;
@@ -188,20 +195,20 @@ impl Writer {
     }
 
     fn handle(&mut self, commit: Commit) {
-        // However old the open partition is, only the recorder knows that no more of it will come.
+        // Only the recorder can end a partition, however old: its blocks rely on the earlier ones.
         if self.epoch != Some(commit.epoch) {
             self.close();
         }
         if let Some(mut block) = commit.block {
             let samples = block.rows.len() as u64;
-            block.tallies.add(block.window, &std::mem::take(&mut self.unwritten));
-            let counts = block.tallies.within(Window::ALL);
+            block.counters.add(block.window, &std::mem::take(&mut self.unwritten));
+            let counts = block.counters.within(Window::ALL);
             // The last partition gets its roll-ups first, since they take room too.
             self.tidy(block.largest_size());
             match self.write(commit.epoch, block, &commit.provisional) {
                 Ok(()) if self.failure.take().is_some() => {
                     tracing::info!("writing to the data folder works again");
-                    self.closed.iter_mut().for_each(Closed::retry);
+                    self.closed.iter_mut().for_each(ClosedPartition::retry);
                 }
                 Ok(()) => {}
                 Err(error) => {
@@ -211,18 +218,22 @@ impl Writer {
                 }
             }
         }
-        commit.waiting.into_iter().for_each(|reply| reply(commit.progress.clone()));
+        for reply in commit.waiting {
+            reply(commit.progress.clone());
+        }
     }
 
-    /// Later blocks of the open partition could lack definitions, so another one is asked for.
+    /// Gives up the open partition after a failed write. Later blocks could refer to what the lost
+    /// one defined, so the recorder is asked for a new partition.
     fn abandon(&mut self, error: anyhow::Error) {
         let error = error.context(format!("cannot write to {}", self.folder.display()));
         if self.failure.is_none() {
             tracing::error!("{error:#}; samples are lost until that works again");
             self.failure = Some(error);
         }
-        let abandoned = self.open.take().map(|open| open.path);
-        self.closed.extend(abandoned.map(|path| Closed::new(path, true)));
+        if let Some(path) = self.open.take().map(|open| open.path) {
+            self.closed.push_back(ClosedPartition::new(path, true));
+        }
         self.ask_for_partition();
     }
 
@@ -231,15 +242,16 @@ impl Writer {
     }
 
     fn write(&mut self, epoch: u64, mut block: Block, provisional: &[Row]) -> Result<()> {
-        if self.epoch.replace(epoch) != Some(epoch) {
-            let path = partition::path(&self.folder, self.next_number);
+        if self.epoch != Some(epoch) {
+            self.epoch = Some(epoch);
+            let path = files::path(&self.folder, self.next_number);
             self.next_number += 1;
             block.keys.host = self.host.clone();
             block.keys.salt = fastrand::u64(..);
             self.has_sealed = true;
             self.lock.write_all_at(format!("{}\n", self.next_number).as_bytes(), 0).ok();
-            let created = Open::create(path.clone(), self.limits.log_bytes());
-            self.open = Some(created.inspect_err(|_| partition::remove(&path))?);
+            let created = OpenPartition::create(path.clone(), self.limits.log_bytes());
+            self.open = Some(created.inspect_err(|_| files::remove(&path))?);
         }
         self.open.as_mut().context("an earlier write failed")?.append(block, provisional)
     }
@@ -250,21 +262,21 @@ impl Writer {
             if let Err(error) = open.close() {
                 tracing::warn!("cannot close {}: {error:#}", path.display());
             }
-            self.closed.push_back(Closed::new(path, false));
+            self.closed.push_back(ClosedPartition::new(path, false));
         }
     }
 
-    fn tend_closed(&mut self) {
+    fn check_and_finish_closed(&mut self) {
         let suspects = damage::take_suspects(&self.folder);
         if let Some(open) = self.open.as_ref().filter(|open| suspects.contains(&open.path)) {
-            // It is looked into once it has ended.
+            // It will be checked once it is closed.
             damage::suspect(&open.path);
             self.ask_for_partition();
         }
         for closed in &mut self.closed {
             self.has_sealed |= closed.is_due();
-            if let Some(damage) = closed.tend(suspects.contains(&closed.path)) {
-                if let Some(number) = partition::number(&closed.path) {
+            if let Some(damage) = closed.check_and_finish(suspects.contains(&closed.path)) {
+                if let Some(number) = files::number(&closed.path) {
                     self.followers.iter().for_each(|it| it.release(number, &closed.path));
                 }
                 closed.set_aside(&damage);
@@ -272,7 +284,7 @@ impl Writer {
         }
     }
 
-    /// Blocks that are kept for root count until a write has failed.
+    /// The room on the disk. What the file system reserves for root counts until a write has failed.
     fn free_bytes(&self) -> u64 {
         let disk = rustix::fs::fstatvfs(&self.lock).ok().filter(|disk| disk.f_blocks > 0);
         disk.map_or(u64::MAX, |disk| {
@@ -281,12 +293,13 @@ impl Writer {
         })
     }
 
-    /// Also makes room for a block of `incoming` bytes.
+    /// Finishes closed partitions, and deletes those that are past a limit. It also makes room for a
+    /// block of `incoming` bytes.
     fn tidy(&mut self, incoming: u64) {
         let oldest = model::now().saturating_sub(self.limits.retention.as_millis() as i64);
-        self.tend_closed();
+        self.check_and_finish_closed();
 
-        let open_bytes = self.open.as_ref().map_or(0, |open| partition::bytes(&open.path));
+        let open_bytes = self.open.as_ref().map_or(0, |open| files::bytes(&open.path));
         if open_bytes > self.limits.partition_bytes() {
             self.ask_for_partition();
         }
@@ -297,20 +310,20 @@ impl Writer {
         let lacking = if incoming > 0 { needed.saturating_sub(self.free_bytes()) } else { 0 };
         let room_on_disk = total.saturating_sub(lacking);
         self.most_bytes = self.most_bytes.max(total);
-        let mut may_give_way = true;
+        let mut may_delete_early = true;
         self.closed.retain(|closed| {
-            // Whoever has filled the disk may take all that is freed, so half of the history stays.
-            may_give_way &= total - closed.bytes >= self.most_bytes.div_ceil(2);
-            let gives_way = may_give_way && total > room_on_disk;
-            let keep = total <= room && closed.ends >= oldest && !gives_way;
-            if gives_way {
+            // Whoever filled the disk may take all that we free, so we keep half of the history.
+            may_delete_early &= total - closed.bytes >= self.most_bytes.div_ceil(2);
+            let is_deleted_early = may_delete_early && total > room_on_disk;
+            let keep = total <= room && closed.ends >= oldest && !is_deleted_early;
+            if is_deleted_early {
                 tracing::warn!("the disk is full, so {} is deleted early", closed.path.display());
             }
             if !keep {
-                if let Some(number) = partition::number(&closed.path) {
+                if let Some(number) = files::number(&closed.path) {
                     self.followers.iter().for_each(|it| it.release(number, &closed.path));
                 }
-                partition::remove(&closed.path);
+                files::remove(&closed.path);
                 total -= closed.bytes;
             }
             keep

@@ -1,7 +1,9 @@
+//! Splits a block that would make too many rows.
+//!
 //! A wait takes a row for each slot that it lasts. So a block of very many waits, or one that spans a
-//! suspend, is sent as several blocks, which are the same each time.
+//! suspend, is sent as several blocks. They come out the same each time, ids included.
 
-use history::store::{SealedBlock, Tally};
+use history::store::{CounterRecord, SealedBlock};
 use model::Window;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -10,13 +12,13 @@ use super::schema::{MAX_BLOCK_MILLIS, slot_of, slot_window};
 /// About 40 MiB.
 const MAX_ROWS_ADDED: u64 = 200_000;
 
-pub fn are_needed(block: &SealedBlock) -> bool {
+pub fn is_needed(block: &SealedBlock) -> bool {
     let spans = block.rows.iter().map(|row| row.span()).chain([block.window]);
     spans.map(|it| u64::from(slot_of(it.to - 1).saturating_sub(slot_of(it.from)))).sum::<u64>()
         > MAX_ROWS_ADDED
 }
 
-pub fn of(block: &SealedBlock) -> impl Iterator<Item = SealedBlock> {
+pub fn pieces(block: &SealedBlock) -> impl Iterator<Item = SealedBlock> {
     let Window { from, to } = block.window;
     let slots = (MAX_ROWS_ADDED / (block.rows.len() as u64 + 1)).max(1) as u32;
     let firsts =
@@ -26,15 +28,15 @@ pub fn of(block: &SealedBlock) -> impl Iterator<Item = SealedBlock> {
             .union(slot_window(first.saturating_add(slots - 1)))
             .within(block.window);
         let rows = block.rows.iter().filter(|row| row.span().overlaps(window));
-        let tally = |it: &Tally| {
+        let counter = |it: &CounterRecord| {
             let Window { from, to } = it.window().within(window);
-            (from < to).then(|| Tally { from, to, count: it.within(window), ..*it })
+            (from < to).then(|| CounterRecord { from, to, count: it.within(window), ..*it })
         };
         SealedBlock {
             id: xxh3_64_with_seed(&first.to_le_bytes(), block.id),
             window,
             rows: rows.map(|row| row.within(window)).collect(),
-            tallies: block.tallies.iter().filter_map(tally).collect(),
+            counters: block.counters.iter().filter_map(counter).collect(),
             ..*block
         }
     })
@@ -49,15 +51,15 @@ fn a_night_of_waits_comes_in_small_pieces_that_add_up() {
         Row { time: window.from, kind: 1, weight_ns: nanos, duration_ns: nanos, ..Row::default() };
     let sample = |time| Row { time, count: 1, weight_ns: 10, ..Row::default() };
     let rows = [vec![wait; 2000], vec![sample(window.from), sample(window.to - 1)]].concat();
-    let tallies = vec![Tally { from: window.from, to: window.to, reason: 1, count: 77 }];
-    let block = SealedBlock { window, rows, tallies, ..SealedBlock::default() };
-    let pieces = Vec::from_iter(of(&block));
-    assert!(are_needed(&block) && !pieces.iter().any(are_needed));
+    let counters = vec![CounterRecord { from: window.from, to: window.to, reason: 1, count: 77 }];
+    let block = SealedBlock { window, rows, counters, ..SealedBlock::default() };
+    let pieces = Vec::from_iter(pieces(&block));
+    assert!(is_needed(&block) && !pieces.iter().any(is_needed));
     let totals = |blocks: &[SealedBlock]| {
         let rows = || blocks.iter().flat_map(|it| &it.rows);
-        let tallied = blocks.iter().flat_map(|it| &it.tallies).map(|it| it.count).sum::<u64>();
+        let counted = blocks.iter().flat_map(|it| &it.counters).map(|it| it.count).sum::<u64>();
         let millis = blocks.iter().map(|it| it.window.millis() as u64).sum::<u64>();
-        [rows().map(|it| it.count).sum(), rows().map(|it| it.weight_ns).sum(), tallied, millis]
+        [rows().map(|it| it.count).sum(), rows().map(|it| it.weight_ns).sum(), counted, millis]
     };
     assert_eq!(foldhash::HashSet::from_iter(pieces.iter().map(|it| it.id)).len(), pieces.len());
     assert_eq!(totals(&pieces), totals(&[block]));

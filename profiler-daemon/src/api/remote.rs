@@ -63,16 +63,16 @@ impl ServerUrl {
     /// It is encrypted if and only if there is a `tls`.
     pub async fn connect(&self, tls: Option<TlsConnector>, token: Option<Token>) -> Result<Client> {
         let bearer = Bearer::new(token)?;
-        let channel = time::timeout(net::PATIENCE, self.open(tls)).await;
+        let channel = time::timeout(net::REQUEST_TIMEOUT, self.open(tls)).await;
         let channel = channel
-            .unwrap_or_else(|_| Err(anyhow!("no answer in {:?}", net::PATIENCE)))
+            .unwrap_or_else(|_| Err(anyhow!("no answer in {:?}", net::REQUEST_TIMEOUT)))
             .with_context(|| format!("cannot connect to {self}"))?;
         Ok(ProfilerClient::with_interceptor(channel, bearer))
     }
 
     async fn open(&self, tls: Option<TlsConnector>) -> Result<tonic::transport::Channel> {
         let stream = TcpStream::connect((self.name(), self.port)).await?;
-        net::tune(&stream)?;
+        net::set_tcp_options(&stream)?;
         let origin = self.to_string().parse()?;
         let (channel, advice) = match tls {
             Some(tls) => {

@@ -22,7 +22,7 @@ use tower_http::timeout::TimeoutBody;
 use super::{Service, proto, proto::profiler_server::ProfilerServer};
 use crate::{
     net,
-    net::{Denial, Door, Stream, Visit},
+    net::{Connection, Denial, Listener, Stream},
 };
 
 const MAX_REQUEST_BYTES: usize = 256 << 10;
@@ -32,7 +32,7 @@ const MAX_HEADER_BYTES: u32 = 8 << 10;
 /// On one connection. That is more than the service runs at once, so its refusal can be heard.
 const MAX_STREAMS: u32 = 64;
 
-pub async fn serve(door: &Door, service: Service) -> Result<Infallible> {
+pub async fn serve(listener: &Listener, service: Service) -> Result<Infallible> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<ProfilerServer<Service>>().await;
     let reflection = || {
@@ -50,17 +50,22 @@ pub async fn serve(door: &Door, service: Service) -> Result<Infallible> {
         .with_state(());
     let mut http = http2::Builder::new(TokioExecutor::new());
     http.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
-    let talk = move |stream: Box<dyn Stream>, visit: Arc<Visit>| async move {
-        let service = TowerToHyperService::new(Extension(visit).layer(router));
+    let handle = move |stream: Box<dyn Stream>, connection: Arc<Connection>| async move {
+        let service = TowerToHyperService::new(Extension(connection).layer(router));
         http.serve_connection(TokioIo::new(stream), service).await.ok();
     };
-    Ok(door.serve(talk).await)
+    Ok(listener.serve(handle).await)
 }
 
-async fn admit(Extension(visit): Extension<Arc<Visit>>, request: Request, next: Next) -> Response {
+async fn admit(
+    Extension(connection): Extension<Arc<Connection>>,
+    request: Request,
+    next: Next,
+) -> Response {
     // Load balancers have no token, and learn nothing.
     let is_health_check = request.uri().path().starts_with("/grpc.health.v1.Health/");
-    let Some(denial) = visit.admit(request.headers()).err().filter(|_| !is_health_check) else {
+    let Some(denial) = connection.admit(request.headers()).err().filter(|_| !is_health_check)
+    else {
         return next.run(request).await;
     };
     let status = match denial {
@@ -71,7 +76,7 @@ async fn admit(Extension(visit): Extension<Arc<Visit>>, request: Request, next: 
             "the server has no token, so it answers only its own user and root: try sudo, or \
              start it with --token-file",
         ),
-        Denial::Full => Status::resource_exhausted(
+        Denial::TooManyConnections => Status::resource_exhausted(
             "too many connections are open: try again when one has ended",
         ),
     };
@@ -80,11 +85,13 @@ async fn admit(Extension(visit): Extension<Arc<Visit>>, request: Request, next: 
 
 async fn limit_time(request: Request, next: Next) -> Response {
     let is_watch = request.uri().path() == "/profiler.v1.Profiler/Watch";
-    let request = request.map(|body| Body::new(TimeoutBody::new(net::PATIENCE, body)));
-    match tokio::time::timeout(net::LONGEST_ANSWER, next.run(request)).await {
+    let request = request.map(|body| Body::new(TimeoutBody::new(net::REQUEST_TIMEOUT, body)));
+    match tokio::time::timeout(net::RESPONSE_TIMEOUT, next.run(request)).await {
         // A refusal must end with its headers, which a wrapper of its body would prevent.
         Ok(response) if is_watch || response.body().is_end_stream() => response,
-        Ok(response) => response.map(|body| Body::new(TimeoutBody::new(net::LONGEST_ANSWER, body))),
+        Ok(response) => {
+            response.map(|body| Body::new(TimeoutBody::new(net::RESPONSE_TIMEOUT, body)))
+        }
         Err(_) => Status::deadline_exceeded("the call took too long").into_http(),
     }
 }

@@ -24,7 +24,7 @@ use super::{
     Service,
     proto::{profiler_client::ProfilerClient, profiler_server::ProfilerServer},
 };
-use crate::net::{Door, Stream, Token};
+use crate::net::{Listener, Stream, Token};
 
 pub type Client = ProfilerClient<InterceptedService<Channel, Bearer>>;
 
@@ -53,7 +53,7 @@ impl Interceptor for Bearer {
 /// The daemon's socket. Its file goes when it does.
 pub struct Socket {
     pub path: PathBuf,
-    pub door: Door,
+    pub listener: Listener,
 }
 
 impl Socket {
@@ -73,7 +73,7 @@ impl Socket {
         }
         let listener =
             listen_privately(path).with_context(|| format!("cannot listen on {shown}"))?;
-        Ok(Self { path: path.into(), door: Door::unix(listener) })
+        Ok(Self { path: path.into(), listener: Listener::unix(listener) })
     }
 }
 

@@ -7,13 +7,13 @@ use clap::Args;
 use history::store::{Limits, Reader};
 
 use super::{
-    args,
+    defaults::DEFAULT_DATA_DIR,
     listeners::ListenerArguments,
     report,
     sampling::{Interrupts, SamplingArguments, Session},
     shipping,
     shipping::ShippingArguments,
-    time,
+    time, values,
 };
 use crate::api::Service;
 
@@ -24,13 +24,13 @@ const LAST_SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
 #[group(skip)]
 pub struct Arguments {
     /// Where history is kept
-    #[arg(long, value_name = "DIR", default_value = args::DEFAULT_DATA_DIR)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     /// Delete history older than this
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = time::duration)]
     retention: Duration,
     /// Delete the oldest history to stay below this size
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = args::disk_size)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = values::disk_size)]
     max_disk: u64,
     #[command(flatten)]
     sampling: SamplingArguments,

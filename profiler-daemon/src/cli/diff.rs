@@ -6,13 +6,14 @@ use model::Window;
 use serde_json::{Value, json};
 
 use super::{
-    Usage,
-    args::Query,
     export,
     export::{Output, Outputs},
-    lists, report,
+    lists,
+    query::Query,
+    report,
     sampling::Interrupts,
     time,
+    usage::Usage,
 };
 use crate::api::proto;
 

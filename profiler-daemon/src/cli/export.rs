@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use tempfile::NamedTempFile;
 
-use super::{args::Query, report, sampling::Interrupts};
+use super::{query::Query, report, sampling::Interrupts};
 use crate::api::{Client, proto, proto::export_request::Format};
 
 const EXTENSIONS: [(&str, Format); 5] = [

@@ -6,11 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::{Usage, address, address::Address, args::DEFAULT_SOCKET, page, report};
+use super::{address, address::Address, defaults::DEFAULT_SOCKET, page, report, usage::Usage};
 use crate::{
     api,
     api::{Service, Socket},
-    net::{Access, Door, Token, tls},
+    net::{Access, Listener, Token, tls},
     web,
 };
 
@@ -56,7 +56,7 @@ pub struct Checked {
 pub struct Listeners {
     socket: Socket,
     /// With its URL.
-    port: Option<(Door, String)>,
+    port: Option<(Listener, String)>,
     page: Option<web::Server>,
 }
 
@@ -124,7 +124,7 @@ impl Checked {
             if arguments.insecure && is_unconfigured {
                 report::say(&format!("warning: whoever can reach {url} can read all profiles"));
             }
-            port = Some((Door::tcp(listener, acceptor("h2"), access), url));
+            port = Some((Listener::tcp(listener, acceptor("h2"), access), url));
         }
 
         let page = page::listen(arguments.http).await?.map(|listener| {
@@ -147,10 +147,10 @@ impl Listeners {
         let (link, url) =
             self.page.as_ref().map(|page| (page.link(), page.url.clone())).unwrap_or_default();
         let (private, public) = (service.clone().with_page_url(link), service.with_page_url(url));
-        let port = self.port.as_ref().map(|(door, _)| api::serve(door, public.clone()));
+        let port = self.port.as_ref().map(|(listener, _)| api::serve(listener, public.clone()));
         let page = self.page.as_ref().map(|page| page.serve(public));
         tokio::select! {
-            Err(error) = api::serve(&self.socket.door, private) => Err(error),
+            Err(error) = api::serve(&self.socket.listener, private) => Err(error),
             Err(error) = if_any::<Result<Infallible>>(port) => Err(error),
             never = if_any(page) => match never {},
         }

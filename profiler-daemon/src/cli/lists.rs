@@ -5,7 +5,7 @@ use clap::Args;
 use model::label;
 use serde_json::{Value, json};
 
-use super::{args::Query, report, report::percent};
+use super::{query::Query, report, report::percent};
 use crate::api::{proto, proto::frame::Kind};
 
 #[derive(Args)]

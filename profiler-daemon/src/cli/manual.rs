@@ -3,10 +3,8 @@
 use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{Args, Command};
 use clap_complete::Shell;
-
-use super::settings;
 
 #[derive(Args)]
 pub struct CompletionArguments {
@@ -19,14 +17,14 @@ pub struct PageArguments {
     folder: PathBuf,
 }
 
-pub fn completions(arguments: &CompletionArguments) -> Result<()> {
-    // The generator would panic on a closed pipe.
+pub fn completions(arguments: &CompletionArguments, mut root: Command) -> Result<()> {
+    // The script is buffered, since the generator panics if it writes to a closed pipe.
     let mut script = vec![];
-    clap_complete::generate(arguments.shell, &mut settings::command(), "profiler", &mut script);
+    clap_complete::generate(arguments.shell, &mut root, "profiler", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
 }
 
-pub fn pages(PageArguments { folder }: &PageArguments) -> Result<()> {
-    clap_mangen::generate_to(settings::command(), folder)
+pub fn pages(PageArguments { folder }: &PageArguments, root: Command) -> Result<()> {
+    clap_mangen::generate_to(root, folder)
         .with_context(|| format!("cannot write to {}", folder.display()))
 }

@@ -10,7 +10,7 @@ use fleet::{
 };
 use tonic::transport::Uri;
 
-use super::{Usage, args, report};
+use super::{report, usage::Usage, values};
 
 #[derive(Args)]
 #[command(next_help_heading = "Fleet")]
@@ -22,7 +22,7 @@ pub struct OtlpArguments {
     #[arg(long, value_name = "FILE", requires = "otlp")]
     otlp_token_file: Option<PathBuf>,
     /// Use basic authentication, with the token as this user's password
-    #[arg(long, value_name = "USER", value_parser = args::text, requires = "otlp")]
+    #[arg(long, value_name = "USER", value_parser = values::text, requires = "otlp")]
     otlp_user: Option<String>,
     /// A further header for it, such as X-Scope-OrgID=team-a
     #[arg(long, value_name = "KEY=VALUE", requires = "otlp")]

@@ -1,12 +1,12 @@
 //! `profiler collect`, and the whole command line when the binary is called `perfcollect`.
 
-use std::{ffi::OsString, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use agent::capture;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Parser};
 
-use super::{Usage, args::Command, record, report, time, view};
+use super::{record, report, time, usage::Usage, view};
 
 const FREQUENCY: u32 = 1000;
 
@@ -34,6 +34,14 @@ const RUNTIME_EVENTS: &str = "runtime events need LTTng or EventPipe: use `dotne
 pub struct Arguments {
     #[arg(allow_hyphen_values = true)]
     words: Vec<String>,
+}
+
+/// `collect` translates its options into those of `record`.
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct RecordLine {
+    #[command(flatten)]
+    arguments: record::Arguments,
 }
 
 /// The arguments, if we were started through a link named `perfcollect`.
@@ -84,9 +92,8 @@ pub async fn collect(Arguments { words }: Arguments) -> Result<()> {
     })?;
     line.extend(thread_time.then(|| "--thread-time".into()));
     line.push(format!("--output={name}"));
-    let line = ["profiler", "record"].map(String::from).into_iter().chain(line).map(OsString::from);
-    match Command::try_parse_from(line) {
-        Ok(Command::Record(arguments)) => record::run_for(arguments, duration).await,
+    match RecordLine::try_parse_from(line) {
+        Ok(RecordLine { arguments }) => record::run_for(arguments, duration).await,
         _ => bail!(Usage("-pid needs process ids, as in `-pid 1` or `-pid 7,8`".into())),
     }
 }

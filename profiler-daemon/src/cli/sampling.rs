@@ -11,25 +11,37 @@ use rustix::process::Rlimit;
 use sys::{Clock, PidView, settings};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Usage, args, args::FilterArguments, report, shipping::Shipping};
+use super::{filter::FilterArguments, report, shipping::Shipping, usage::Usage, values};
 use crate::{api::Live, doctor};
 
 #[derive(Args)]
 pub struct SamplingArguments {
     /// Samples a second on each CPU
-    #[arg(long, value_name = "HZ", default_value = "97", value_parser = args::frequency)]
+    #[arg(long, value_name = "HZ", default_value = "97", value_parser = values::frequency)]
     frequency: u32,
     /// Also record where threads sleep, block and wait for a CPU
     #[arg(long)]
     thread_time: bool,
     /// The most that is copied of one stack; deeper stacks are marked as truncated
-    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = args::stack_size)]
+    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = values::stack_size)]
     stack_copy: u32,
     /// The runtimes that may be asked for names: dotnet, jvm, both with a comma, or none
-    #[arg(long, value_name = "RUNTIMES", default_value = "dotnet", value_parser = args::attach)]
+    #[arg(long, value_name = "RUNTIMES", default_value = "dotnet", value_parser = attach)]
     attach: Attach,
     #[command(flatten)]
     pub filter: FilterArguments,
+}
+
+fn attach(input: &str) -> Result<Attach, &'static str> {
+    let (input, mut attach) = (input.trim().to_lowercase(), Attach { dotnet: false, jvm: false });
+    for runtime in input.split(',').filter(|_| input != "none") {
+        match runtime.trim() {
+            "dotnet" | ".net" => attach.dotnet = true,
+            "jvm" | "java" => attach.jvm = true,
+            _ => return Err("expected dotnet, jvm, dotnet,jvm or none"),
+        }
+    }
+    Ok(attach)
 }
 
 pub struct Session {

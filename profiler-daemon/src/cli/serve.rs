@@ -7,8 +7,8 @@ use clap::Args;
 use fleet::clickhouse::Fleet;
 
 use super::{
-    Usage, listeners::ListenerArguments, report, sampling::Interrupts,
-    shipping::ClickHouseArguments, time,
+    listeners::ListenerArguments, report, sampling::Interrupts, shipping::ClickHouseArguments,
+    time, usage::Usage,
 };
 use crate::api::Service;
 

@@ -7,7 +7,9 @@ use bytesize::ByteSize;
 use clap::Args;
 use history::store::{History, Limits, Reader, Writer};
 
-use super::{Usage, args::DEFAULT_DATA_DIR, report, shipping, shipping::ShippingArguments};
+use super::{
+    defaults::DEFAULT_DATA_DIR, report, shipping, shipping::ShippingArguments, usage::Usage,
+};
 
 #[derive(Args)]
 #[group(skip)]

@@ -13,7 +13,7 @@ use history::store::Writer;
 use model::{Labels, label};
 use sys::Secret;
 
-use super::{Usage, args, otlp::OtlpArguments, report};
+use super::{otlp::OtlpArguments, report, usage::Usage, values};
 
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 1024;
@@ -63,7 +63,7 @@ impl ClickHouseArguments {
 #[command(next_help_heading = "Fleet")]
 pub struct ShippingArguments {
     /// What this host is called in results and for --host [default: its host name]
-    #[arg(long, value_name = "NAME", value_parser = args::text)]
+    #[arg(long, value_name = "NAME", value_parser = values::text)]
     host_name: Option<String>,
     /// A label for all of this host's samples, such as env=prod
     #[arg(long, value_name = "KEY=VALUE", value_parser = own_label)]
@@ -75,7 +75,7 @@ pub struct ShippingArguments {
 }
 
 fn own_label(input: &str) -> Result<(String, String), String> {
-    let (key, value) = args::label(input)?;
+    let (key, value) = values::label(input)?;
     if key == label::HOST {
         return Err("give --host-name instead".into());
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use history::store::Reader;
 
-use super::{Usage, args::DEFAULT_SOCKET};
+use super::{defaults::DEFAULT_SOCKET, usage::Usage};
 use crate::{
     api,
     api::{Client, ServerUrl, Service},

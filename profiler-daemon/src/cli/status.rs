@@ -6,7 +6,7 @@ use clap::Args;
 use model::Window;
 use serde_json::json;
 
-use super::{args::Source, report};
+use super::{report, source::Source};
 use crate::api::{proto, proto::counter::Effect};
 
 #[derive(Args)]

@@ -8,11 +8,8 @@ use model::Window;
 use serde_json::json;
 
 use super::{
-    Usage,
-    args::{FilterArguments, Source},
-    lists, report,
-    sampling::Interrupts,
-    time,
+    filter::FilterArguments, lists, report, sampling::Interrupts, source::Source, time,
+    usage::Usage,
 };
 use crate::api::{proto, proto::frame::Kind};
 

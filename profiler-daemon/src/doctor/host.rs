@@ -10,7 +10,10 @@ use profiler_common::INITIAL_PID_NAMESPACE;
 use rustix::thread::CapabilitySet;
 use sys::{Clock, PidView, settings};
 
-use super::{Check, Fix, Verdict, privileges};
+use super::{
+    check::{Check, Fix, Verdict},
+    privileges,
+};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 15);
 

@@ -11,7 +11,10 @@ use binaries::{Loader, module_name};
 use model::Reason;
 use sys::{Clock, ProcDir};
 
-use super::{Check, Fix, privileges};
+use super::{
+    check::{Check, Fix},
+    privileges,
+};
 
 pub fn process(pid: u32) -> Vec<Check> {
     let name = format!("process {pid}");

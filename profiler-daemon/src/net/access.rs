@@ -1,4 +1,4 @@
-//! Who may ask.
+//! Authentication: which clients get an answer.
 
 use std::{
     io,
@@ -18,13 +18,13 @@ pub struct Token(Arc<str>);
 
 impl Token {
     pub fn random() -> io::Result<Self> {
-        // Up to 256 bytes always come whole.
+        // The kernel always fills a buffer of up to 256 bytes.
         let mut bytes = [0; 16];
         getrandom(&mut bytes, GetRandomFlags::empty())?;
         Ok(Self(format!("{:032x}", u128::from_ne_bytes(bytes)).into()))
     }
 
-    /// From `file`, or else from the environment.
+    /// Reads the token from `file`, or else from `PROFILER_TOKEN`.
     pub fn configured(file: Option<&Path>) -> Result<Option<Self>> {
         let Some(secret) = Secret::read(file, "PROFILER_TOKEN")? else { return Ok(None) };
         ensure!(
@@ -38,21 +38,23 @@ impl Token {
         &self.0
     }
 
-    /// The token is no cookie, since a browser sends those to every port of a host.
+    /// The token travels in `Authorization`. A browser would send a cookie to every port of the host.
     fn is_in(&self, headers: &HeaderMap) -> bool {
-        let given = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-        given.and_then(|it| it.split_once(' ')).is_some_and(|(scheme, given)| {
+        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        given.and_then(|text| text.split_once(' ')).is_some_and(|(scheme, given)| {
             scheme.eq_ignore_ascii_case("bearer")
                 && given.trim().as_bytes().ct_eq(self.0.as_bytes()).into()
         })
     }
 }
 
+/// What a client needs in order to get an answer.
 #[derive(Clone)]
 pub enum Access {
-    /// Whoever gets as far as a request: past a socket's mode, or a check of client certificates.
+    /// Nothing but a connection. The socket's file mode or TLS client certificates may limit who
+    /// can make one.
     Connected,
-    /// Our own user and root, on loopback.
+    /// To connect over loopback as our own user or as root.
     OwnUser,
     Token(Token),
 }
@@ -61,19 +63,25 @@ pub enum Access {
 pub enum Denial {
     NoToken,
     OtherUser,
-    Full,
+    TooManyConnections,
 }
 
-/// One connection. Each of its requests has this among its extensions.
-pub struct Visit {
-    pub(super) access: Access,
-    pub(super) is_own_user: bool,
-    pub(super) places: Arc<Semaphore>,
-    pub(super) place: OnceLock<OwnedSemaphorePermit>,
+/// The state of one connection. Each of its requests carries this in its extensions.
+pub struct Connection {
+    access: Access,
+    is_own_user: bool,
+    /// The listener's limit on authenticated connections.
+    slots: Arc<Semaphore>,
+    /// Taken by the first request that authenticates, and held until the connection closes.
+    slot: OnceLock<OwnedSemaphorePermit>,
 }
 
-impl Visit {
-    /// Checks one request. With the first that passes, the connection may stay.
+impl Connection {
+    pub(super) fn new(access: Access, is_own_user: bool, slots: Arc<Semaphore>) -> Self {
+        Self { access, is_own_user, slots, slot: OnceLock::new() }
+    }
+
+    /// Authenticates one request. Once a request has passed, the connection may stay open.
     pub fn admit(&self, headers: &HeaderMap) -> Result<(), Denial> {
         match &self.access {
             Access::Token(token) if !token.is_in(headers) => return Err(Denial::NoToken),
@@ -81,13 +89,13 @@ impl Visit {
             _ => {}
         }
         if !self.is_admitted() {
-            let place = self.places.clone().try_acquire_owned().map_err(|_| Denial::Full)?;
-            self.place.set(place).ok();
+            let slot = self.slots.clone().try_acquire_owned();
+            self.slot.set(slot.map_err(|_| Denial::TooManyConnections)?).ok();
         }
         Ok(())
     }
 
     pub(super) fn is_admitted(&self) -> bool {
-        self.place.get().is_some()
+        self.slot.get().is_some()
     }
 }

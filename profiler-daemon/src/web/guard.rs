@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::net::{Denial, Visit};
+use crate::net::{Connection, Denial};
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -41,13 +41,13 @@ pub enum Site {
 }
 
 pub async fn admit(
-    Extension(visit): Extension<Arc<Visit>>,
+    Extension(connection): Extension<Arc<Connection>>,
     request: Request,
     next: Next,
 ) -> Response {
-    match visit.admit(request.headers()) {
+    match connection.admit(request.headers()) {
         Ok(()) => next.run(request).await,
-        Err(Denial::Full) => {
+        Err(Denial::TooManyConnections) => {
             let text = "too many connections are open: try again when one has ended";
             (StatusCode::TOO_MANY_REQUESTS, text).into_response()
         }

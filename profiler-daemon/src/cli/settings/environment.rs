@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, ffi::OsString};
 use anyhow::{Context, Result};
 use clap::{Arg, Command};
 
-use super::{OF_QUERIES, Setting, all_flags, is_list, key, nearest};
+use super::{
+    flags::{QUERY_VARIABLES, all_flags, is_list, key, nearest},
+    setting::Setting,
+};
 
 const PREFIX: &str = "PROFILER_";
 
@@ -45,7 +48,7 @@ impl Environment {
     pub fn warnings(&self, root: &Command) -> Vec<String> {
         let keys = || {
             let secrets = all_flags(root).filter_map(|it| key(it).strip_suffix("-file"));
-            all_flags(root).map(key).chain(secrets).chain(OF_QUERIES).chain(["config"])
+            all_flags(root).map(key).chain(secrets).chain(QUERY_VARIABLES).chain(["config"])
         };
         // The tests', and those that Kubernetes sets for a Service whose name starts as ours does.
         let is_foreign = |name: &str| {

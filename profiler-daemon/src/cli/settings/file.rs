@@ -7,7 +7,8 @@ use clap::{Arg, Command};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    CONFIGURABLE, Setting, all_flags, flags, is_configurable, is_list, is_path, key, nearest,
+    flags::{CONFIGURABLE, all_flags, flags, is_configurable, is_list, is_path, key, nearest},
+    setting::Setting,
 };
 use crate::cli::report;
 

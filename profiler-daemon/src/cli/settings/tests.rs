@@ -1,6 +1,10 @@
 use clap::{Arg, Command};
 
-use super::{Environment, all_flags, command, further_words, key};
+use super::{
+    environment::Environment,
+    flags::{all_flags, key},
+    merge::{command, further_words},
+};
 
 /// With a second configurable command, whatever the real ones take.
 fn root() -> Command {

@@ -1,0 +1,42 @@
+//! The list of commands.
+
+use clap::Parser;
+
+use super::{
+    daemon, diff, doctor, export, lists, manual, perfcollect, record, serve, ship, status, watch,
+};
+
+/// An always-on eBPF profiler for Linux
+#[derive(Parser)]
+#[command(name = "profiler", version)]
+pub enum Command {
+    /// Sample every CPU all the time, keep the history, and answer queries
+    Run(daemon::Arguments),
+    /// Profile a command or the whole host once, with no daemon
+    Record(record::Arguments),
+    /// Record a PerfView trace, with perfcollect's options
+    Collect(perfcollect::Arguments),
+    /// Write a time window as a flame graph, or for PerfView, pprof or speedscope
+    Export(export::Arguments),
+    /// List the functions that used the most CPU
+    Top(lists::TopArguments),
+    /// List the processes that were sampled
+    Ps(lists::PsArguments),
+    /// Rank functions by how their self time changed from one window to another
+    Diff(diff::Arguments),
+    /// Show the busiest functions of each interval as it passes
+    Watch(watch::Arguments),
+    /// Show what is stored, and every sample that was lost, cut or left unnamed
+    Status(status::Arguments),
+    /// Check that profiling works here, and say how to fix what does not
+    Doctor(doctor::Arguments),
+    /// Answer queries for all hosts that ship to a ClickHouse
+    Serve(serve::Arguments),
+    /// Send what a data folder still holds to ClickHouse or OTLP, with no daemon
+    Ship(ship::Arguments),
+    /// Print a script that completes commands and options in a shell
+    Completions(manual::CompletionArguments),
+    /// Write the man pages, for packaging
+    #[command(hide = true)]
+    ManPages(manual::PageArguments),
+}

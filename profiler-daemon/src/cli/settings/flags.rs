@@ -1,0 +1,51 @@
+//! What is known of each option, as read from its definition for clap.
+
+use std::{any::TypeId, path::PathBuf};
+
+use clap::{Arg, ArgAction, Command};
+
+/// The commands that take every option from the environment and from a config file too.
+pub const CONFIGURABLE: [&str; 3] = ["run", "serve", "ship"];
+/// The only options that a query takes from the environment. A filter that was set there for the
+/// daemon must not narrow a query without the user seeing it.
+pub const QUERY_VARIABLES: [&str; 7] =
+    ["socket", "server", "server-ca", "client-cert", "client-key", "token-file", "insecure"];
+
+pub fn is_configurable(command: &Command) -> bool {
+    CONFIGURABLE.contains(&command.get_name())
+}
+
+pub fn flags(command: &Command) -> impl Iterator<Item = &Arg> {
+    command.get_arguments().filter(|flag| !["", "help", "version", "config"].contains(&key(flag)))
+}
+
+/// The options of all commands that read a config file.
+pub fn all_flags(root: &Command) -> impl Iterator<Item = &Arg> {
+    root.get_subcommands().filter(|command| is_configurable(command)).flat_map(flags)
+}
+
+/// The long name without its dashes, which is also the key in a config file.
+pub fn key(flag: &Arg) -> &str {
+    flag.get_long().unwrap_or_default()
+}
+
+pub fn is_list(flag: &Arg) -> bool {
+    matches!(flag.get_action(), ArgAction::Append)
+}
+
+pub fn is_path(flag: &Arg) -> bool {
+    flag.get_value_parser().type_id() == TypeId::of::<PathBuf>()
+}
+
+/// The key that was most likely meant by a mistyped one.
+pub fn nearest<'a>(typed: &str, keys: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    const THRESHOLD: f64 = 0.8;
+    let similarity = |key: &str| {
+        let shares_word = key.split('-').any(|word| typed.split('-').any(|other| other == word));
+        strsim::jaro_winkler(typed, key).max(if shares_word { THRESHOLD } else { 0.0 })
+    };
+    keys.map(|key| (similarity(key), key))
+        .filter(|&(score, _)| score >= THRESHOLD)
+        .max_by(|one, other| one.0.total_cmp(&other.0))
+        .map(|(_, key)| key)
+}

@@ -27,7 +27,8 @@ export async function fetchBytes(method, request, signal) {
       body: JSON.stringify(request),
       signal,
     });
-    // The header has whole seconds.
+    // The Date header is rounded down to whole seconds, so we add half of one and ignore small
+    // offsets.
     const offset = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();
     clockOffset = Math.abs(offset) > 3000 ? offset : 0;
     if (!response.ok) throw new Failure(response.status, await response.text());
@@ -39,7 +40,7 @@ export async function fetchBytes(method, request, signal) {
 }
 
 /**
- * Joins the messages of a stream.
+ * Calls a method, and joins the messages of its stream into one by appending their lists.
  * @param {string} method @param {object} request @param {AbortSignal} [signal]
  * @returns {Promise<any>}
  */
@@ -56,7 +57,7 @@ export async function call(method, request, signal) {
 }
 
 /**
- * One method, with the answer to its latest request. A new request cancels the one before.
+ * Caches the answer to one method's latest request. A different request cancels the one before.
  * @template Answer
  */
 export class Query {
@@ -72,7 +73,7 @@ export class Query {
     this.#method = method;
   }
 
-  /** Nothing is sent until the answer is asked for. @param {object} request */
+  /** Sets the request. It is not sent until `answer` is called. @param {object} request */
   want(request) {
     const text = JSON.stringify(request);
     if (text !== this.#request) this.forget();

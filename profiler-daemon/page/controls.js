@@ -1,4 +1,5 @@
-// Keeps all controls in step with the view, and has the small ones and the shortcuts.
+// Updates all controls when the view changes. The toggles, the search box and the keyboard
+// shortcuts are defined here too.
 
 /** @import {View} from "./view.js" */
 import { byId, inputById, segments } from "./dom.js";
@@ -36,7 +37,11 @@ const pressBy = segments(
   (by) => change({ by }),
 );
 
-/** @param {View} view @param {boolean} isRefresh Time has moved on, and the user may be typing. */
+/**
+ * @param {View} view
+ * @param {boolean} isRefresh Whether only the time of a live view has changed. Text that the user
+ *   is typing is then left alone.
+ */
 export function showControls(view, isRefresh) {
   showTimeControls(view, isRefresh);
   if (isRefresh) return;
@@ -50,7 +55,7 @@ export function showControls(view, isRefresh) {
 }
 
 against.onchange = () => change({ against: against.value, sort: "" });
-// A search is one step for Back, however many letters it has.
+// A whole search makes one entry in the browser's history, and not one for each letter.
 search.oninput = () => change({ search: search.value }, { replace: currentView().search !== "" });
 
 /** @type {Record<string, () => void>} */
@@ -70,8 +75,8 @@ addEventListener("keydown", (event) => {
   const isTyping =
     event.target instanceof HTMLInputElement || event.target instanceof HTMLSelectElement;
   const shortcut = SHORTCUTS[event.key?.toLowerCase()];
-  const isBrowsers = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
-  if (!shortcut || isTyping || isBrowsers) return;
+  const isBrowserShortcut = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
+  if (!shortcut || isTyping || isBrowserShortcut) return;
   event.preventDefault();
   shortcut();
 });

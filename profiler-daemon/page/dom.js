@@ -1,4 +1,5 @@
-// Makes elements. Strings only ever become text, since names come from profiled processes.
+// Makes elements. Strings always become text and never HTML, since names come from profiled
+// processes.
 
 import { printable } from "./format.js";
 

@@ -6,7 +6,7 @@ import { clock, date, sentence } from "./format.js";
 import { profileRequest } from "./requests.js";
 import { currentView, windowOf } from "./view.js";
 
-/** `format` is a number of `ExportRequest.Format`. */
+/** `format` is a value of the enum `ExportRequest.Format`. */
 const FORMATS = [
   { label: "PerfView", extension: ".trace.zip", format: 3 },
   { label: "pprof", extension: ".pb.gz", format: 4 },
@@ -34,7 +34,8 @@ export function offerDownloads(hasBase) {
 async function download({ extension, format, needsBase }) {
   byId("formats").hidePopover();
   running.abort();
-  const own = (running = new AbortController());
+  const own = new AbortController();
+  running = own;
   const view = currentView();
   const { from } = windowOf(view);
   const subject = (view.container || view.process || "profile")

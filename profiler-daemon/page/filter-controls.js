@@ -9,8 +9,10 @@ import { selectionOf } from "./requests.js";
 import { NO_FILTERS, change, currentView, windowOf } from "./view.js";
 
 const FIELDS = /** @type {const} */ (["host", "labels", "container", "process", "thread"]);
-/** Filters that come with a click on a group, and go when its field changes. */
-const COMPANIONS = {
+/**
+ * A click on a group also sets filters that have no field. Each is cleared when this field changes.
+ */
+const CLEARED_WITH = {
   host: {},
   labels: {},
   container: { pod: "" },
@@ -32,7 +34,7 @@ async function suggest(field) {
   if (field === "labels") return;
   suggesting.abort();
   suggesting = new AbortController();
-  const view = { ...currentView(), ...COMPANIONS[field], [field]: "" };
+  const view = { ...currentView(), ...CLEARED_WITH[field], [field]: "" };
   const request = {
     selection: selectionOf(view, windowOf(view)),
     grouping: Grouping[field],
@@ -52,9 +54,10 @@ async function suggest(field) {
 
 for (const field of FIELDS) {
   const input = inputById(field);
-  // The field works without suggestions, and a real failure shows with the profile.
+  // Errors are dropped: the field works without suggestions, and the profile's own query reports
+  // them.
   input.onfocus = () => suggest(field).catch(() => {});
-  input.onchange = () => change({ ...COMPANIONS[field], [field]: input.value.trim() });
+  input.onchange = () => change({ ...CLEARED_WITH[field], [field]: input.value.trim() });
 }
 byId("filters").onsubmit = (event) => event.preventDefault();
 byId("clear-filters").onclick = () => change(NO_FILTERS);

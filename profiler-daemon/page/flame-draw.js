@@ -1,4 +1,4 @@
-// Draws the rows of a flame graph that are in sight. The work depends on the pixels, not the nodes.
+// Draws the visible rows of a flame graph. The work grows with the number of pixels, not of nodes.
 
 /** @import {FlameTree} from "./flame-tree.js" */
 import { blankCanvas, byId } from "./dom.js";
@@ -62,7 +62,12 @@ export function drawFlame({ tree, zoomed, found, chosen }, width, height, scroll
     );
   }
 
-  /** @param {number} depth @param {number} left @param {number} right @param {boolean} holdsMatch */
+  /**
+   * @param {number} depth
+   * @param {number} left
+   * @param {number} right
+   * @param {boolean} holdsMatch
+   */
   function drawNarrow(depth, left, right, holdsMatch) {
     if (right - left < 0.5 && !holdsMatch) return;
     context.globalAlpha = 1;
@@ -88,7 +93,7 @@ export function drawFlame({ tree, zoomed, found, chosen }, width, height, scroll
       const [left, span] = [xOf(starts[child]), widthOf(nodes[child]) * scale];
       const isWide = span >= NARROWEST;
       const hasMatch = found?.holders[child] === 1;
-      // A block is cut where matches start or stop, so that their colour keeps to their place.
+      // A block ends where search matches start or stop, so that only the matches are highlighted.
       if (isWide || (hasMatch !== holdsMatch && left - narrowFrom >= 1)) {
         drawNarrow(node.depth + 1, narrowFrom, left, holdsMatch);
         [narrowFrom, holdsMatch] = [isWide ? left + span : left, false];
@@ -97,7 +102,8 @@ export function drawFlame({ tree, zoomed, found, chosen }, width, height, scroll
       else holdsMatch ||= hasMatch;
     }
     drawNarrow(node.depth + 1, narrowFrom, xOf(filled[parent]), holdsMatch);
-    // What the daemon left out must not look like self time.
+    // Nodes that the daemon left out are drawn grey, since an empty space would look like self
+    // time.
     drawNarrow(
       node.depth + 1,
       xOf(filled[parent]),

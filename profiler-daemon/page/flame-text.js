@@ -1,4 +1,4 @@
-// The words around the flame graph: its key, and what is said of a node.
+// The flame graph's legend, and the text of a node's tooltip.
 
 /** @import {Child} from "./dom.js" */
 /** @import {FlameTree} from "./flame-tree.js" */

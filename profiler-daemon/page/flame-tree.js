@@ -1,10 +1,14 @@
-// A flame graph laid out for drawing. Node 0 is the whole, and the rest follow depth first.
+// A flame graph laid out for drawing. Node 0 is the root, and the rest follow depth first.
 
 /** @import {FlameGraph, FlameNode, Frame} from "./messages.js" */
 import { frameHash, mix } from "./keys.js";
 import { Kind } from "./messages.js";
 
-/** In a comparison, a node is as wide as both windows together, so what has gone still shows. @param {FlameNode} node */
+/**
+ * In a comparison, a node is as wide as both windows together, so that code which ran only in the
+ * base still shows.
+ * @param {FlameNode} node
+ */
 export const widthOf = (node) => node.total_time_ns + node.base_total_time_ns;
 
 export class FlameTree {
@@ -34,7 +38,7 @@ export class FlameTree {
     this.parents = new Uint32Array(length);
     /** The index that follows each node's descendants. */
     this.ends = new Uint32Array(length).fill(length);
-    /** In nanoseconds from the left. */
+    /** Where each node starts, in nanoseconds from the left edge. */
     this.starts = new Float64Array(length);
     /** Where each node's children end. */
     this.filled = new Float64Array(length);
@@ -59,7 +63,7 @@ export class FlameTree {
     return index ? this.keys[index].toString(36) : "";
   }
 
-  /** The whole, if no node has the key. @param {string} key */
+  /** The node with this key, or else the root. @param {string} key */
   find(key) {
     return Math.max(this.keys.indexOf(parseInt(key, 36)), 0);
   }
@@ -82,7 +86,7 @@ export class FlameTree {
     return index;
   }
 
-  /** The rows that are in use below a node, or above it. @param {number} index */
+  /** How many rows the graph needs when it is zoomed to this node. @param {number} index */
   rowsThrough(index) {
     let deepest = 0;
     for (let it = index; it < this.ends[index]; it++)

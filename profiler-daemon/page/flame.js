@@ -46,7 +46,11 @@ function paint() {
   drawFlame(scene, element.clientWidth, element.clientHeight, element.scrollTop);
 }
 
-/** In pixels of the whole graph. @param {Scene} scene @param {number} index */
+/**
+ * A node's place, in pixels from the corner of the whole graph.
+ * @param {Scene} scene
+ * @param {number} index
+ */
 function boxOf({ tree, zoomed }, index) {
   const scale = element.clientWidth / widthOf(tree.nodes[zoomed]);
   const left = Math.max((tree.starts[index] - tree.starts[zoomed]) * scale, 0);
@@ -94,7 +98,11 @@ function nodeUnder(event) {
   return tree.nodeAt(Math.floor((event.clientY - origin.top) / ROW), nanos);
 }
 
-/** Where an arrow key leads, among the nodes that are in the zoom. @param {Scene} scene @param {string} key */
+/**
+ * The node that an arrow key moves to, within the zoomed part.
+ * @param {Scene} scene
+ * @param {string} key
+ */
 function neighbour({ tree, zoomed }, key) {
   if (key === "ArrowUp") return tree.parents[cursor];
   if (key === "ArrowDown") {

@@ -8,7 +8,11 @@ export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 const WITH_ZONE = new Intl.DateTimeFormat("en", { timeZoneName: "short" });
 
-/** Text that a profiled process chose may not break a line, or reorder what is around it. @param {string} text */
+/**
+ * Replaces the characters with which a name from a profiled process could break a line, or reverse
+ * the text around it.
+ * @param {string} text
+ */
 export const printable = (text) => text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, "\ufffd");
 
 /** @param {string} text */
@@ -49,7 +53,10 @@ export function date(time) {
   return `${it.getFullYear()}-${padded(it.getMonth() + 1)}-${padded(it.getDate())}`;
 }
 
-/** @param {number} time @param {number} step The least difference that has to show. */
+/**
+ * @param {number} time
+ * @param {number} step The smallest difference, in milliseconds, that must be visible.
+ */
 export function clock(time, step) {
   const it = new Date(time);
   const seconds = step < MINUTE ? `:${padded(it.getSeconds())}` : "";
@@ -57,7 +64,10 @@ export function clock(time, step) {
   return `${padded(it.getHours())}:${padded(it.getMinutes())}${seconds}${millis}`;
 }
 
-/** Milliseconds show only where they matter. @param {Span} span */
+/**
+ * The `step` for `clock`: milliseconds are shown only if the span needs them.
+ * @param {Span} span
+ */
 export const precision = ({ from, to }) =>
   to - from < 10 * SECOND && (from % SECOND || to % SECOND) ? 1 : SECOND;
 

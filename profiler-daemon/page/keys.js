@@ -1,4 +1,5 @@
-// Short keys that stand for a frame or a path in the address, and outlast a reload.
+// Short hashes that identify a frame or a call path in the page's URL. They stay valid after a
+// reload.
 
 /** @import {Frame} from "./messages.js" */
 

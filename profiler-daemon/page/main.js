@@ -33,9 +33,9 @@ const MAX_NODES = 100_000;
 const MAX_BUCKETS = 400;
 const LIVE_PAUSE = 2000;
 /** A live view waits this many times as long as its last refresh took, to spare the host. */
-const LIVE_RESTRAINT = 10;
+const LIVE_PAUSE_FACTOR = 10;
 
-/** Each has the id of the element that shows it. */
+/** Each query is under the id of the element that shows its answer. */
 const queries = {
   "timeline-card": /** @type {Query<Timeline>} */ (new Query("GetTimeline")),
   "flame-card": /** @type {Query<FlameGraph>} */ (new Query("GetFlameGraph")),
@@ -52,9 +52,11 @@ let liveTimer = 0;
 async function update(isRefresh = false) {
   updating.abort();
   clearTimeout(liveTimer);
-  const { signal } = (updating = new AbortController());
+  updating = new AbortController();
+  const { signal } = updating;
   takeTokenFromAddress();
-  const [view, began] = [currentView(), performance.now()];
+  const view = currentView();
+  const began = performance.now();
   /** Throws if the view has changed meanwhile. @template Answer @param {Query<Answer>} query */
   const answer = async (query) => {
     if (!isRefresh) markBusy((it) => !it.isAnswered);
@@ -65,7 +67,7 @@ async function update(isRefresh = false) {
   showControls(view, isRefresh);
   placeBands();
   try {
-    // The first answer also tells the host's time.
+    // The first answer also sets our offset from the host's clock.
     const { stored_window: stored, fleet } = await answer(status);
     document.body.classList.toggle("fleet", fleet);
     if (!namedRange(view)) return showFirstRange(stored?.from_unix_ms ?? now());
@@ -75,11 +77,11 @@ async function update(isRefresh = false) {
     if (!timeline.isAnswered) showTimeline(undefined);
     showSummary(undefined);
     showProblem(error, view, retry);
-    // A failure is not kept, so the next change tries again.
+    // Failed queries are forgotten, so that the next change of the view sends them again.
     for (const query of [status, ...Object.values(queries)]) if (!query.isAnswered) query.forget();
   }
   markBusy(() => false);
-  const pause = Math.max(LIVE_PAUSE, LIVE_RESTRAINT * (performance.now() - began));
+  const pause = Math.max(LIVE_PAUSE, LIVE_PAUSE_FACTOR * (performance.now() - began));
   if (liveLength(view)) liveTimer = setTimeout(refresh, pause);
 }
 
@@ -88,7 +90,8 @@ async function update(isRefresh = false) {
  * @param {View} view @param {<Answer>(query: Query<Answer>) => Promise<Answer>} answer
  */
 async function load(view, answer) {
-  const [request, grouping] = [profileRequest(view), groupingOf(view)];
+  const request = profileRequest(view);
+  const grouping = groupingOf(view);
   timeline.want({
     selection: selectionOf(view, rangeOf(view)),
     grouping,
@@ -121,7 +124,7 @@ function markBusy(isBusy) {
   for (const [id, query] of Object.entries(queries)) byId(id).ariaBusy = String(isBusy(query));
 }
 
-/** The last hour, or less while the history is shorter. @param {number} oldest */
+/** Shows the last hour, or less while the history is shorter. @param {number} oldest */
 function showFirstRange(oldest) {
   const to = now();
   const length = Object.values(PRESETS).find((it) => it >= Math.min(to - oldest, HOUR)) ?? HOUR;

@@ -25,7 +25,11 @@ export function parseMoment(input, now) {
   return parseCivil(text, now);
 }
 
-/** With no date, it is the most recent such time. @param {string} text @param {number} now */
+/**
+ * A time of day with no date means its most recent occurrence.
+ * @param {string} text
+ * @param {number} now
+ */
 function parseCivil(text, now) {
   const [, year, month, day, hour, minute = "0", second = "0", half, zone] = CIVIL.exec(text) ?? [];
   const hours = half ? (Number(hour) % 12) + (half === "pm" ? 12 : 0) : Number(hour ?? 0);

@@ -64,7 +64,7 @@ export const CODE = {
 
 /** @param {number[]} code @param {number} [variation] From -1 to 1. */
 export function codeColour([hue, saturation], variation = 0) {
-  // Dark yellows turn to mud, so dark colours keep closer to their hue.
+  // Dark yellow looks brown, so the dark theme varies the hue less.
   if (isDark())
     return `hsl(${hue - 5 + 4 * variation} ${saturation * 0.75}% ${39 + 4 * variation}%)`;
   return `hsl(${hue + 9 * variation} ${saturation}% ${76 + 4 * variation}%)`;
@@ -80,7 +80,7 @@ export function frameColour({ name, kind, flaw }) {
   return codeColour(code, (hash(name) % 9) / 4 - 1);
 }
 
-/** @param {number} change From -1, for all gone, to 1, for all new. */
+/** @param {number} change From -1 (only in the base) to 1 (only in the window). */
 export function changeColour(change) {
   const strength = Math.round(Math.abs(change) * 20) / 20;
   const lightness = isDark() ? 26 + 16 * strength : 89 - 19 * strength;

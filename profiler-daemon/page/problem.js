@@ -1,4 +1,4 @@
-// What stands in place of the profile when there is none: why, and the ways out.
+// The message that is shown when there is no profile: the reason, and buttons for what to try next.
 
 /** @import {View} from "./view.js" */
 import { Failure, call } from "./api.js";
@@ -54,7 +54,7 @@ export function showProblem(error, view, retry) {
   );
 }
 
-/** The daemon's messages quote commands, and spell a filter as options. @param {string} text */
+/** Shows the commands and options in the daemon's message in a code font. @param {string} text */
 function withCode(text) {
   const parts = text.split(
     /(`[^`]{1,40}`|--(?:container|host|pod|name|pid|tid|where) [^\s;:,]{1,40}|--[a-z-]+)/,

@@ -1,4 +1,4 @@
-// From a view to what the daemon is asked, and from a group of an answer back to a view.
+// Turns a view into requests to the daemon, and the filter of a clicked group back into a view.
 
 /** @import {Filter} from "./messages.js" */
 /** @import {Span, View} from "./view.js" */
@@ -6,7 +6,7 @@ import { Failure } from "./api.js";
 import { Grouping } from "./messages.js";
 import { baseOf, change, windowOf } from "./view.js";
 
-/** Zero would stand for "not set". @param {Span} span */
+/** The API reads zero as "not set". @param {Span} span */
 const toWindow = ({ from, to }) => ({
   from_unix_ms: Math.max(from, 1),
   to_unix_ms: Math.max(to, 2),
@@ -30,7 +30,8 @@ function parseLabels(text) {
 
 /** @param {View} view @returns {Filter} */
 function filterOf(view) {
-  const [pids, tids] = [parseIds(view.process), parseIds(view.thread)];
+  const pids = parseIds(view.process);
+  const tids = parseIds(view.thread);
   if (!tids) {
     throw new Failure(
       400,
@@ -71,7 +72,7 @@ export function groupingOf({ by }) {
 /** @param {Filter} filter */
 export function narrowTo({ tids, names, containers, pods, labels }) {
   if (containers.length) {
-    // Inside a container, ids mean something else.
+    // With a container, ids mean those seen inside it, so the earlier ones are cleared.
     change({ container: containers[0], pod: pods[0] ?? "", process: "", app: "", thread: "" });
   } else if (names.length) {
     // The star keeps a name that is a number from being read as a PID.

@@ -1,7 +1,7 @@
 // What the search box matches.
 
 /**
- * Names are full of brackets and stars, so text is plain unless it stands between slashes.
+ * Names are full of brackets and stars, so the input is a regular expression only between slashes.
  * @param {string} input @returns {((name: string) => boolean) | undefined}
  */
 export function matcher(input) {
@@ -12,7 +12,7 @@ export function matcher(input) {
       const pattern = new RegExp(text.slice(1, -1), "i");
       return (name) => pattern.test(name);
     } catch {
-      // It is no regular expression, so it is text.
+      // It is not a valid regular expression, so it is matched as plain text.
     }
   }
   const lower = text.toLowerCase();

@@ -22,7 +22,7 @@ const MAX_ROWS = 100;
  * @typedef {object} Table
  * @property {Row[]} rows
  * @property {Column<Row>[]} columns
- * @property {string} title Of the names.
+ * @property {string} title The heading of the column of names.
  * @property {(row: Row) => string} name
  * @property {(row: Row) => Child[]} [label] Shown in place of the name.
  * @property {(row: Row) => (() => void) | undefined} action
@@ -33,7 +33,7 @@ const MAX_ROWS = 100;
  */
 
 /**
- * The columns for one time: its share, or how it changed.
+ * The columns for one measure of time: its share of the whole, or in a comparison its change.
  * @template Row
  * @param {Result} result @param {(row: Row) => number} nanos @param {(row: Row) => number} base
  * @returns {Column<Row>[]}
@@ -108,7 +108,7 @@ export function showTable(parent, table) {
     ),
     note && make("p", { className: "quiet" }, note),
   );
-  // Tab stops once in the rows, and the arrow keys do the rest.
+  // The Tab key stops at one row only, and the arrow keys move between rows.
   parent.querySelector("tbody button")?.removeAttribute("tabindex");
   buttons()[focused]?.focus({ preventScroll: true });
 }

@@ -41,9 +41,13 @@ function chooseFunction({ frame }) {
 /** @type {Map<string, unknown[]>} */
 const shown = new Map();
 
-/** Spares a zoom of the flame graph the making of tables. @param {string} id @param {unknown[]} inputs */
+/**
+ * Lets a table be left as it is when only the flame graph has changed, as in a zoom.
+ * @param {string} id @param {unknown[]} inputs
+ */
 function isUpToDate(id, ...inputs) {
-  const [before, after] = [shown.get(id), [isDark(), ...inputs]];
+  const before = shown.get(id);
+  const after = [isDark(), ...inputs];
   shown.set(id, after);
   return after.every((input, index) => input === before?.[index]);
 }

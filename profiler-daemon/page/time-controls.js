@@ -56,20 +56,23 @@ export function showTimeControls(view, keepsTyping) {
   if (keepsTyping && byId("range").contains(document.activeElement)) return;
   from.value = `${date(range.from)} ${clock(range.from, precision(range))}`;
   to.value = `${date(range.to)} ${clock(range.to, precision(range))}`;
-  clearComplaints();
+  clearErrors();
 }
 
-function clearComplaints() {
+function clearErrors() {
   for (const input of [from, to]) input.setCustomValidity("");
 }
 
 /** @param {HTMLInputElement} input @param {string} text */
-function complain(input, text) {
+function showError(input, text) {
   input.setCustomValidity(text);
   input.reportValidity();
 }
 
-/** @param {number} factor @param {number} shift In lengths of the range. */
+/**
+ * @param {number} factor
+ * @param {number} shift How far to move, as a multiple of the range's length.
+ */
 function move(factor, shift) {
   const view = currentView();
   const range = rangeOf(view);
@@ -79,17 +82,17 @@ function move(factor, shift) {
   showRange({ from: middle - half, to: middle + half });
 }
 
-byId("range").oninput = clearComplaints;
+byId("range").oninput = clearErrors;
 byId("range").onsubmit = (event) => {
   event.preventDefault();
   const [start, end] = [from.value, to.value.trim() || "now"].map((text) =>
     parseMoment(text, now()),
   );
   const expected = "Write a time such as 03:12, 2026-03-01 03:12, 10m ago or now.";
-  if (start === undefined || start < 0) return complain(from, expected);
-  if (end === undefined) return complain(to, expected);
-  if (start >= now()) return complain(from, "This is in the future.");
-  if (start >= end) return complain(to, "The end must come after the start.");
+  if (start === undefined || start < 0) return showError(from, expected);
+  if (end === undefined) return showError(to, expected);
+  if (start >= now()) return showError(from, "This is in the future.");
+  if (start >= end) return showError(to, "The end must come after the start.");
   change({ range: spanText({ from: start, to: Math.min(end, now()) }), live: "", select: "" });
 };
 byId("live").onclick = () => {

@@ -14,7 +14,11 @@ const TICKS = [
   ...[1, 2, 7, 30, 365].map((it) => it * DAY),
 ];
 
-/** The part of a bucket that lies in the window. @param {Timeline} timeline @param {Bucket} bucket */
+/**
+ * The part of a bucket that lies in the window.
+ * @param {Timeline} timeline
+ * @param {Bucket} bucket
+ */
 export function spanOf({ summary: { window }, bucket_ms }, { from_unix_ms: from }) {
   return {
     from: Math.max(from, window.from_unix_ms),
@@ -28,9 +32,13 @@ export function unwatchedMillis(timeline, bucket) {
   return to - from - bucket.watched_ms;
 }
 
-/** The CPUs that each group kept busy, then all others. @param {Timeline} timeline @param {Bucket} bucket */
+/**
+ * The CPUs that each group kept busy, then all others.
+ * @param {Timeline} timeline
+ * @param {Bucket} bucket
+ */
 export function ratesOf(timeline, bucket) {
-  // One sample in a sliver of a bucket would pass for many CPUs.
+  // If only a sliver of the bucket was watched, one sample in it would look like many busy CPUs.
   const millis = Math.max(bucket.watched_ms, Math.min(timeline.bucket_ms, 100));
   return [...bucket.time_ns, bucket.other_time_ns].map((nanos) => nanos / 1e6 / millis);
 }

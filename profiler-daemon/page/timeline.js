@@ -24,7 +24,7 @@ const element = byId("timeline");
 let timeline;
 /** @type {string[]} */
 let colours = [];
-/** What the canvas shows, which is behind the view while an answer is on its way. */
+/** The range on the canvas. It differs from the view's range until the new answer has come. */
 let range = { from: 0, to: 1 };
 /** @type {{start: number, x: number, field: "select" | "against"} | undefined} */
 let drag;
@@ -95,7 +95,10 @@ function timeAt(event) {
   return range.from + Math.min(Math.max(x / plotWidth(), 0), 0.999999) * (range.to - range.from);
 }
 
-/** Whole buckets, so that what is selected is what was seen. @param {number} first @param {number} second */
+/**
+ * Widens a drag to whole buckets, so that the selection holds exactly the bars that it covers.
+ * @param {number} first @param {number} second
+ */
 function bucketsBetween(first, second) {
   const size = timeline?.bucket_ms ?? 1;
   const from = Math.floor(Math.min(first, second) / size) * size;
@@ -194,7 +197,7 @@ element.onkeydown = (event) => {
       to: selected.to + (event.shiftKey && direction < 0 ? -step : shift),
     };
   }
-  // A run of key presses is one step for Back.
+  // A run of key presses makes one entry in the browser's history.
   if (!selected) freeze({ select: spanText(next) });
   else if (next.from < next.to) change({ select: spanText(next) }, { replace: true });
 };

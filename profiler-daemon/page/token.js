@@ -1,4 +1,5 @@
-// The token, as typed or from the link. It is taken out of the address, which is then safe to share.
+// The token, as typed or from the link. It is taken out of the address, which is then safe to
+// share.
 
 const KEY = "token";
 let token = "";
@@ -17,12 +18,13 @@ export function takeTokenFromAddress() {
 /** @param {string} text A link, or a bare token. */
 export function keepToken(text) {
   const given = /[#&]token=([0-9a-f]{32})/.exec(text)?.[1] ?? text.trim();
-  // Anything else would not fit in a header, and would keep the page from asking again.
+  // Other characters are invalid in a header. Every request would then fail before it was sent,
+  // and the page would never ask for the token again.
   token = /^[ -~]*$/.test(given) ? given : "";
   try {
     localStorage.setItem(KEY, token);
   } catch {
-    // With storage switched off, it lasts as long as the page.
+    // With storage switched off, the token is kept only until the page is closed.
   }
 }
 

@@ -1,4 +1,5 @@
-// What is being looked at. It lives in the address, so that it can be shared and Back works.
+// The view: the window, filter and display options that the user has chosen. It is kept in the
+// page's URL, so that it can be shared and the Back button works.
 
 import { now } from "./api.js";
 import { DAY, HOUR } from "./format.js";
@@ -77,7 +78,7 @@ export const spanText = ({ from, to }) => `${Math.round(from)}-${Math.round(to)}
 /** @param {View} view */
 export const liveLength = (view) => (/^[1-9]\d{0,11}$/.test(view.live) ? Number(view.live) : 0);
 
-/** A live view moves only with this, so that all its parts show the same window. */
+/** Moves the end of a live view to now. Nothing else moves it, so all parts show one window. */
 export function advanceLive() {
   liveEnd = now();
 }
@@ -111,7 +112,10 @@ export function baseOf(view) {
   }
 }
 
-/** Keeps the range out of the future, and the selection if it is still in sight. @param {Span} span */
+/**
+ * Keeps the range out of the future, and the selection if it is still in sight.
+ * @param {Span} span
+ */
 export function showRange(span) {
   const length = Math.min(Math.max(span.to - span.from, SHORTEST_RANGE), LONGEST_RANGE);
   const to = Math.max(Math.min((span.from + span.to + length) / 2, now()), length);
@@ -125,7 +129,10 @@ export function showRange(span) {
   change({ range: spanText(range), live: "", ...(isKept ? {} : { select: "" }) });
 }
 
-/** A live view stops, so that what was chosen stays in sight. @param {Partial<View>} changes */
+/**
+ * Applies changes and stops a live view, so that a selection stays visible.
+ * @param {Partial<View>} changes
+ */
 export function freeze(changes) {
   change({ range: spanText(rangeOf(currentView())), live: "", ...changes });
 }

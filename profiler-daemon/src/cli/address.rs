@@ -30,7 +30,7 @@ pub fn for_grpc(input: &str) -> Result<Address, String> {
     parse(input, api::DEFAULT_PORT)
 }
 
-/// A port alone is on loopback, so that nothing is exposed by a slip.
+/// A port alone means loopback, so that nothing is exposed to the network by accident.
 fn parse(input: &str, default_port: u16) -> Result<Address, String> {
     let text = input.trim().to_lowercase();
     if ["off", "none", "no", "false"].contains(&&*text) {

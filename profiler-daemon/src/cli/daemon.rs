@@ -17,8 +17,9 @@ use super::{
 };
 use crate::api::Service;
 
-/// With the pipeline's own, this stays within the 30 seconds that Kubernetes gives a pod to stop.
-const LAST_SHIPPING_PATIENCE: Duration = Duration::from_secs(10);
+/// How long shipping may go on after sampling has stopped. Together with the time that the pipeline
+/// takes to stop, this stays within the 30 seconds that Kubernetes gives a pod.
+const FINAL_SHIPPING_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[group(skip)]
@@ -42,7 +43,8 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { data_dir, retention, max_disk, sampling, listeners, shipping } = arguments;
-    let (listeners, shipping) = (listeners.check()?, shipping.check()?);
+    let listeners = listeners.check()?;
+    let shipping = shipping.check()?;
     let mut interrupts = Interrupts::catch()?;
     let Session { mut pipeline, live, .. } =
         sampling.start(&data_dir, Limits { retention, max_bytes: max_disk }, shipping, false)?;
@@ -59,8 +61,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
     };
     let outcome = served.await.and(pipeline.stop());
-    for complaint in shipping::finish(&shippers, LAST_SHIPPING_PATIENCE) {
-        report::say(&format!("warning: {complaint}"));
+    for problem in shipping::finish(&shippers, FINAL_SHIPPING_TIMEOUT) {
+        report::say(&format!("warning: {problem}"));
     }
     outcome
 }

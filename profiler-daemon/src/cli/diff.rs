@@ -55,7 +55,7 @@ async fn diff(
         base.from < base.to,
         Usage(format!("--base-from must be before --base-to, but they read as {base}"))
     );
-    // Zero would stand for "not set".
+    // The API reads zero as "not set".
     let base = Window { from: base.from.max(1), to: base.to.max(2) };
     let mut selection = query.selection()?;
     let outputs = Outputs::prepare(Vec::from_iter(output))?;
@@ -73,8 +73,8 @@ async fn diff(
         whole.functions.extend(part.functions);
     }
     drop(bar);
-    let (summary, comparison) =
-        (whole.summary.unwrap_or_default(), whole.comparison.unwrap_or_default());
+    let summary = whole.summary.unwrap_or_default();
+    let comparison = whole.comparison.unwrap_or_default();
     let base = comparison.base.unwrap_or_default();
 
     // The file comes first, so that `| head` cannot keep it from being written.
@@ -115,7 +115,9 @@ fn print_changes(functions: &[proto::Function], watched_millis: u64) -> Result<(
     report::print("Self time in milliseconds for each second: 1000 is one thread all the time.")?;
     let mut rows =
         vec![["CHANGE", "BASE", "WINDOW", "MODULE", "FUNCTION"].map(Into::into).to_vec()];
-    let ran = functions.iter().filter(|it| it.self_time_ns > 0 || it.base_self_time_ns > 0);
+    let ran = functions
+        .iter()
+        .filter(|function| function.self_time_ns > 0 || function.base_self_time_ns > 0);
     rows.extend(ran.map(|function| {
         let frame = function.frame.clone().unwrap_or_default();
         vec![

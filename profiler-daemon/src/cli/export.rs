@@ -62,34 +62,40 @@ fn output(input: &str) -> Result<Output, String> {
     let (stem, format) = (EXTENSIONS.iter())
         .find_map(|&(extension, format)| Some((lower.strip_suffix(extension)?.len(), format)))
         .ok_or_else(|| {
-            format!("the name must end in one of {}", EXTENSIONS.map(|it| it.0).join(", "))
+            format!(
+                "the name must end in one of {}",
+                EXTENSIONS.map(|(extension, _)| extension).join(", ")
+            )
         })?;
     Ok(Output { path: input.into(), stem: name[..stem].into(), format })
 }
 
 pub fn svg_output(input: &str) -> Result<Output, &'static str> {
-    output(input).ok().filter(|it| it.format == Format::Svg).ok_or("the name must end in .svg")
+    output(input)
+        .ok()
+        .filter(|output| output.format == Format::Svg)
+        .ok_or("the name must end in .svg")
 }
 
 impl Output {
     fn folder(&self) -> &Path {
-        self.path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
     fn cannot_write(&self) -> String {
         format!("cannot write {}", self.path.display())
     }
 
-    /// It takes the file's name only when it is whole.
-    fn draft(&self) -> Result<NamedTempFile> {
+    /// A file beside the output, which is renamed to it once it is complete.
+    fn temporary_file(&self) -> Result<NamedTempFile> {
         ensure!(!self.path.is_dir(), "{}: it is a folder", self.cannot_write());
         let mut builder = tempfile::Builder::new();
-        let draft = builder
+        let file = builder
             .prefix(".profiler-")
             .permissions(PermissionsExt::from_mode(0o666))
             .tempfile_in(self.folder());
-        // The error's own text would name the draft.
-        draft.map_err(|error| match error.kind() {
+        // The error's own text would name the temporary file.
+        file.map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => {
                 anyhow::anyhow!("{}: its folder does not exist", self.cannot_write())
             }
@@ -98,7 +104,7 @@ impl Output {
     }
 }
 
-/// Files that can be written.
+/// Outputs whose paths have been found to be writable.
 pub struct Outputs(Vec<Output>);
 
 impl OutputArguments {
@@ -108,9 +114,9 @@ impl OutputArguments {
 }
 
 impl Outputs {
-    /// Fails now, and not after a recording, on a path that will not work.
+    /// Tries each path, so that a bad one is reported before a recording and not after it.
     pub fn prepare(outputs: Vec<Output>) -> Result<Self> {
-        outputs.iter().try_for_each(|output| output.draft().map(drop))?;
+        outputs.iter().try_for_each(|output| output.temporary_file().map(drop))?;
         Ok(Self(outputs))
     }
 
@@ -122,16 +128,16 @@ impl Outputs {
         self.write_against(client, selection, None).await
     }
 
-    /// With a `base`, the caller has already said what the windows hold.
+    /// With a `base`, no summary is printed, since the caller prints one for both windows.
     pub async fn write_against(
         &self,
         mut client: Client,
         mut selection: proto::Selection,
         base: Option<proto::Window>,
     ) -> Result<()> {
-        let mut told = vec![];
+        let mut printed = vec![];
         for output in &self.0 {
-            let mut draft = output.draft()?;
+            let mut file = output.temporary_file()?;
             let bar = report::progress("{spinner} {msg} {bytes} {elapsed}", true)
                 .with_message(output.path.display().to_string());
             let request = proto::ExportRequest {
@@ -144,21 +150,21 @@ impl Outputs {
             let mut summary = proto::Summary::default();
             while let Some(part) = stream.message().await? {
                 summary = part.summary.unwrap_or(summary);
-                draft.as_file_mut().write_all(&part.data).with_context(|| output.cannot_write())?;
+                file.as_file_mut().write_all(&part.data).with_context(|| output.cannot_write())?;
                 bar.inc(part.data.len() as u64);
             }
-            draft.as_file().sync_all().with_context(|| output.cannot_write())?;
-            draft.persist(&output.path).with_context(|| output.cannot_write())?;
+            file.as_file().sync_all().with_context(|| output.cannot_write())?;
+            file.persist(&output.path).with_context(|| output.cannot_write())?;
             let size = ByteSize(bar.position());
             drop(bar);
 
-            // All files get the same samples, even if the window was open-ended.
+            // Later files use the window that the first one got, so that all hold the same samples.
             selection.window = summary.window;
             for line in std::iter::once(report::headline(&summary)).chain(report::caveats(&summary))
             {
-                if base.is_none() && !told.contains(&line) {
+                if base.is_none() && !printed.contains(&line) {
                     report::say(&line);
-                    told.push(line);
+                    printed.push(line);
                 }
             }
             let next = match output.format {

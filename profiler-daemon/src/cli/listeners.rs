@@ -1,4 +1,5 @@
-//! Where a service is offered, and to whom: `check` the options, `bind` them, and `serve`.
+//! The socket, the gRPC port and the web page of `run` and `serve`. They are set up in three steps:
+//! `check` reads the options, `bind` opens the sockets, and `serve` answers on them.
 
 use std::{convert::Infallible, future, net::SocketAddr, path::PathBuf};
 
@@ -49,23 +50,23 @@ pub struct ListenerArguments {
 pub struct Checked {
     arguments: ListenerArguments,
     tls: Option<tls::Server>,
-    /// Not set if neither a token nor client certificates are configured.
+    /// `None` if neither a token nor client certificates are configured.
     access: Option<Access>,
 }
 
 pub struct Listeners {
     socket: Socket,
-    /// With its URL.
+    /// The listener of `--listen`, and its URL.
     port: Option<(Listener, String)>,
     page: Option<web::Server>,
 }
 
 impl ListenerArguments {
-    /// Reads the token and the certificates, and refuses what is unsafe. It changes nothing, so it
-    /// comes before all else.
+    /// Reads the token and the certificates, and refuses an address that would be unprotected. This
+    /// has no side effects, so it can run before anything is started.
     pub fn check(self) -> Result<Checked> {
         let token = Token::configured(self.token_file.as_deref())?;
-        if token.as_ref().is_some_and(|it| it.expose().len() < SHORTEST_GOOD_TOKEN) {
+        if token.as_ref().is_some_and(|token| token.expose().len() < SHORTEST_GOOD_TOKEN) {
             report::say("warning: the token is short enough to guess: try `openssl rand -hex 32`");
         }
         let by_certificate = self.tls_client_ca.as_ref().map(|_| Access::Connected);
@@ -81,10 +82,15 @@ impl ListenerArguments {
         Ok(Checked { tls: tls.transpose()?, access, arguments: self })
     }
 
-    fn check_exposure(&self, option: &str, address: SocketAddr, has_access: bool) -> Result<()> {
+    fn check_exposure(
+        &self,
+        option: &str,
+        address: SocketAddr,
+        has_credentials: bool,
+    ) -> Result<()> {
         let lacks = [
             self.tls_cert.is_none().then_some("encryption (--tls-cert and --tls-key)"),
-            (!has_access)
+            (!has_credentials)
                 .then_some("authentication (--token-file, PROFILER_TOKEN or --tls-client-ca)"),
         ];
         let lacks = Vec::from_iter(lacks.into_iter().flatten()).join(" or ");
@@ -108,8 +114,10 @@ impl ListenerArguments {
 impl Checked {
     pub async fn bind(self) -> Result<Listeners> {
         let Self { arguments, tls, access } = self;
-        let acceptor = |protocol| tls.as_ref().map(|it| it.acceptor(protocol));
-        let url = |listener: &TcpListener| listener.local_addr().map(|it| url(it, tls.is_some()));
+        let acceptor = |protocol| tls.as_ref().map(|server| server.acceptor(protocol));
+        let url = |listener: &TcpListener| {
+            listener.local_addr().map(|address| url(address, tls.is_some()))
+        };
         let socket = Socket::bind(&arguments.socket)?;
 
         let mut port = None;
@@ -117,13 +125,17 @@ impl Checked {
             let listener = TcpListener::bind(address).await.map_err(|error| {
                 anyhow!("cannot listen on {address}: {error}; choose another --listen")
             })?;
-            // Every user of the host can reach loopback, so it is kept as private as the socket.
-            let unconfigured = if arguments.insecure { Access::Connected } else { Access::OwnUser };
-            let is_unconfigured = access.is_none();
-            let (access, url) = (access.clone().unwrap_or(unconfigured), url(&listener)?);
-            if arguments.insecure && is_unconfigured {
-                report::say(&format!("warning: whoever can reach {url} can read all profiles"));
-            }
+            let url = url(&listener)?;
+            let access = match &access {
+                Some(access) => access.clone(),
+                None if arguments.insecure => {
+                    report::say(&format!("warning: whoever can reach {url} can read all profiles"));
+                    Access::Connected
+                }
+                // Every user of the host can reach loopback, so we let in only those whom the
+                // socket lets in.
+                None => Access::OwnUser,
+            };
             port = Some((Listener::tcp(listener, acceptor("h2"), access), url));
         }
 
@@ -143,16 +155,17 @@ impl Listeners {
     /// Says where the service is, and serves it until the future is dropped.
     pub async fn serve(self, service: Service) -> Result<()> {
         self.announce();
-        // Only the socket tells the page's own token.
+        // Only a client of the socket is given the link with the page's random token.
         let (link, url) =
             self.page.as_ref().map(|page| (page.link(), page.url.clone())).unwrap_or_default();
-        let (private, public) = (service.clone().with_page_url(link), service.with_page_url(url));
+        let private = service.clone().with_page_url(link);
+        let public = service.with_page_url(url);
         let port = self.port.as_ref().map(|(listener, _)| api::serve(listener, public.clone()));
         let page = self.page.as_ref().map(|page| page.serve(public));
         tokio::select! {
             Err(error) = api::serve(&self.socket.listener, private) => Err(error),
-            Err(error) = if_any::<Result<Infallible>>(port) => Err(error),
-            never = if_any(page) => match never {},
+            Err(error) = run_if_some::<Result<Infallible>>(port) => Err(error),
+            never = run_if_some(page) => match never {},
         }
     }
 
@@ -177,7 +190,7 @@ impl Listeners {
     }
 }
 
-async fn if_any<T>(work: Option<impl Future<Output = T>>) -> T {
+async fn run_if_some<T>(work: Option<impl Future<Output = T>>) -> T {
     match work {
         Some(work) => work.await,
         None => future::pending().await,

@@ -34,7 +34,8 @@ pub async fn top(TopArguments { limit, json, query }: TopArguments) -> Result<()
         proto::ListFunctionsRequest { selection: Some(query.selection()?), limit, base: None };
     let bar = report::progress("{spinner} {elapsed}", true);
     let mut stream = query.source.connect().await?.list_functions(request).await?.into_inner();
-    let (mut summary, mut functions) = (proto::Summary::default(), vec![]);
+    let mut summary = proto::Summary::default();
+    let mut functions = vec![];
     while let Some(part) = stream.message().await? {
         summary = part.summary.unwrap_or(summary);
         functions.extend(part.functions);
@@ -49,7 +50,8 @@ pub async fn ps(PsArguments { json, query }: PsArguments) -> Result<()> {
     let request = proto::ListProcessesRequest { selection: Some(query.selection()?) };
     let bar = report::progress("{spinner} {elapsed}", true);
     let mut stream = query.source.connect().await?.list_processes(request).await?.into_inner();
-    let (mut summary, mut processes) = (proto::Summary::default(), vec![]);
+    let mut summary = proto::Summary::default();
+    let mut processes = vec![];
     while let Some(part) = stream.message().await? {
         summary = part.summary.unwrap_or(summary);
         processes.extend(part.processes);
@@ -99,10 +101,8 @@ pub fn print_functions(functions: &[proto::Function], summary: &proto::Summary) 
     let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
     rows.extend(functions.iter().map(|function| {
         let frame = function.frame.clone().unwrap_or_default();
-        let (own, total) = (
-            percent(function.self_time_ns, summary.time_ns),
-            percent(function.total_time_ns, summary.time_ns),
-        );
+        let own = percent(function.self_time_ns, summary.time_ns);
+        let total = percent(function.total_time_ns, summary.time_ns);
         let numbers = [own, total, function.self_samples.to_string()];
         [&numbers[..], &state_cells(function.self_states), &[frame.module, frame.name]].concat()
     }));
@@ -111,7 +111,7 @@ pub fn print_functions(functions: &[proto::Function], summary: &proto::Summary) 
 
 const STATE_HEADINGS: [&str; 4] = ["ON_CPU", "SLEEPING", "UNINTERRUPTIBLE", "WAITING_FOR_CPU"];
 
-/// Without thread time they are empty, which hides their columns.
+/// Without thread time these cells are empty, and `print_table` then leaves their columns out.
 fn state_cells(states: Option<proto::States>) -> [String; 4] {
     let cell = |nanos| if nanos > 0 { report::seconds(nanos) } else { String::new() };
     report::by_state(states.unwrap_or_default()).map(cell)
@@ -134,9 +134,9 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
         &["TRUNCATED", "UNNAMED", "NAME", "APP", "CONTAINER", "POD", "UNIT", "HOST"],
     ];
     let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
-    let has_hosts = processes
+    let has_several_hosts = processes
         .windows(2)
-        .any(|it| it[0].labels.get(label::HOST) != it[1].labels.get(label::HOST));
+        .any(|pair| pair[0].labels.get(label::HOST) != pair[1].labels.get(label::HOST));
     rows.extend(processes.iter().map(|process| {
         let get = |key| process.labels.get(key).cloned();
         let short_id = |key| get(key).map(|id: String| id.chars().take(12).collect());
@@ -158,9 +158,9 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
             get(label::APP).unwrap_or_default(),
             container.clone().unwrap_or_default(),
             get(label::POD_NAME).or_else(|| short_id(label::POD_ID)).unwrap_or_default(),
-            // A container's unit only repeats its id.
+            // The systemd unit of a container is named after its id, and would add nothing.
             get(label::UNIT).filter(|_| container.is_none()).unwrap_or_default(),
-            get(label::HOST).filter(|_| has_hosts).unwrap_or_default(),
+            get(label::HOST).filter(|_| has_several_hosts).unwrap_or_default(),
         ]
     }));
     report::print_table(&rows, 10)

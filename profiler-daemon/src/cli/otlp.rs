@@ -33,7 +33,7 @@ impl OtlpArguments {
     pub fn destination(self, trust: &Trust) -> Result<Option<Destination>> {
         let Some(input) = &self.otlp else { return Ok(None) };
         let uri = url(input).map_err(|why| Usage(format!("--otlp: {why}")))?;
-        let headers = self.otlp_header.iter().map(|it| header(it)).collect::<Result<_>>();
+        let headers = self.otlp_header.iter().map(|input| header(input)).collect::<Result<_>>();
         let headers = headers.map_err(|why| Usage(format!("--otlp-header: {why}")))?;
         let access = Access { token_file: self.otlp_token_file, user: self.otlp_user, headers };
         let url = uri.to_string().trim_end_matches('/').to_owned();
@@ -45,6 +45,7 @@ impl OtlpArguments {
     }
 }
 
+/// Whether what is sent there is safe from the network: it is encrypted, or stays on this host.
 fn is_private(url: &Uri) -> bool {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     url.scheme_str() == Some("https")
@@ -52,7 +53,7 @@ fn is_private(url: &Uri) -> bool {
         || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-/// Here and below, no error repeats the input, which may hold a secret.
+/// No error of this function or of `header` quotes the input, which may hold a secret.
 fn url(input: &str) -> Result<Uri> {
     const FORM: &str = "expected http://HOST:PORT, or https://HOST:PORT for TLS";
     ensure!(

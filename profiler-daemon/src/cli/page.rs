@@ -1,4 +1,4 @@
-//! `--http`: where the web page listens, and how its link is told.
+//! `--http`: where the web page listens, and how its link is printed.
 
 use std::{
     fs, io,
@@ -14,7 +14,8 @@ use super::{
 };
 use crate::web::Server;
 
-/// Only an address that was asked for keeps the daemon from starting.
+/// Failing to listen is an error only if the user chose the address. Otherwise we try the default
+/// port, then any free port, and then go on without the page.
 pub async fn listen(address: Option<Address>) -> Result<Option<TcpListener>> {
     match address {
         Some(Address::Off) => Ok(None),
@@ -39,7 +40,7 @@ pub async fn listen(address: Option<Address>) -> Result<Option<TcpListener>> {
 }
 
 pub fn announce(server: &Server, status_command: &str) {
-    report::say(&if server.link() != server.url && others_can_read_our_messages() {
+    report::say(&if server.link() != server.url && others_can_read_stderr() {
         format!(
             "The page is on {}. Other users can read this log, so `{status_command}` gives the link.",
             server.url
@@ -49,8 +50,8 @@ pub fn announce(server: &Server, status_command: &str) {
     });
 }
 
-/// That is, standard error is the journal, or a file that is open to others and within their reach.
-fn others_can_read_our_messages() -> bool {
+/// Whether standard error is the journal, or a file that other users can reach and read.
+fn others_can_read_stderr() -> bool {
     const STDERR: &str = "/proc/self/fd/2";
     let (Ok(target), Ok(path)) = (fs::metadata(STDERR), fs::read_link(STDERR)) else {
         return !io::IsTerminal::is_terminal(&io::stderr());
@@ -58,6 +59,7 @@ fn others_can_read_our_messages() -> bool {
     if target.file_type().is_socket() {
         return std::env::var_os("JOURNAL_STREAM").is_some();
     }
-    let is_private = |folder| fs::metadata(folder).is_ok_and(|it| it.mode() & 0o011 == 0);
+    let is_private =
+        |folder| fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & 0o011 == 0);
     target.is_file() && target.mode() & 0o044 != 0 && !path.ancestors().skip(1).any(is_private)
 }

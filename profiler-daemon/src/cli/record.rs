@@ -1,4 +1,4 @@
-//! `profiler record`: the daemon's pipeline into a temporary store, and then an export of all of it.
+//! `profiler record` runs the daemon's pipeline into a temporary store, and then exports all of it.
 
 use std::{
     ffi::OsString,
@@ -27,8 +27,9 @@ use crate::{
 };
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
-/// How long a command gets to end by itself, and then after SIGTERM.
-const COMMAND_GRACE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(5)];
+/// How long a command gets to end by itself once the recording is over.
+const GRACE_BEFORE_SIGTERM: Duration = Duration::from_millis(500);
+const GRACE_AFTER_SIGTERM: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 #[group(skip)]
@@ -78,8 +79,8 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         () = interrupts.next() => None,
         () = pipeline.failed() => None,
     };
-    // On a busy machine the timer is late.
-    let planned = duration.map_or(i64::MAX, |it| live.started + it.as_millis() as i64);
+    // On a busy machine the timer fires late, so the window is cut to the duration that was asked for.
+    let planned = duration.map_or(i64::MAX, |length| live.started + length.as_millis() as i64);
     let window = Window { from: live.started, to: planned.min(model::now() + 1) };
     let stopped = pipeline.stop();
     if let Some(child) = &mut child {
@@ -95,7 +96,7 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
     let client =
         api::connect_in_process(Service::new(Reader::open(folder.path(), None)?, Some(live)))
             .await?;
-    // The same Ctrl-C may come twice, from the terminal and from sudo, so it is not heeded now.
+    // Signals are ignored while writing: one Ctrl-C may arrive twice, from the terminal and from sudo.
     let written = outputs.write(client, selection).await;
     match (written, ended) {
         (Err(error), _) if !is_empty_result(&error) => {
@@ -134,7 +135,7 @@ fn spawn(program: &OsString, arguments: &[OsString], file_limit: Rlimit) -> Resu
     command.args(arguments).spawn().with_context(|| format!("cannot run {}", program.display()))
 }
 
-/// Finds out now, and not after the recording, that a filter cannot work.
+/// Refuses a filter that cannot match, so that the user need not wait for an empty recording.
 fn check_filter(live: &Live) -> Result<()> {
     let filter = &live.options.filter;
     if filter.pids.is_empty() && filter.containers.is_empty() && filter.pods.is_empty() {
@@ -144,10 +145,10 @@ fn check_filter(live: &Live) -> Result<()> {
     if let Some(text) = filter.ambiguity(running.iter()) {
         bail!(text);
     }
-    // A container may yet start, but nobody knows a host PID in advance.
+    // A container may start during the recording, but a PID on the host must exist already.
     if filter.containers.is_empty()
         && filter.pods.is_empty()
-        && !running.iter().any(|it| filter.pids.contains(&it.pid))
+        && !running.iter().any(|process| filter.pids.contains(&process.pid))
     {
         return Err(anyhow!(
             "no such process: nothing matches {filter}; for a PID seen inside a container, add --container"
@@ -165,7 +166,8 @@ async fn exit_of(child: Option<&mut Child>) -> std::io::Result<ExitStatus> {
 
 async fn wait(duration: Option<Duration>, shows_progress: bool) {
     let Some(duration) = duration else { return std::future::pending().await };
-    let (began, bar) = (Instant::now(), report::progress("{wide_bar} {elapsed}", shows_progress));
+    let began = Instant::now();
+    let bar = report::progress("{wide_bar} {elapsed}", shows_progress);
     bar.set_length(duration.as_millis() as u64);
     while let Some(left) = duration.checked_sub(began.elapsed()) {
         tokio::time::sleep(left.min(Duration::from_millis(250))).await;
@@ -175,12 +177,11 @@ async fn wait(duration: Option<Duration>, shows_progress: bool) {
 
 /// A terminal's Ctrl-C has reached the command too, so it first gets a moment to end by itself.
 async fn end_command(child: &mut Child) {
-    let [before, after] = COMMAND_GRACE;
-    if tokio::time::timeout(before, child.wait()).await.is_err()
+    if tokio::time::timeout(GRACE_BEFORE_SIGTERM, child.wait()).await.is_err()
         && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32))
     {
         kill_process(pid, Signal::TERM).ok();
-        if tokio::time::timeout(after, child.wait()).await.is_err() {
+        if tokio::time::timeout(GRACE_AFTER_SIGTERM, child.wait()).await.is_err() {
             report::say(&format!(
                 "warning: the command (PID {pid}) ignored SIGTERM and is still running"
             ));

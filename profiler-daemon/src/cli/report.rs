@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 
 use crate::api::{proto, proto::counter::Effect};
 
-/// Unlike `eprintln!`, this survives a terminal that has been closed.
+/// Writes to standard error. Unlike `eprintln!`, this does not panic if the terminal has been closed.
 pub fn say(text: &str) {
-    text.lines().for_each(|line| drop(writeln!(io::stderr(), "{}", printable(line))));
+    for line in text.lines() {
+        writeln!(io::stderr(), "{}", printable(line)).ok();
+    }
 }
 
 pub fn print(line: &str) -> Result<()> {
@@ -25,7 +27,7 @@ pub fn print_json(value: &Value) -> Result<()> {
     Ok(writeln!(io::stdout(), "{value}")?)
 }
 
-/// Shows only on a terminal, and vanishes when dropped.
+/// A progress bar that shows only on a terminal, and is erased when it is dropped.
 pub fn progress(template: &str, is_shown: bool) -> ProgressBar {
     if !is_shown || !io::IsTerminal::is_terminal(&io::stderr()) {
         return ProgressBar::hidden();
@@ -60,17 +62,18 @@ pub fn by_state(states: proto::States) -> [u64; 4] {
 }
 
 pub fn states_json(states: Option<proto::States>) -> Value {
-    json!(states.map(|it| json!({
-        "running_ns": it.running_ns, "sleeping_ns": it.sleeping_ns,
-        "uninterruptible_ns": it.uninterruptible_ns, "runnable_ns": it.runnable_ns,
+    json!(states.map(|states| json!({
+        "running_ns": states.running_ns, "sleeping_ns": states.sleeping_ns,
+        "uninterruptible_ns": states.uninterruptible_ns, "runnable_ns": states.runnable_ns,
     })))
 }
 
 /// What is missing from a result, and why.
 pub fn caveats(summary: &proto::Summary) -> Vec<String> {
     let counters = summary.counters.iter().filter_map(|counter| {
-        let (count, share, why) =
-            (counter.count, percent(counter.count, summary.samples), &counter.explanation);
+        let count = counter.count;
+        let share = percent(count, summary.samples);
+        let why = &counter.explanation;
         Some(match counter.effect() {
             Effect::Lost => format!("warning: {count} samples were lost: {why}"),
             Effect::Truncated => format!("note: {count} stacks ({share}) are truncated: {why}"),
@@ -100,7 +103,7 @@ pub fn window_json(window: Window) -> Value {
     json!({"from": time_json(window.from), "to": time_json(window.to)})
 }
 
-/// The first `numbers` columns are set to the right. A column with only a heading is left out.
+/// The first `numbers` columns are aligned to the right. A column with only a heading is left out.
 pub fn print_table(rows: &[Vec<String>], numbers: usize) -> Result<()> {
     let width = |column: usize| {
         let is_used = rows.iter().skip(1).any(|row| !row[column].is_empty());

@@ -18,7 +18,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
-    // Not `--retention`, or a config file's limit for each host would delete the fleet's history too.
+    // This is not called `--retention`. One config file serves both `run` and `serve`, and a limit
+    // that was meant for each host would then delete the fleet's history too.
     /// Delete the fleet's history that is older than this [default: keep it all]
     #[arg(long, value_name = "DURATION", value_parser = time::duration)]
     fleet_retention: Option<Duration>,
@@ -48,8 +49,13 @@ async fn keep_tidy(fleet: &Fleet) -> Infallible {
         let fleet = fleet.clone();
         let outcome = tokio::task::spawn_blocking(move || fleet.tidy()).await;
         let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
-        let warn =
-            |error| tracing::warn!("cannot tidy the fleet's tables, and will try again: {error:#}");
-        tokio::time::sleep(outcome.map_err(warn).map_or(RETRY_INTERVAL, |()| TIDY_INTERVAL)).await;
+        let pause = match outcome {
+            Ok(()) => TIDY_INTERVAL,
+            Err(error) => {
+                tracing::warn!("cannot tidy the fleet's tables, and will try again: {error:#}");
+                RETRY_INTERVAL
+            }
+        };
+        tokio::time::sleep(pause).await;
     }
 }

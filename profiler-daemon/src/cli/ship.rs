@@ -36,18 +36,20 @@ pub fn run(Arguments { data_dir, shipping }: Arguments) -> Result<()> {
     let mut writer = Writer::open(&data_dir, Limits::NONE)?;
     let shippers = shipping.start(&data_dir, &mut writer)?;
     writer.recover();
-    let complaints = shipping::finish(&shippers, Duration::MAX);
-    ensure!(complaints.is_empty(), complaints.join("\n"));
-    for it in shippers.iter().map(|shipper| shipper.status()) {
+    let problems = shipping::finish(&shippers, Duration::MAX);
+    ensure!(problems.is_empty(), problems.join("\n"));
+    let mut lost = false;
+    for shipper in &shippers {
+        let status = shipper.status();
         report::print(&format!(
             "{} has {} samples of this folder, and {} were lost. {} were sent now.",
-            it.url,
-            it.shipped_samples,
-            it.lost_samples,
-            ByteSize(it.sent_bytes)
+            status.url,
+            status.shipped_samples,
+            status.lost_samples,
+            ByteSize(status.sent_bytes)
         ))?;
+        lost |= status.lost_samples > status.lost_before;
     }
-    let lost = shippers.iter().map(|it| it.status()).any(|it| it.lost_samples > it.lost_before);
     ensure!(
         !lost,
         "some samples were refused or unreadable, as said above, and will not be offered again"

@@ -1,4 +1,4 @@
-//! The options for where samples are shipped, and as whose.
+//! The options that say where samples are shipped, and which host's name and labels they carry.
 
 use std::{
     path::{Path, PathBuf},
@@ -66,7 +66,7 @@ pub struct ShippingArguments {
     #[arg(long, value_name = "NAME", value_parser = values::text)]
     host_name: Option<String>,
     /// A label for all of this host's samples, such as env=prod
-    #[arg(long, value_name = "KEY=VALUE", value_parser = own_label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = host_label)]
     label: Vec<(String, String)>,
     #[command(flatten)]
     clickhouse: ClickHouseArguments,
@@ -74,7 +74,7 @@ pub struct ShippingArguments {
     otlp: Box<OtlpArguments>,
 }
 
-fn own_label(input: &str) -> Result<(String, String), String> {
+fn host_label(input: &str) -> Result<(String, String), String> {
     let (key, value) = values::label(input)?;
     if key == label::HOST {
         return Err("give --host-name instead".into());
@@ -90,28 +90,30 @@ fn own_label(input: &str) -> Result<(String, String), String> {
     Ok((key, value))
 }
 
-/// Whose samples these are, and where they go.
+/// The host's labels, and the servers that its samples are sent to.
 pub struct Shipping {
     pub host: Labels,
     pub destinations: Vec<Destination>,
 }
 
 impl ShippingArguments {
-    /// Reads the secrets, and contacts nothing.
+    /// Checks the options and reads the secrets. It contacts no server.
     pub fn check(self) -> Result<Shipping> {
         let mut shipping = Shipping::none();
         ensure!(self.label.len() <= MAX_LABELS, Usage(format!("give at most {MAX_LABELS} labels")));
         for (key, value) in &self.label {
             let earlier = shipping.host.insert(key.clone(), value.clone());
             ensure!(
-                earlier.is_none_or(|it| it == *value),
+                earlier.is_none_or(|earlier| earlier == *value),
                 Usage(format!("--label {key} has two values: keep one"))
             );
         }
-        shipping.host.extend(self.host_name.clone().map(|name| (label::HOST.into(), name)));
+        if let Some(name) = &self.host_name {
+            shipping.host.insert(label::HOST.into(), name.clone());
+        }
         if let Some(client) = self.clickhouse.client()? {
-            let (url, sink) =
-                (client.address.to_string(), Box::new(clickhouse::Inserter::new(client)));
+            let url = client.address.to_string();
+            let sink = Box::new(clickhouse::Inserter::new(client));
             shipping.destinations.push(Destination { name: "clickhouse", url, sink });
         }
         shipping.destinations.extend(self.otlp.destination(&self.clickhouse.trust()?)?);
@@ -134,19 +136,22 @@ impl Shipping {
     }
 }
 
-/// Once nothing more is written. Gives a complaint for each destination that still lacks samples.
-pub fn finish(shippers: &[Arc<Shipper>], patience: Duration) -> Vec<String> {
+/// Waits for the shippers to send the rest, once nothing more will be written. Returns a message
+/// for each destination that still lacks samples.
+pub fn finish(shippers: &[Arc<Shipper>], timeout: Duration) -> Vec<String> {
     shippers.iter().for_each(|shipper| shipper.end());
     let began = Instant::now();
-    let unfinished =
-        shippers.iter().filter(|it| !it.wait(patience.saturating_sub(began.elapsed())));
-    let complaint = |shipper: &Arc<Shipper>| {
+    let mut problems = vec![];
+    for shipper in shippers {
+        if shipper.wait(timeout.saturating_sub(began.elapsed())) {
+            continue;
+        }
         let status = shipper.status();
         let why = status.error.unwrap_or_else(|| "time ran out".into());
-        format!(
+        problems.push(format!(
             "not all samples have reached {}, and the rest stay in the data folder: {why}",
             status.url
-        )
-    };
-    unfinished.map(complaint).collect()
+        ));
+    }
+    problems
 }

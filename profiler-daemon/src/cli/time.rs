@@ -31,7 +31,7 @@ pub fn duration(input: &str) -> Result<Duration, String> {
     }
 }
 
-/// Unix milliseconds.
+/// Parses a point in time, and returns Unix milliseconds.
 pub fn moment(input: &str) -> Result<i64, String> {
     moment_at(input, &Timestamp::now().to_zoned_datetime(TimeZone::system()))
 }
@@ -47,7 +47,8 @@ fn moment_at(input: &str, now: &ZonedDateTime) -> Result<i64, String> {
     }
     if let Ok(seconds) = text.trim_start_matches('@').parse::<f64>() {
         return match seconds {
-            // From 2001 to 5138. Smaller numbers are more likely a time of day or a date without its marks.
+            // These are the years 2001 to 5138, in seconds or in milliseconds. A smaller number is
+            // more likely a time of day or a date that was typed without separators.
             1e9..1e11 => Ok((seconds * 1000.0).round() as i64),
             1e12..1e14 => Ok(seconds as i64),
             0.0 => Ok(0),

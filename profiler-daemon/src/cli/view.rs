@@ -1,4 +1,4 @@
-//! `perfcollect view`: the top functions of a trace zip, be it ours or the original perfcollect's.
+//! `perfcollect view`: the top functions of a trace zip, whether we or the original perfcollect wrote it.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,7 +13,7 @@ use model::{Frame, State};
 use super::{lists, report};
 use crate::api::proto;
 
-const LISTED: usize = 30;
+const FUNCTIONS_LISTED: usize = 30;
 /// A frame's line holds a name, escaped to at most six times its size, and little else.
 const MAX_LINE_BYTES: u64 = 64 * Frame::MAX_NAME_BYTES as u64;
 const MAX_FUNCTIONS: usize = 5_000_000;
@@ -33,16 +33,17 @@ pub fn run(request: &Request) -> Result<()> {
 
     let states = report::by_state(totals.all.self_states.unwrap_or_default());
     let has_waits = states[1..].iter().any(|&nanos| nanos > 0);
-    totals.functions.retain(|it| !module_is(it, &["state", "thread"]));
-    totals
-        .functions
-        .iter_mut()
-        .for_each(|it| it.self_states = it.self_states.filter(|_| has_waits));
-    totals.functions.sort_by_key(|it| {
-        let first = if request.by_total { it.total_time_ns } else { it.self_time_ns };
-        std::cmp::Reverse((first, it.total_time_ns))
+    totals.functions.retain(|function| !module_is(function, &["state", "thread"]));
+    if !has_waits {
+        for function in &mut totals.functions {
+            function.self_states = None;
+        }
+    }
+    totals.functions.sort_by_key(|function| {
+        let first = if request.by_total { function.total_time_ns } else { function.self_time_ns };
+        std::cmp::Reverse((first, function.total_time_ns))
     });
-    totals.functions.truncate(LISTED);
+    totals.functions.truncate(FUNCTIONS_LISTED);
     let summary = proto::Summary {
         samples: totals.all.self_samples,
         time_ns: totals.all.self_time_ns,
@@ -60,12 +61,14 @@ fn module_is(function: &proto::Function, names: &[&str]) -> bool {
 fn read(request: &Request) -> Result<Totals> {
     let mut archive = zip::ZipArchive::new(File::open(&request.path)?)?;
     let index = (0..archive.len())
-        .find(|&it| {
-            archive.by_index_raw(it).is_ok_and(|entry| entry.name_raw().ends_with(b".data.txt"))
+        .find(|&index| {
+            archive.by_index_raw(index).is_ok_and(|entry| entry.name_raw().ends_with(b".data.txt"))
         })
         .context("it holds no perf.data.txt")?;
     let mut text = BufReader::new(archive.by_index(index)?);
-    let (mut totals, mut record, mut line) = (Totals::default(), None::<Record>, vec![]);
+    let mut totals = Totals::default();
+    let mut record: Option<Record> = None;
+    let mut line = vec![];
     while (&mut text).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
         let text = String::from_utf8_lossy(&line);
         match (text.strip_prefix('\t'), &mut record) {
@@ -74,13 +77,17 @@ fn read(request: &Request) -> Result<Totals> {
             }
             (Some(_), _) => {}
             (None, _) => {
-                let ended = std::mem::replace(&mut record, Record::parse(&text, request));
-                ended.into_iter().for_each(|it| totals.add(it));
+                if let Some(ended) = record {
+                    totals.add(ended);
+                }
+                record = Record::parse(&text, request);
             }
         }
         line.clear();
     }
-    record.into_iter().for_each(|it| totals.add(it));
+    if let Some(last) = record {
+        totals.add(last);
+    }
     Ok(totals)
 }
 
@@ -93,18 +100,18 @@ struct Record {
     is_wanted: bool,
     seconds: f64,
     event: Event,
-    /// Leaf first.
+    /// Indices into `Totals::functions`, leaf first.
     frames: Vec<usize>,
 }
 
 impl Record {
-    /// `COMM PID/TID [CPU] SECONDS: PERIOD EVENT: DETAILS`, where `COMM` may hold spaces.
+    /// Parses `COMM PID/TID [CPU] SECONDS: PERIOD EVENT: DETAILS`, where `COMM` may hold spaces.
     fn parse(line: &str, request: &Request) -> Option<Self> {
         let words: Vec<_> = line.split_whitespace().collect();
         let time_of =
-            |word: &str| word.strip_suffix(':').filter(|it| it.contains('.'))?.parse().ok();
+            |word: &str| word.strip_suffix(':').filter(|number| number.contains('.'))?.parse().ok();
         let (at, seconds) =
-            words.iter().enumerate().find_map(|(at, it)| Some((at, time_of(it)?)))?;
+            words.iter().enumerate().find_map(|(at, word)| Some((at, time_of(word)?)))?;
         let name = words[..words[..at].iter().rposition(|word| word.contains('/'))?].join(" ");
         let field = |key| words[at..].iter().find_map(|word| word.strip_prefix(key));
         let event = match *words.get(at + 2)? {
@@ -123,7 +130,8 @@ impl Record {
             _ => return None,
         };
         let is_idle = words[..at].contains(&"0/0");
-        let is_wanted = request.process.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&name));
+        let is_wanted =
+            request.process.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(&name));
         Some(Self { is_wanted: is_wanted && !is_idle, seconds, event, frames: vec![] })
     }
 }
@@ -131,22 +139,23 @@ impl Record {
 #[derive(Default)]
 struct Totals {
     functions: Vec<proto::Function>,
-    numbers: HashMap<(String, String), usize>,
-    /// As if one function had it all.
+    /// The index in `functions` of each name and module.
+    indices: HashMap<(String, String), usize>,
+    /// The sums over all functions.
     all: proto::Function,
-    /// By thread.
+    /// For each thread that is off the CPU, the switch that took it off, and why it waits.
     blocked: HashMap<u32, (Record, State)>,
 }
 
 impl Totals {
-    /// `ADDRESS SYMBOL+0xOFFSET (MODULE)`
+    /// Parses `ADDRESS SYMBOL+0xOFFSET (MODULE)`, and returns the function's index.
     fn function(&mut self, line: &str) -> Result<usize> {
-        let rest = line.trim().split_once(' ').map_or("", |it| it.1);
+        let rest = line.trim().split_once(' ').map_or("", |(_, rest)| rest);
         let (symbol, module) = rest.rsplit_once(" (").unwrap_or((rest, ""));
-        let name = symbol.rsplit_once("+0x").map_or(symbol, |it| it.0);
+        let name = symbol.rsplit_once("+0x").map_or(symbol, |(name, _)| name);
         let module = module.rsplit('/').next().unwrap_or(module).trim_matches(['[', ']', ')']);
         ensure!(self.functions.len() < MAX_FUNCTIONS, "it names too many functions");
-        Ok(*self.numbers.entry((name.into(), module.into())).or_insert_with(|| {
+        Ok(*self.indices.entry((name.into(), module.into())).or_insert_with(|| {
             let frame =
                 proto::Frame { name: name.into(), module: module.into(), ..Default::default() };
             self.functions.push(proto::Function { frame: Some(frame), ..Default::default() });
@@ -173,12 +182,14 @@ impl Totals {
         if !record.is_wanted {
             return;
         }
-        let first_outside =
-            |modules| record.frames.iter().find(|&&it| !module_is(&self.functions[it], modules));
+        let first_outside = |modules| {
+            record.frames.iter().find(|&&index| !module_is(&self.functions[index], modules))
+        };
         let owner = first_outside(&["state", "thread", "kernel", "kernel.kallsyms"][..])
             .filter(|_| state != State::Running)
             .or_else(|| first_outside(&["state"]));
-        for function in [&mut self.all].into_iter().chain(owner.map(|&it| &mut self.functions[it]))
+        for function in
+            [&mut self.all].into_iter().chain(owner.map(|&index| &mut self.functions[index]))
         {
             let states = function.self_states.get_or_insert_default();
             let part = match state {

@@ -13,6 +13,8 @@ use super::{
 };
 use crate::api::{proto, proto::frame::Kind};
 
+const MAX_KINDS_OF_CAVEAT: usize = 1000;
+
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
@@ -45,17 +47,20 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     let watching = async {
         let mut stream = arguments.source.connect().await?.watch(request).await?.into_inner();
-        let (mut profile, mut missed) = (proto::Profile::default(), None);
-        let mut told = HashSet::new();
+        let mut profile = proto::Profile::default();
+        let mut missed = None;
+        let mut reported = HashSet::new();
         while let Some(response) = stream.message().await? {
             let part = response.profile.unwrap_or_default();
-            (profile.summary, missed) =
-                (part.summary.or(profile.summary), response.missed.or(missed));
+            profile.summary = part.summary.or(profile.summary);
+            missed = response.missed.or(missed);
             profile.processes.extend(part.processes);
             profile.frames.extend(part.frames);
             profile.stacks.extend(part.stacks);
             if response.interval_complete {
-                profile.summary.iter().for_each(|summary| tell_once(summary, &mut told));
+                if let Some(summary) = &profile.summary {
+                    report_new_caveats(summary, &mut reported);
+                }
                 show(std::mem::take(&mut profile), missed.take().map(Into::into), &arguments)?;
             }
         }
@@ -67,10 +72,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
 }
 
-/// Each kind of caveat is told when it first shows.
-fn tell_once(summary: &proto::Summary, told: &mut HashSet<String>) {
+/// Prints each kind of caveat once. Two that differ only in their numbers are of one kind.
+fn report_new_caveats(summary: &proto::Summary, reported: &mut HashSet<String>) {
     for line in report::caveats(summary) {
-        if told.len() < 1000 && told.insert(line.replace(|c: char| c.is_ascii_digit(), "")) {
+        if reported.len() < MAX_KINDS_OF_CAVEAT
+            && reported.insert(line.replace(|c: char| c.is_ascii_digit(), ""))
+        {
             report::say(&line);
         }
     }
@@ -84,8 +91,8 @@ fn show(mut profile: proto::Profile, missed: Option<Window>, arguments: &Argumen
     let lost = summary
         .counters
         .iter()
-        .filter(|it| it.effect() == proto::counter::Effect::Lost)
-        .map(|it| it.count)
+        .filter(|counter| counter.effect() == proto::counter::Effect::Lost)
+        .map(|counter| counter.count)
         .sum::<u64>();
     if arguments.json {
         return report::print_json(&json!({
@@ -95,9 +102,9 @@ fn show(mut profile: proto::Profile, missed: Option<Window>, arguments: &Argumen
             "functions": functions.iter().map(lists::function_json).collect::<Vec<_>>(),
         }));
     }
-    missed.inspect(|missed| {
-        report::say(&format!("warning: this output fell behind and skips {missed}"))
-    });
+    if let Some(missed) = missed {
+        report::say(&format!("warning: this output fell behind and skips {missed}"));
+    }
     let losses = if lost > 0 { format!(", {lost} lost") } else { String::new() };
     report::print(&(report::headline(&summary) + &losses))?;
     if !functions.is_empty() {
@@ -123,8 +130,9 @@ fn rank(profile: &proto::Profile) -> Vec<proto::Function> {
             }
         }
     }
-    functions.retain(|it| {
-        it.self_samples > 0 && it.frame.as_ref().is_some_and(|frame| frame.kind() != Kind::Marker)
+    functions.retain(|function| {
+        function.self_samples > 0
+            && function.frame.as_ref().is_some_and(|frame| frame.kind() != Kind::Marker)
     });
     functions.sort_by_key(|function| std::cmp::Reverse(function.self_time_ns));
     functions

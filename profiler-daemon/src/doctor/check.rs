@@ -40,7 +40,7 @@ impl Fix {
         Self::new(text, text, text)
     }
 
-    /// For a setting of the kernel, which no container can change.
+    /// A fix that changes a setting of the kernel, which cannot be done from inside a container.
     pub(super) fn on_host(text: &str) -> Self {
         Self::new(text, &format!("on the host, {text}"), &format!("on the node, {text}"))
     }

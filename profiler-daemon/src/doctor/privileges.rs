@@ -21,7 +21,7 @@ pub fn sysctl(name: &str) -> Option<i32> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-/// `names` are without `CAP_`.
+/// How to grant capabilities, whose `names` are given without `CAP_`.
 pub fn add_capabilities(names: &[&str]) -> Fix {
     let flags: Vec<_> = names.iter().map(|name| format!("--cap-add {name}")).collect();
     Fix::new(
@@ -31,33 +31,51 @@ pub fn add_capabilities(names: &[&str]) -> Fix {
     )
 }
 
-/// Each capability that is of use, what it is for, and whether sampling needs it at all.
-const CAPABILITIES: [(CapabilitySet, &str, &str, bool); 5] = [
-    (CapabilitySet::BPF, "BPF", "load the sampler", true),
-    (CapabilitySet::PERFMON, "PERFMON", "sample every CPU", true),
-    (
-        CapabilitySet::SYS_PTRACE,
-        "SYS_PTRACE",
-        "reach the mappings and files of other processes",
-        false,
-    ),
-    (
-        CapabilitySet::DAC_OVERRIDE,
-        "DAC_OVERRIDE",
-        "read other users' binaries and perf maps",
-        false,
-    ),
-    (
-        CapabilitySet::CHECKPOINT_RESTORE,
-        "CHECKPOINT_RESTORE",
-        "read libraries that were deleted or replaced",
-        false,
-    ),
+struct Capability {
+    set: CapabilitySet,
+    /// Without `CAP_`.
+    name: &'static str,
+    purpose: &'static str,
+    /// Whether nothing can be sampled without it.
+    is_essential: bool,
+}
+
+const CAPABILITIES: [Capability; 5] = [
+    Capability {
+        set: CapabilitySet::BPF,
+        name: "BPF",
+        purpose: "load the sampler",
+        is_essential: true,
+    },
+    Capability {
+        set: CapabilitySet::PERFMON,
+        name: "PERFMON",
+        purpose: "sample every CPU",
+        is_essential: true,
+    },
+    Capability {
+        set: CapabilitySet::SYS_PTRACE,
+        name: "SYS_PTRACE",
+        purpose: "reach the mappings and files of other processes",
+        is_essential: false,
+    },
+    Capability {
+        set: CapabilitySet::DAC_OVERRIDE,
+        name: "DAC_OVERRIDE",
+        purpose: "read other users' binaries and perf maps",
+        is_essential: false,
+    },
+    Capability {
+        set: CapabilitySet::CHECKPOINT_RESTORE,
+        name: "CHECKPOINT_RESTORE",
+        purpose: "read libraries that were deleted or replaced",
+        is_essential: false,
+    },
 ];
 
 pub fn capability_checks() -> Vec<Check> {
     let namespace =
-        rustix::fs::stat("/proc/self/ns/user").map_or(INITIAL_USER_NAMESPACE, |it| it.st_ino);
+        rustix::fs::stat("/proc/self/ns/user").map_or(INITIAL_USER_NAMESPACE, |stat| stat.st_ino);
     if namespace != INITIAL_USER_NAMESPACE {
         let fix = Fix::new(
             "run it with sudo, outside the user namespace",
@@ -74,25 +92,27 @@ pub fn capability_checks() -> Vec<Check> {
     let split = CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::CHECKPOINT_RESTORE;
     let is_held =
         |capability| has(capability) || split.contains(capability) && has(CapabilitySet::SYS_ADMIN);
-    let missing: Vec<_> = CAPABILITIES.iter().filter(|it| !is_held(it.0)).collect();
+    let missing: Vec<_> =
+        CAPABILITIES.iter().filter(|capability| !is_held(capability.set)).collect();
     if missing.is_empty() {
         return vec![Check::ok("capabilities", "all that are needed")];
     }
-    let detail: Vec<_> =
-        missing.iter().map(|(_, name, purpose, _)| format!("CAP_{name} (to {purpose})")).collect();
-    let (detail, fix) = (
-        format!("missing {}", detail.join(", ")),
-        add_capabilities(&missing.iter().map(|it| it.1).collect::<Vec<_>>()),
-    );
-    vec![if missing.iter().any(|it| it.3) { Check::fail } else { Check::warn }(
-        "capabilities",
-        detail,
-        fix,
-    )]
+    let purposes: Vec<_> = missing
+        .iter()
+        .map(|Capability { name, purpose, .. }| format!("CAP_{name} (to {purpose})"))
+        .collect();
+    let detail = format!("missing {}", purposes.join(", "));
+    let names: Vec<_> = missing.iter().map(|capability| capability.name).collect();
+    let fix = add_capabilities(&names);
+    if missing.iter().any(|capability| capability.is_essential) {
+        vec![Check::fail("capabilities", detail, fix)]
+    } else {
+        vec![Check::warn("capabilities", detail, fix)]
+    }
 }
 
-/// The kernel rejects these calls for their arguments before it looks at privileges, so a refusal
-/// can only come from a filter.
+/// Makes each system call with invalid arguments. The kernel rejects those before it looks at
+/// privileges, so a "permission denied" or "not implemented" can only come from a seccomp filter.
 pub fn seccomp() -> Check {
     let calls = [
         ("bpf", libc::SYS_bpf),
@@ -110,8 +130,11 @@ pub fn seccomp() -> Check {
     };
     // SAFETY: this only asks for the mode.
     let is_filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0;
-    let blocked: Vec<_> =
-        calls.iter().filter(|call| is_filtered && is_blocked(call.1)).map(|call| call.0).collect();
+    let blocked: Vec<_> = calls
+        .into_iter()
+        .filter(|&(_, number)| is_filtered && is_blocked(number))
+        .map(|(name, _)| name)
+        .collect();
     if blocked.is_empty() {
         return Check::ok("seccomp", "no filter blocks the calls that we need");
     }
@@ -138,7 +161,7 @@ pub fn locked_down() -> Check {
     Check::fail("lockdown", "in confidentiality mode, BPF may not read kernel memory", fix)
 }
 
-/// Gives nothing where another check already names the cause.
+/// Returns `None` if opening an event fails for a cause that another check already reports.
 pub fn perf_events() -> Option<Check> {
     let cpu = online_cpus().ok().and_then(|cpus| cpus.first().copied()).unwrap_or(0);
     let error = match sideband::open_event(cpu) {

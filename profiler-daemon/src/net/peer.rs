@@ -1,4 +1,4 @@
-//! Which user has the other end of a connection on loopback. See sock_diag(7).
+//! Asks the kernel which user owns the other end of a connection on loopback. See sock_diag(7).
 
 use std::{io, net::IpAddr};
 
@@ -7,12 +7,13 @@ use tokio::net::TcpStream;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_ESTABLISHED: u8 = 1;
-/// In a `nlmsghdr` followed by an `inet_diag_msg`.
+/// Offsets in the answer, which is a `nlmsghdr` followed by an `inet_diag_msg`.
 const STATE_OFFSET: usize = 17;
 const USER_OFFSET: usize = 80;
 
 pub fn user(stream: &TcpStream) -> io::Result<u32> {
-    let (theirs, ours) = (stream.peer_addr()?, stream.local_addr()?);
+    let theirs = stream.peer_addr()?;
+    let ours = stream.local_addr()?;
     let family = if theirs.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
     let padded = |ip| match ip {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
@@ -33,7 +34,7 @@ pub fn user(stream: &TcpStream) -> io::Result<u32> {
         &[0; 4],
         &[0xff; 8],
     ];
-    // The kernel has answered by the time that `send` returns.
+    // The socket need not block, since the kernel has answered by the time that `send` returns.
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let protocol = Some(netlink::SOCK_DIAG);
     let socket =
@@ -41,7 +42,7 @@ pub fn user(stream: &TcpStream) -> io::Result<u32> {
     rustix::net::send(&socket, &request.concat(), SendFlags::empty())?;
     let mut answer = [0; 256];
     rustix::net::recv(&socket, &mut answer[..], RecvFlags::empty())?;
-    // A socket that has been closed seems to be root's.
+    // The kernel reports user 0 for a socket that has been closed, which must not pass for root.
     if answer[4..6] != SOCK_DIAG_BY_FAMILY.to_ne_bytes() || answer[STATE_OFFSET] != TCP_ESTABLISHED
     {
         return Err(io::ErrorKind::NotConnected.into());

@@ -29,7 +29,8 @@ pub struct Identity {
 
 impl Identity {
     fn load(&self) -> Result<Arc<CertifiedKey>> {
-        let (chain, shown) = (certificates(&self.certificate)?, self.key.display());
+        let chain = certificates(&self.certificate)?;
+        let shown = self.key.display();
         // The parser's own error could quote the key.
         let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?)
             .map_err(|_| anyhow!("{shown} holds no private key in PEM without a passphrase"))?;
@@ -39,28 +40,36 @@ impl Identity {
         Ok(pair.into())
     }
 
-    fn changed(&self) -> [Option<SystemTime>; 2] {
+    fn modification_times(&self) -> [Option<SystemTime>; 2] {
         [&self.certificate, &self.key].map(|path| fs::metadata(path).ok()?.modified().ok())
     }
 }
 
-/// A daemon outlives its certificate, so it takes up a new one when the files change.
+/// A daemon outlives its certificate, so it loads the files again whenever they change.
 #[derive(Debug)]
-struct Renewed {
+struct ReloadingCertificate {
     identity: Identity,
-    loaded: Mutex<([Option<SystemTime>; 2], Arc<CertifiedKey>)>,
+    loaded: Mutex<Loaded>,
 }
 
-impl ResolvesServerCert for Renewed {
+#[derive(Debug)]
+struct Loaded {
+    modification_times: [Option<SystemTime>; 2],
+    pair: Arc<CertifiedKey>,
+}
+
+impl ResolvesServerCert for ReloadingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let (changed, pair) = &mut *self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if std::mem::replace(changed, self.identity.changed()) != *changed {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let modification_times = self.identity.modification_times();
+        if modification_times != loaded.modification_times {
+            loaded.modification_times = modification_times;
             match self.identity.load() {
-                Ok(new) => *pair = new,
+                Ok(pair) => loaded.pair = pair,
                 Err(error) => tracing::warn!("keeping the previous certificate: {error:#}"),
             }
         }
-        Some(pair.clone())
+        Some(loaded.pair.clone())
     }
 }
 
@@ -76,16 +85,19 @@ impl Server {
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let loaded = Mutex::new((identity.changed(), identity.load()?));
+        let loaded = Mutex::new(Loaded {
+            modification_times: identity.modification_times(),
+            pair: identity.load()?,
+        });
         Ok(Self(
             ServerConfig::builder_with_provider(crypto_provider())
                 .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
-                .with_cert_resolver(Arc::new(Renewed { identity, loaded })),
+                .with_cert_resolver(Arc::new(ReloadingCertificate { identity, loaded })),
         ))
     }
 
-    /// `protocol` is a name of ALPN's.
+    /// `protocol` is the one that ALPN offers, such as `h2`.
     pub fn acceptor(&self, protocol: &str) -> TlsAcceptor {
         let mut config = self.0.clone();
         config.alpn_protocols = vec![protocol.into()];
@@ -93,7 +105,7 @@ impl Server {
     }
 }
 
-/// For gRPC. It trusts `ca`, or else what the system trusts.
+/// The client's side of TLS, for gRPC. It trusts `ca`, or else the system's authorities.
 pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsConnector> {
     let roots = ca.map(roots).transpose()?.unwrap_or_else(|| {
         let mut roots = RootCertStore::empty();
@@ -128,7 +140,10 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 fn roots(path: &Path) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    (certificates(path)?.into_iter().try_for_each(|it| roots.add(it)))
-        .with_context(|| format!("cannot use {} as an authority", path.display()))?;
+    for certificate in certificates(path)? {
+        roots
+            .add(certificate)
+            .with_context(|| format!("cannot use {} as an authority", path.display()))?;
+    }
     Ok(roots)
 }

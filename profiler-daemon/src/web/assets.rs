@@ -1,4 +1,5 @@
-//! The files of the page, from inside the binary. They hold no data, and so need no token.
+//! Serves the files of the page, which are compiled into the binary. They hold no profile data, and
+//! so need no token.
 
 use axum::{Router, http::header, routing::get};
 
@@ -59,7 +60,7 @@ pub fn router() -> Router {
 fn every_file_of_the_page_is_served() {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/page")).unwrap();
     let mut paths =
-        Vec::from_iter(folder.map(|it| format!("/{}", it.unwrap().file_name().display())));
+        Vec::from_iter(folder.map(|entry| format!("/{}", entry.unwrap().file_name().display())));
     paths.sort();
-    assert_eq!(paths, Vec::from_iter(FILES.iter().map(|it| it.0)));
+    assert_eq!(paths, Vec::from_iter(FILES.iter().map(|&(path, _)| path)));
 }

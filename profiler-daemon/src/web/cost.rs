@@ -1,4 +1,4 @@
-//! What this process costs, as the kernel tells it.
+//! The daemon's own use of CPU, memory and files, as the kernel reports it.
 
 use std::{collections::BTreeMap, fs};
 
@@ -10,16 +10,18 @@ pub struct Cost {
     pub cpu_seconds: f64,
     pub resident_bytes: u64,
     pub open_files: usize,
-    /// Not set in a process that has no maps.
+    /// `None` in a process with no BPF maps, such as `profiler serve`.
     pub bpf_map_bytes: Option<u64>,
-    /// Not set unless the kernel has timed a program, which it does only when asked to.
+    /// `None` unless `kernel.bpf_stats_enabled` has made the kernel time our programs.
     pub bpf_seconds: Option<f64>,
 }
 
 impl Cost {
     pub fn read() -> Result<Self> {
-        // By id, since several descriptors may stand for one.
-        let (mut maps, mut programs, mut open_files) = (BTreeMap::new(), BTreeMap::new(), 0);
+        // These are keyed by the kernel's id, since several descriptors may refer to one object.
+        let mut maps = BTreeMap::new();
+        let mut programs = BTreeMap::new();
+        let mut open_files = 0;
         for entry in fs::read_dir("/proc/self/fd")?.flatten() {
             open_files += 1;
             let target = fs::read_link(entry.path()).unwrap_or_default();
@@ -29,13 +31,15 @@ impl Cost {
                 _ => continue,
             };
             let path = format!("/proc/self/fdinfo/{}", entry.file_name().display());
-            let about = fs::read_to_string(path).unwrap_or_default();
+            let fdinfo = fs::read_to_string(path).unwrap_or_default();
             let field = |name| -> Option<u64> {
-                about.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
+                fdinfo.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
             };
-            totals.extend(field(id).zip(field(amount)));
+            if let (Some(id), Some(amount)) = (field(id), field(amount)) {
+                totals.insert(id, amount);
+            }
         }
-        let total = |amounts: BTreeMap<_, u64>| Some(amounts.values().sum()).filter(|&it| it > 0);
+        let total = |amounts: BTreeMap<_, u64>| Some(amounts.values().sum()).filter(|&sum| sum > 0);
         let cpu = clock_gettime(ClockId::ProcessCPUTime);
         Ok(Self {
             cpu_seconds: cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9,

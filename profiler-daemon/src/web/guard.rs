@@ -27,16 +27,16 @@ const HEADERS: [(&str, &str); 6] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-/// How a browser may know this server.
+/// The values of `Host` and `Origin` that the server accepts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Site {
-    /// Another name in `Host` may be one that a site has pointed at loopback. Any port will do,
-    /// since a tunnel changes it.
+    /// Only `localhost` and loopback addresses, since another name may be one that a hostile site
+    /// has pointed at loopback (DNS rebinding). Any port will do, since a tunnel changes it.
     Loopback,
-    /// Under any name, since the browser holds it against the certificate.
+    /// Any name, since the browser checks it against the certificate.
     Encrypted,
-    /// Under any name, and perhaps behind a proxy that adds TLS. A site that points its own name
-    /// here still has no token.
+    /// Any name, over HTTP or through a proxy that adds TLS. A site that points its own name at
+    /// this server still lacks the token.
     Unencrypted,
 }
 
@@ -71,7 +71,7 @@ pub async fn require_own_site(State(site): State<Site>, request: Request, next: 
 }
 
 fn refusal(site: Site, headers: &HeaderMap) -> Option<&'static str> {
-    let host = headers.get(header::HOST).and_then(|it| it.to_str().ok()).unwrap_or("");
+    let host = headers.get(header::HOST).and_then(|value| value.to_str().ok()).unwrap_or("");
     let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else {
         return Some("the request names no host");
     };
@@ -87,7 +87,7 @@ fn refusal(site: Site, headers: &HeaderMap) -> Option<&'static str> {
         Site::Unencrypted => &["http", "https"],
     };
     let is_own =
-        |origin: &HeaderValue| schemes.iter().any(|it| *origin == format!("{it}://{host}"));
+        |origin: &HeaderValue| schemes.iter().any(|scheme| *origin == format!("{scheme}://{host}"));
     (!headers.get_all(header::ORIGIN).iter().all(is_own))
         .then_some("other sites may not use this page")
 }

@@ -15,13 +15,15 @@ use crate::api::{
     proto::{counter::Effect, profiler_server::Profiler},
 };
 
-/// An answer is given again for 500 times as long as it took to make, within these bounds. So a
-/// large store, or many scrapes, add little to the cost that they report.
-const REUSE: (u32, Duration, Duration) = (500, Duration::from_secs(2), Duration::from_secs(60));
+/// An answer is cached for this many times as long as it took to make, within the bounds below. So
+/// neither a large store nor frequent scrapes add much to the cost that the metrics report.
+const CACHE_FACTOR: u32 = 500;
+const SHORTEST_CACHING: Duration = Duration::from_secs(2);
+const LONGEST_CACHING: Duration = Duration::from_secs(60);
 
 struct Scrapes {
     service: Service,
-    /// With the time at which it goes stale.
+    /// The latest answer, and the time at which it goes stale.
     latest: Option<(String, Instant)>,
 }
 
@@ -32,7 +34,7 @@ pub fn router(service: Service) -> Router {
 
 async fn scrape(State(scrapes): State<Arc<Mutex<Scrapes>>>) -> impl IntoResponse {
     let mut scrapes = scrapes.lock_owned().await;
-    // In a task of its own, so that the work is kept even if the scraper hangs up.
+    // This runs in a task of its own, so that the answer is cached even if the scraper hangs up.
     let text = tokio::spawn(async move { scrapes.text().await }).await;
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     text.map(|text| (content_type, text)).map_err(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR)
@@ -51,7 +53,7 @@ impl Scrapes {
         let request = tonic::Request::new(proto::GetStatusRequest {});
         let status = self.service.get_status(request).await.ok().map(tonic::Response::into_inner);
         let is_up = u8::from(status.is_some());
-        text.one(
+        text.single(
             "profiler_status_up",
             "Whether the figures of `profiler status` were read.",
             is_up,
@@ -60,8 +62,8 @@ impl Scrapes {
             text.status(status);
             text.shipping(&status.shipping);
         }
-        let (factor, least, most) = REUSE;
-        let stale = Instant::now() + (began.elapsed() * factor).clamp(least, most);
+        let stale = Instant::now()
+            + (began.elapsed() * CACHE_FACTOR).clamp(SHORTEST_CACHING, LONGEST_CACHING);
         self.latest = Some((text.0.clone(), stale));
         text.0
     }
@@ -72,49 +74,63 @@ struct Text(String);
 
 impl Text {
     fn cost(&mut self, cost: &Cost) {
-        self.one("process_cpu_seconds_total", "CPU time, without that of BPF.", cost.cpu_seconds);
-        self.one("process_resident_memory_bytes", "Resident memory.", cost.resident_bytes);
-        self.one("process_open_fds", "Open files.", cost.open_files);
+        self.single(
+            "process_cpu_seconds_total",
+            "CPU time, without that of BPF.",
+            cost.cpu_seconds,
+        );
+        self.single("process_resident_memory_bytes", "Resident memory.", cost.resident_bytes);
+        self.single("process_open_fds", "Open files.", cost.open_files);
         if let Some(bytes) = cost.bpf_map_bytes {
-            self.one("profiler_bpf_map_bytes", "Memory of BPF maps.", bytes);
+            self.single("profiler_bpf_map_bytes", "Memory of BPF maps.", bytes);
         }
         if let Some(seconds) = cost.bpf_seconds {
             let help = "CPU time of BPF programs while kernel.bpf_stats_enabled was set.";
-            self.one("profiler_bpf_cpu_seconds_total", help, seconds);
+            self.single("profiler_bpf_cpu_seconds_total", help, seconds);
         }
     }
 
     fn status(&mut self, status: &proto::GetStatusResponse) {
         self.labelled("profiler_build_info", "Always 1.", "version", [(&*status.version, 1)]);
-        self.one("profiler_stored_bytes", "Size of the history.", status.stored_bytes);
-        self.one("profiler_stored_samples", "Samples in the history.", status.stored_samples);
+        self.single("profiler_stored_bytes", "Size of the history.", status.stored_bytes);
+        self.single("profiler_stored_samples", "Samples in the history.", status.stored_samples);
         if let Some(window) = status.stored_window {
             let oldest = seconds(window.from_unix_ms);
-            self.one("profiler_stored_from_timestamp_seconds", "Start of the history.", oldest);
+            self.single("profiler_stored_from_timestamp_seconds", "Start of the history.", oldest);
         }
-        self.one("profiler_warnings", "Warnings in `profiler status`.", status.warnings.len());
-        // Without a daemon these are totals of the history, which fall as it is deleted.
+        self.single("profiler_warnings", "Warnings in `profiler status`.", status.warnings.len());
+        // When nothing is sampling, the counters below are totals of the stored history. Those fall
+        // as history is deleted, which a Prometheus counter must not do.
         if !status.sampling {
             return;
         }
         let started = seconds(status.started_unix_ms);
-        self.one("process_start_time_seconds", "When sampling started.", started);
-        self.one("profiler_frequency_hertz", "Samples a second on each CPU.", status.frequency_hz);
-        self.one("profiler_samples_total", "Samples taken.", status.samples);
+        self.single("process_start_time_seconds", "When sampling started.", started);
+        self.single(
+            "profiler_frequency_hertz",
+            "Samples a second on each CPU.",
+            status.frequency_hz,
+        );
+        self.single("profiler_samples_total", "Samples taken.", status.samples);
         for (effect, name, help) in [
             (Effect::Lost, "profiler_lost_samples_total", "Samples that are in no profile."),
             (Effect::Truncated, "profiler_truncated_samples_total", "Samples with a cut stack."),
             (Effect::Unnamed, "profiler_unnamed_samples_total", "Samples with an unnamed frame."),
             (Effect::Other, "profiler_events_total", "The other counters of `profiler status`."),
         ] {
-            let counters = status.counters.iter().filter(|it| it.effect() == effect);
-            self.labelled(name, help, "reason", counters.map(|it| (&*it.name, it.count)));
+            let counters = status.counters.iter().filter(|counter| counter.effect() == effect);
+            self.labelled(
+                name,
+                help,
+                "reason",
+                counters.map(|counter| (&*counter.name, counter.count)),
+            );
         }
     }
 
     fn shipping(&mut self, all: &[proto::Shipping]) {
         let mut add = |name, help, value: fn(&proto::Shipping) -> f64| {
-            let values = all.iter().map(|it| (&*it.destination, value(it)));
+            let values = all.iter().map(|shipping| (&*shipping.destination, value(shipping)));
             self.labelled(&format!("profiler_shipping_{name}"), help, "destination", values);
         };
         add("lag_seconds", "Age of the oldest unsent block.", |it| it.lag_ms as f64 / 1000.0);
@@ -125,12 +141,12 @@ impl Text {
         add("up", "0 if the last attempt failed.", |it| it.error.is_empty().into());
     }
 
-    fn one(&mut self, name: &str, help: &str, value: impl Display) {
-        self.head(name, help);
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.header(name, help);
         self.0 += &format!("{name} {value}\n");
     }
 
-    /// The values of `label` are our own words, so they need no escapes.
+    /// The label's values are fixed names of ours, so they need no escaping.
     fn labelled<'a>(
         &mut self,
         name: &str,
@@ -140,13 +156,13 @@ impl Text {
     ) {
         for (index, (key, value)) in values.into_iter().enumerate() {
             if index == 0 {
-                self.head(name, help);
+                self.header(name, help);
             }
             self.0 += &format!("{name}{{{label}=\"{key}\"}} {value}\n");
         }
     }
 
-    fn head(&mut self, name: &str, help: &str) {
+    fn header(&mut self, name: &str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         self.0 += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
     }
@@ -157,7 +173,7 @@ fn seconds(millis: i64) -> f64 {
 }
 
 #[test]
-fn shipping_is_told_by_destination_and_without_its_url() {
+fn shipping_is_reported_by_destination_and_without_its_url() {
     let mut text = Text::default();
     text.shipping(&[
         proto::Shipping {

@@ -44,7 +44,7 @@ async fn status(State(service): State<Service>) -> Result<Response, Failure> {
     lines(tokio_stream::once(Ok(status.into_inner()))).await
 }
 
-/// Unlike the others, it answers with the file itself.
+/// Unlike the other routes, this one answers with the bytes of the file, and not with JSON.
 async fn export(
     State(service): State<Service>,
     Json(request): Json<proto::ExportRequest>,
@@ -58,15 +58,15 @@ async fn lines<T: Serialize>(
 ) -> Result<Response, Failure> {
     let lines = messages.map(|message| {
         let mut line =
-            serde_json::to_vec(&message?).map_err(|it| Status::internal(it.to_string()))?;
+            serde_json::to_vec(&message?).map_err(|error| Status::internal(error.to_string()))?;
         line.push(b'\n');
         Ok(line)
     });
     respond("application/x-ndjson", lines).await
 }
 
-/// A query that fails does so before its first part. A later failure breaks the connection, so
-/// that half a result never passes for the whole.
+/// Waits for the first part, so that a query which fails gets an HTTP error status. A later failure
+/// breaks the connection, so that half a result is never taken for the whole.
 async fn respond(
     content_type: &'static str,
     mut parts: impl Stream<Item = Result<Vec<u8>, Status>> + Send + Unpin + 'static,

@@ -12,7 +12,7 @@ use super::{
 
 const PREFIX: &str = "PROFILER_";
 
-/// Our variables, without those that are empty.
+/// The variables that start with `PROFILER_`, without those that are empty.
 pub struct Environment(BTreeMap<String, OsString>);
 
 impl Environment {
@@ -33,30 +33,35 @@ impl Environment {
         for flag in flags {
             let Some(text) = self.get(key(flag))? else { continue };
             let parts = text.split(|mark| is_list(flag) && [',', '\n'].contains(&mark));
-            let values = parts.map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
+            let values =
+                parts.map(str::trim).filter(|part| !part.is_empty()).map(Into::into).collect();
             settings.push(Setting { flag, values, origin: variable(key(flag)) });
         }
         Ok(settings)
     }
 
-    /// As `PROFILER_TOKEN` is for `--token-file`.
+    /// Whether a variable holds the secret that `flag` would read from a file, as `PROFILER_TOKEN`
+    /// does for `--token-file`.
     pub fn has_secret_for(&self, flag: &Arg) -> bool {
         key(flag).strip_suffix("-file").is_some_and(|key| self.0.contains_key(&variable(key)))
     }
 
-    /// A variable that means nothing is no error, since others write to the environment too.
+    /// An unknown variable is only a warning, since other programs set variables too.
     pub fn warnings(&self, root: &Command) -> Vec<String> {
         let keys = || {
-            let secrets = all_flags(root).filter_map(|it| key(it).strip_suffix("-file"));
+            let secrets = all_flags(root).filter_map(|flag| key(flag).strip_suffix("-file"));
             all_flags(root).map(key).chain(secrets).chain(QUERY_VARIABLES).chain(["config"])
         };
-        // The tests', and those that Kubernetes sets for a Service whose name starts as ours does.
+        // Our tests set variables of their own. Kubernetes sets `PROFILER_PORT`, `PROFILER_SERVICE_HOST`
+        // and the like for a Service named `profiler`.
         let is_foreign = |name: &str| {
             name.starts_with("PROFILER_TEST_")
                 || name.split('_').any(|word| ["PORT", "SERVICE"].contains(&word))
         };
-        let unknown =
-            self.0.keys().filter(|&it| !is_foreign(it) && !keys().any(|key| variable(key) == *it));
+        let unknown = self
+            .0
+            .keys()
+            .filter(|&name| !is_foreign(name) && !keys().any(|key| variable(key) == *name));
         Vec::from_iter(unknown.map(|name| {
             let hint = nearest(&name[PREFIX.len()..].to_lowercase().replace('_', "-"), keys());
             let hint = hint.map(|key| format!(": did you mean {}?", variable(key)));

@@ -14,7 +14,8 @@ use crate::cli::report;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Those for `command`. The others' keys are only checked, so that one file serves them all.
+/// The file's settings for `command`. The keys of other commands are checked and then skipped, so
+/// that one file can serve them all.
 pub fn settings<'a>(
     path: &Path,
     root: &'a Command,
@@ -29,7 +30,7 @@ pub fn settings<'a>(
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().unwrap_or_default().start;
         let line = text.lines().nth(line_index(&text, offset)).unwrap_or_default();
-        // These come with text that was copied from a page, and look right.
+        // Text copied from a web page often has these characters, which look like the right ones.
         let why = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
             true => "it has a no-break space or a curly quote: type the line again",
             false => error.message(),
@@ -47,26 +48,30 @@ struct ConfigFile<'a, 'b> {
 }
 
 impl<'a> ConfigFile<'a, '_> {
-    /// `section` is the command whose own table this is, as in `[serve]`.
+    /// Reads the top level of the file, or with `section` the table of one command, such as `[serve]`.
     fn read(&self, table: &DeTable<'_>, section: Option<&Command>) -> Result<Vec<Setting<'a>>> {
-        let (mut settings, mut of_section, mut seen) = (vec![], vec![], BTreeSet::new());
-        let is_ours = section.is_none_or(|it| it.get_name() == self.command.get_name());
+        let mut settings = vec![];
+        let mut of_section = vec![];
+        let mut seen = BTreeSet::new();
+        let is_ours = section.is_none_or(|section| section.get_name() == self.command.get_name());
         for (typed, value) in table {
-            let (place, name) = (self.place(typed.span().start), normal(typed.get_ref()));
+            let place = self.place(typed.span().start);
+            let name = normalize(typed.get_ref());
             ensure!(seen.insert(name.clone()), "{place}: `{name}` is given twice");
-            let inner = self.root.find_subcommand(&name).filter(|it| is_configurable(it));
+            let inner = self.root.find_subcommand(&name).filter(|command| is_configurable(command));
             if let (None, Some(inner), DeValue::Table(table)) = (section, inner, value.get_ref()) {
                 of_section.extend(self.read(table, Some(inner))?);
                 continue;
             }
             self.check_key(&name, section).context(place.clone())?;
-            if let Some(flag) = flags(self.command).find(|it| is_ours && key(it) == name) {
+            if let Some(flag) = flags(self.command).find(|flag| is_ours && key(flag) == name) {
                 let origin = format!("{place}, `{name}`");
                 let values = self.values(flag, value.get_ref()).context(origin.clone())?;
                 settings.push(Setting { flag, values, origin });
             }
         }
-        settings.retain(|it| of_section.iter().all(|other| other.flag != it.flag));
+        // A command's own table wins over the top level.
+        settings.retain(|setting| of_section.iter().all(|other| other.flag != setting.flag));
         settings.extend(of_section);
         Ok(settings)
     }
@@ -84,10 +89,13 @@ impl<'a> ConfigFile<'a, '_> {
                 "a secret does not belong here: put it in a file of its own, named by `{name}-file`"
             );
         }
-        if let Some(section) = section.filter(|_| all_flags(self.root).any(|it| key(it) == name)) {
+        if let Some(section) =
+            section.filter(|_| all_flags(self.root).any(|flag| key(flag) == name))
+        {
             bail!("`{name}` is not an option of `{}`", section.get_name());
         }
-        let sections = CONFIGURABLE.into_iter().filter(|&it| section.is_none() && it != name);
+        let sections =
+            CONFIGURABLE.into_iter().filter(|&command| section.is_none() && command != name);
         match nearest(name, keys.into_iter().chain(sections)) {
             Some(key) => bail!("unknown key `{name}`: did you mean `{key}`?"),
             None => bail!(
@@ -101,11 +109,11 @@ impl<'a> ConfigFile<'a, '_> {
         let takes_pairs = flag.get_value_names().is_some_and(|names| names[0].contains('='));
         let values = match value {
             DeValue::Table(table) if takes_pairs => self.pairs(flag, table)?,
-            // It is one value with commas, and not a flag that repeats.
+            // `--attach` takes one value with commas, and cannot be repeated.
             DeValue::Array(_) if key(flag) == "attach" => vec![texts(value)?.join(",")],
             _ => texts(value)?,
         };
-        // A service's working folder is seldom the one that its author had in mind.
+        // Paths are relative to the file, since a service's working folder is seldom the one meant.
         let folder = self.path.parent().filter(|_| is_path(flag));
         let beside_file = |value: String| match folder {
             Some(folder) if !value.is_empty() => folder.join(value).to_string_lossy().into(),
@@ -117,7 +125,9 @@ impl<'a> ConfigFile<'a, '_> {
     fn pairs(&self, flag: &Arg, table: &DeTable<'_>) -> Result<Vec<String>> {
         let mut pairs = vec![];
         for (name, value) in table {
-            if all_flags(self.root).any(|it| !is_list(it) && key(it) == normal(name.get_ref())) {
+            if all_flags(self.root)
+                .any(|other| !is_list(other) && key(other) == normalize(name.get_ref()))
+            {
                 report::say(&format!(
                     "warning: {}: `{}` counts as part of [{}]; to set the option, move it above",
                     self.place(name.span().start),
@@ -140,14 +150,16 @@ fn line_index(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
-fn normal(key: &str) -> String {
+fn normalize(key: &str) -> String {
     key.trim().trim_start_matches('-').to_lowercase().replace('_', "-")
 }
 
 fn texts(value: &DeValue<'_>) -> Result<Vec<String>> {
     Ok(vec![match value {
         DeValue::String(text) => text.trim().into(),
-        DeValue::Integer(it) => i128::from_str_radix(it.as_str(), it.radix())?.to_string(),
+        DeValue::Integer(number) => {
+            i128::from_str_radix(number.as_str(), number.radix())?.to_string()
+        }
         DeValue::Float(number) => number.as_str().into(),
         DeValue::Boolean(truth) => truth.to_string(),
         DeValue::Datetime(time) => time.to_string(),

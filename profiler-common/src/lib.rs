@@ -17,11 +17,37 @@ pub const HINT_THRESHOLD: u64 = 8 << 10;
 /// The inode number of the initial PID namespace, fixed since Linux 3.8.
 pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
-/// The start of each ring entry. After it come the kernel's call chain if there is one, the user
-/// call chain if there is one, each in `CHAIN_BYTES`, and the stack bytes at `stack_offset`.
+/// The first four bytes of each record in the ring, which say what it is.
+pub mod tag {
+    /// A `SampleHeader`, and what follows it.
+    pub const SAMPLE: u32 = 1;
+    /// A `Tagged<wait::End>`.
+    pub const WAIT_END: u32 = 2;
+    /// A `Tagged<wait::Totals>`.
+    pub const THREAD_EXIT: u32 = 3;
+}
+
+/// A record of fixed size in the ring.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tagged<T> {
+    pub tag: u32,
+    pub _padding: u32,
+    pub body: T,
+}
+
+/// The start of a sample in the ring. After it come, each only if the sample has one:
+///
+/// 1. the kernel's call chain, in `CHAIN_BYTES`;
+/// 2. the user call chain, in `CHAIN_BYTES`;
+/// 3. a runtime's own block, which ends at `stack_offset`;
+/// 4. the bytes of the stack, from `stack_offset`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct SampleHeader {
+    pub tag: u32,
+    /// The length of what the sampler read for the process's runtime, beyond the stack.
+    pub runtime_block_len: u32,
     /// Nanoseconds of `CLOCK_BOOTTIME`.
     pub time: u64,
     pub task: Task,
@@ -118,7 +144,7 @@ pub mod counter {
     pub const UNREADABLE_TASK: u32 = 2;
     pub const TOO_MANY_THREADS: u32 = 3;
     /// Threads whose exit found no room in the ring.
-    pub const EXITS_UNTOLD: u32 = 4;
+    pub const EXITS_LOST: u32 = 4;
     /// Changes whenever a sweep would find something.
     pub const SWEEP_WANTED: u32 = 5;
     pub const COUNT: u32 = 6;

@@ -51,29 +51,29 @@ pub struct End {
     pub state: u64,
 }
 
-/// All the waits of a thread that had no `End`. In the ring, it means that the thread has exited,
-/// or started another program.
+/// The sum of all those waits of a thread that had no `End`. Sweeps report it, and it is sent through
+/// the ring when the thread exits or starts another program.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub struct Ledger {
+pub struct Totals {
     pub thread: u64,
     /// When the current wait began or the thread exited. Zero while it runs.
     pub since: u64,
-    /// The time in which the waits lie that were added after the last sweep.
+    /// The waits that were added after the last sweep lie between these two times.
     pub from: u64,
     pub until: u64,
-    /// Nanoseconds. They only grow, so the sweep never has to write them.
-    pub totals: [u64; CLASSES],
+    /// The time waited in each class. These only grow, so the sweep never has to write them.
+    pub nanos: [u64; CLASSES],
 }
 
 /// What the daemon asks of the next sweep.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Order {
+pub struct SweepOptions {
     /// Younger waits are left alone.
     pub min_age: u64,
-    /// Whether to report every thread, and not only those with news.
-    pub is_census: u64,
+    /// Whether to report every thread, and not only those that have changed.
+    pub is_full: u64,
 }
 
 /// What a sweep says of one thread. It is cut to `len`: before `header` unless the daemon is to read
@@ -82,7 +82,7 @@ pub struct Order {
 #[derive(Clone, Copy)]
 pub struct Report {
     pub len: u64,
-    pub ledger: Ledger,
+    pub totals: Totals,
     pub header: SampleHeader,
     pub kernel_chain: [[u8; 8]; MAX_CHAIN_FRAMES],
 }

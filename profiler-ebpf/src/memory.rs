@@ -50,7 +50,7 @@ pub fn opaque(value: u64) -> u64 {
 /// Hides what the verifier knows of a local. Otherwise it checks all later code once for each way in
 /// which it was filled in, which takes seconds, or more steps than it allows.
 #[inline(always)]
-pub fn blur<T>(value: &mut T) {
+pub fn hide_from_verifier<T>(value: &mut T) {
     let place = (&raw mut *value).cast();
     // SAFETY: the helper copies the value onto itself.
     unsafe { bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };

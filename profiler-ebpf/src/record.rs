@@ -12,13 +12,13 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use profiler_common::{
-    CHAIN_BYTES, MAX_STACK_COPY, SampleHeader, Task,
+    CHAIN_BYTES, MAX_STACK_COPY, SampleHeader, Tagged, Task,
     arch::{self, PAGE_SIZE},
-    counter, wait,
+    counter, tag, wait,
 };
 
 use crate::{
-    memory::{blur, copy, member, opaque},
+    memory::{hide_from_verifier, copy, member, opaque},
     setting,
     stack::{self, Extent},
     task,
@@ -56,10 +56,16 @@ pub fn has_room_for_wait() -> bool {
     SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < u64::from(setting!(wake_bytes)) * 3 / 2
 }
 
-/// The daemon tells these from each other, and from samples, by their size.
+/// Says whether the ring had room.
 #[inline(always)]
-pub fn send_plain<T>(record: &T) -> bool {
-    SAMPLES.output::<T>(record, wake_flag(false)).is_ok()
+pub fn send_tagged<T: Copy>(tag: u32, body: &T) -> bool {
+    let Some(mut entry) = SAMPLES.reserve_bytes(size_of::<Tagged<T>>(), 0) else { return false };
+    // SAFETY: the entry is 8-aligned and has this size, and our records hold only integers.
+    let record = unsafe { &mut *entry.as_mut_ptr().cast::<Tagged<T>>() };
+    record.tag = tag;
+    copy(body, &mut record.body);
+    entry.submit(wake_flag(false));
+    true
 }
 
 /// The verifier knows this number, so it checks no larger entries.
@@ -84,13 +90,13 @@ pub fn send(
 ) -> Result<(), u32> {
     let registers = registers(current);
     let mut extent = stack::extent::<true>(task, member(registers, arch::SP_OFFSET as u32));
-    blur(&mut extent);
+    hide_from_verifier(&mut extent);
     let outcome = match write::<false>(context, task, registers, in_kernel, &extent, wait) {
         Err(Failure::UnreadablePage) => {
             let slack = extent.start % PAGE_SIZE;
             extent.start -= slack;
             extent.len = (extent.len + slack).min(largest_room());
-            blur(&mut extent);
+            hide_from_verifier(&mut extent);
             write::<true>(context, task, registers, in_kernel, &extent, wait)
         }
         outcome => outcome,
@@ -145,6 +151,8 @@ fn write<const BY_PAGE: bool>(
         }
 
         let header = &mut *base.cast::<SampleHeader>();
+        header.tag = tag::SAMPLE;
+        header.runtime_block_len = 0;
         header.time = time;
         copy(task, &mut header.task);
         header.stack_start = extent.start;

@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     CHAIN_BYTES, counter,
-    wait::{Order, Report, state},
+    wait::{SweepOptions, Report, state},
 };
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[map]
-static ORDER: Array<Order> = Array::with_max_entries(1, 0);
+static SWEEP_OPTIONS: Array<SweepOptions> = Array::with_max_entries(1, 0);
 /// Too large for the BPF stack. One sweep runs at a time.
 #[map]
 static REPORT: Array<Report> = Array::with_max_entries(1, 0);
@@ -41,13 +41,13 @@ fn visit(output: u64, task: u64) -> Option<()> {
     }
     // SAFETY: nothing else uses the value, and the helper takes no arguments and cannot fail.
     let (report, now) = unsafe { (&mut *REPORT.get_ptr_mut(0)?, bpf_ktime_get_boot_ns()) };
-    let order = ORDER.get(0)?;
+    let order = SWEEP_OPTIONS.get(0)?;
     let thread = threads::find(task).or_else(|| adopt(task, now))?;
     // SAFETY: both are valid for reads. They are read once, since a switch may change them.
     let (changes, since) = unsafe {
         (
             (&raw const thread.changes).read_volatile(),
-            (&raw const thread.ledger.since).read_volatile(),
+            (&raw const thread.totals.since).read_volatile(),
         )
     };
 
@@ -58,10 +58,10 @@ fn visit(output: u64, task: u64) -> Option<()> {
         count(counter::SWEEP_WANTED);
     }
     let is_taken = lacks_stack && is_due && describe_wait(task, thread, since, now, report);
-    if !is_taken && changes == thread.reported && order.is_census == 0 {
+    if !is_taken && changes == thread.reported && order.is_full == 0 {
         return None;
     }
-    copy(&thread.ledger, &mut report.ledger);
+    copy(&thread.totals, &mut report.totals);
     report.len = match is_taken {
         true => {
             offset_of!(Report, kernel_chain) as u64 + 8 * u64::from(report.header.kernel_chain_len)
@@ -88,7 +88,7 @@ fn adopt(task: u64, now: u64) -> Option<&'static mut Thread> {
     let bits = member(task, setting!(offsets.task_state));
     let state = threads::state(bits).filter(|&state| state != state::RUNNABLE && bits != NEW)?;
     let thread = threads::find_or_add(task, now)?;
-    (thread.state, thread.ledger.since) = (state, now);
+    (thread.state, thread.totals.since) = (state, now);
     Some(thread)
 }
 

@@ -9,7 +9,7 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use profiler_common::{
-    counter,
+    counter, tag,
     wait::{CERTAIN, End, state},
 };
 
@@ -67,22 +67,22 @@ fn is_idle(task: u64) -> bool {
 
 #[inline(always)]
 fn end_wait(thread: &mut Thread, now: u64) {
-    let since = core::mem::take(&mut thread.ledger.since);
+    let since = core::mem::take(&mut thread.totals.since);
     if since == 0 || now < since {
         return;
     }
     let woke = if since <= thread.woke && thread.woke < now { thread.woke } else { now };
     let end =
-        End { thread: thread.ledger.thread, since, woke, until: now, state: thread.state.into() };
-    if thread.sampled == since && record::send_plain(&end) || thread.is_ignored != 0 {
+        End { thread: thread.totals.thread, since, woke, until: now, state: thread.state.into() };
+    if thread.sampled == since && record::send_tagged(tag::WAIT_END, &end) || thread.is_ignored != 0 {
         return;
     }
     if thread.changes == thread.reported {
-        thread.ledger.from = since;
+        thread.totals.from = since;
     }
     thread.add(thread.state, woke - since);
     thread.add(state::RUNNABLE, now - woke);
-    thread.ledger.until = now;
+    thread.totals.until = now;
     thread.changes = thread.changes.wrapping_add(1);
     count(counter::SWEEP_WANTED);
 }
@@ -91,10 +91,10 @@ fn end_wait(thread: &mut Thread, now: u64) {
 /// unseen. The scheduler knows for how long it has.
 #[inline(always)]
 fn end_missed_wait(thread: &mut Thread, current: u64, now: u64) {
-    if thread.ledger.since != 0 {
+    if thread.totals.since != 0 {
         let runtime: u64 = member(current, setting!(offsets.task_runtime));
         let ran = runtime.wrapping_sub(member(current, setting!(offsets.task_runtime_at_switch)));
-        end_wait(thread, now.saturating_sub(ran).max(thread.ledger.since).max(thread.woke));
+        end_wait(thread, now.saturating_sub(ran).max(thread.totals.since).max(thread.woke));
     }
 }
 
@@ -115,7 +115,7 @@ fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64
     let period = u64::from(setting!(period_ns)).max(1);
     thread.chance = chance(thread, now, period, paid_off.saturating_sub(now));
     thread.woke = if state == state::RUNNABLE { now } else { 0 };
-    (thread.state, thread.ledger.since) = (state, now);
+    (thread.state, thread.totals.since) = (state, now);
 
     // The low bits of the clock are as good as random, once mixed.
     let die = task::mix(task::mix(0, now), 0) >> 40;
@@ -160,9 +160,9 @@ fn chance(thread: &mut Thread, now: u64, period: u64, debt: u64) -> u32 {
 fn exit(task: u64, now: u64) {
     if let Some(thread) = threads::find(task) {
         end_missed_wait(thread, task, now);
-        thread.ledger.since = now;
-        if !record::send_plain(&thread.ledger) {
-            count(counter::EXITS_UNTOLD);
+        thread.totals.since = now;
+        if !record::send_tagged(tag::THREAD_EXIT, &thread.totals) {
+            count(counter::EXITS_LOST);
         }
         threads::remove(task);
     }

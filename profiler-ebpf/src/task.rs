@@ -4,7 +4,7 @@ use aya_ebpf::{macros::map, maps::Array};
 use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, policy};
 
 use crate::{
-    memory::{blur, copy, kernel, member},
+    memory::{hide_from_verifier, copy, kernel, member},
     setting,
 };
 
@@ -61,7 +61,7 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
         task.start_stack = task.slot.start_stack;
         task.thread_pointer = member(current, setting!(offsets.task_thread_pointer));
     }
-    blur(task);
+    hide_from_verifier(task);
     Ok(())
 }
 

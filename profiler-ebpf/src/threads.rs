@@ -3,7 +3,7 @@
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use profiler_common::{
     Task, counter, policy,
-    wait::{self, Ledger, Start, state},
+    wait::{self, Totals, Start, state},
 };
 
 use crate::{
@@ -29,7 +29,7 @@ pub struct Thread {
     pub gap: u64,
     pub state: u32,
     pub chance: u32,
-    /// Counts additions to the ledger.
+    /// Counts additions to the totals.
     pub changes: u32,
     /// `changes` at the last sweep.
     pub reported: u32,
@@ -38,7 +38,7 @@ pub struct Thread {
     pub was_copied: u32,
     pub added_at: u64,
     pub exec_id: u64,
-    pub ledger: Ledger,
+    pub totals: Totals,
 }
 
 /// Too large for the BPF stack.
@@ -60,7 +60,7 @@ pub fn find_or_add(task: u64, now: u64) -> Option<&'static mut Thread> {
         }
         let thread = find(task)?;
         let tid: u32 = member(task, setting!(offsets.task_pid));
-        (thread.ledger.thread, thread.added_at, thread.exec_id) =
+        (thread.totals.thread, thread.added_at, thread.exec_id) =
             (task::mix(now, tid.into()), now, exec_id(task));
         Some(thread)
     })
@@ -95,7 +95,7 @@ impl Thread {
     #[inline(always)]
     pub fn add(&mut self, state: u32, nanos: u64) {
         let class = opaque(wait::class(state, nanos) as u64);
-        if let Some(total) = self.ledger.totals.get_mut(class as usize) {
+        if let Some(total) = self.totals.nanos.get_mut(class as usize) {
             *total += nanos;
         }
     }
@@ -113,6 +113,6 @@ impl Thread {
 
     #[inline(always)]
     pub fn start(&self, since: u64) -> Start {
-        Start { thread: self.ledger.thread, since, state: self.state, chance: self.chance }
+        Start { thread: self.totals.thread, since, state: self.state, chance: self.chance }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use agent::{capture, pipeline, pipeline::Pipeline, process::Inspector, runtime::Attach};
+use agent::{capture, pipeline, pipeline::Pipeline, process::Inspector};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use history::store::{Limits, Recorder, Writer};
 use model::{Filter, Labels, Process};
+use runtimes::Attach;
 use rustix::process::Rlimit;
-use sys::{Clock, PidView, settings};
+use sys::settings;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{filter::FilterArguments, report, shipping::Shipping, usage::Usage, values};
@@ -25,23 +26,10 @@ pub struct SamplingArguments {
     /// The most that is copied of one stack; deeper stacks are marked as truncated
     #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = values::stack_size)]
     stack_copy: u32,
-    /// The runtimes that may be asked for names: dotnet, jvm, both with a comma, or none
-    #[arg(long, value_name = "RUNTIMES", default_value = "dotnet", value_parser = attach)]
+    #[arg(long, value_name = "RUNTIMES", default_value = Attach::DEFAULT, help = Attach::HELP)]
     attach: Attach,
     #[command(flatten)]
     pub filter: FilterArguments,
-}
-
-fn attach(input: &str) -> Result<Attach, &'static str> {
-    let (input, mut attach) = (input.trim().to_lowercase(), Attach { dotnet: false, jvm: false });
-    for runtime in input.split(',').filter(|_| input != "none") {
-        match runtime.trim() {
-            "dotnet" | ".net" => attach.dotnet = true,
-            "jvm" | "java" => attach.jvm = true,
-            _ => return Err("expected dotnet, jvm, dotnet,jvm or none"),
-        }
-    }
-    Ok(attach)
 }
 
 pub struct Session {
@@ -68,14 +56,14 @@ impl SamplingArguments {
         let mut options = pipeline::Options {
             capture,
             filter: within_host(self.filter.get(), &shipping.host)?,
-            attach: self.attach,
+            attach: self.attach.clone(),
             only_commands,
         };
         // A lack of privileges is the first thing to report, though the data folder fails first.
         let explain = |error: anyhow::Error| {
             doctor::blockers().map_or(error, |text| anyhow!("cannot sample here\n{text}"))
         };
-        let inspector = Inspector::new(PidView::detect().map_err(explain)?, Clock::new());
+        let inspector = Inspector::system();
         if options.filter.uses_inner_ids() {
             options.filter.prefer_names(inspector.running().iter());
         }

@@ -1,14 +1,14 @@
 //! Whether this machine, as this process sees it, can be sampled.
 
 use agent::{
-    capture,
-    capture::{Capture, Event, btf},
-    symbolize::kernel_symbols_are_visible,
+    capture::{self, Capture, btf},
+    input::{Event, Source, SweepWhen},
+    kernel_symbols_are_visible,
 };
 use binaries::arch;
 use profiler_common::INITIAL_PID_NAMESPACE;
 use rustix::thread::CapabilitySet;
-use sys::{Clock, PidView, settings};
+use sys::{Clock, PidView, ProcFs, SECOND, settings};
 
 use super::{
     check::{Check, Fix, Verdict},
@@ -117,7 +117,7 @@ fn proc_file_system() -> Check {
 }
 
 fn kernel_symbols() -> Check {
-    if kernel_symbols_are_visible() {
+    if kernel_symbols_are_visible(&ProcFs::system()) {
         return Check::ok("kernel symbols", "visible");
     }
     let effect = "kernel frames will be [unknown], and user stacks are not affected";
@@ -137,16 +137,17 @@ fn kernel_symbols() -> Check {
 
 /// Loads the real sampler, and waits for it to catch this very thread.
 fn trial() -> Vec<Check> {
-    let (clock, options) =
-        (Clock::new(), capture::Options { frequency: 97, stack_copy: 4096, thread_time: false });
+    let clock = Clock::system();
+    let options = capture::Options { frequency: 97, stack_copy: 4096, thread_time: false };
     let mut capture = match PidView::detect().and_then(|pids| Capture::start(options, &pids, clock))
     {
         Ok((capture, _)) => capture,
         Err(error) => return vec![failed_trial(&format!("{error:#}"))],
     };
-    let (deadline, mut was_sampled) = (clock.now() + 5_000_000_000, false);
+    let deadline = clock.now() + 5 * SECOND;
+    let mut was_sampled = false;
     while !was_sampled && clock.now() < deadline {
-        capture.drain(capture::When::Never, |event| {
+        capture.drain(SweepWhen::Never, |event| {
             was_sampled |= matches!(event, Event::Sample(it) if it.header.task.ids.local_pid == std::process::id());
         });
     }

@@ -20,6 +20,8 @@ pub struct Elf {
     file: File,
     len: u64,
     pub entry_point: u64,
+    /// Whether it is a program that is not position-independent.
+    pub has_fixed_address: bool,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     section_names: Vec<u8>,
@@ -33,6 +35,7 @@ impl Elf {
             file,
             len,
             entry_point: 0,
+            has_fixed_address: false,
             segments: vec![],
             sections: vec![],
             section_names: vec![],
@@ -47,6 +50,7 @@ impl Elf {
             return Err(Reason::FileUnreadable);
         }
         elf.entry_point = header.e_entry.get(ENDIAN);
+        elf.has_fixed_address = header.e_type.get(ENDIAN) == elf::ET_EXEC;
         // The kernel loads no program with more segments than this.
         elf.segments =
             elf.table(header.e_phoff.get(ENDIAN), header.e_phnum.get(ENDIAN).min(1170).into())?;

@@ -78,7 +78,9 @@ fn deepest_walk(binary: &Binary) -> usize {
         let (stack_start, stack, chain) = (0x7000, &stack[..], &[][..]);
         let input =
             unwind::Input { registers, stack_start, stack, cut_by: None, initial_sp: 0, chain };
-        let Ok(outcome) = unwind::unwind::<Infallible>(&input, |it| Ok(Some(binary.step(it).rule)));
+        let Ok(outcome) = unwind::unwind::<Infallible>(&input, |at| {
+            Ok(Some(unwind::Next::Rule(binary.step(at.address).rule)))
+        });
         outcome.frames
     };
     code.iter().map(walk).max().unwrap()

@@ -84,6 +84,8 @@ reasons! {
         "/proc/kallsyms shows no addresses; see `profiler doctor`";
     NoKernelSymbol = 47, "no_kernel_symbol", Unnamed, "kernel code that /proc/kallsyms does not list";
     StackMissing = 48, "stack_missing", Unnamed, "the fleet's store has the sample, but has lost its frames";
+    MappingUncertain = 49, "mapping_uncertain", Unnamed,
+        "the process may have had another library at this address then: records of its mappings are missing for that time";
 
     OutsideNamespace = 60, "outside_pid_namespace", Other,
         "samples of processes outside the profiler's PID namespace, which it leaves out";

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::workers::lock;
+use crate::lock::lock;
 
 /// Limits can be changed while we run.
 const LIMITS_LIFE: Duration = Duration::from_secs(10);

@@ -1,12 +1,8 @@
 //! The two PID namespaces that matter: the daemon's own, and the one that its `/proc` shows.
 
-use std::{
-    fs,
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
-};
+use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 #[derive(Clone, Copy)]
 pub struct PidView {
@@ -45,15 +41,5 @@ impl PidView {
             .find_map(|it| namespace(&it.pid.to_string()).ok())
             .context("/proc belongs to an outer PID namespace whose processes are closed to us")?;
         Ok(Self { proc_namespace, local_namespace })
-    }
-
-    /// The id in `/proc` of a running process that side-band records call `local_pid`.
-    pub fn proc_pid(self, local_pid: u32) -> Option<u32> {
-        if self.proc_namespace == self.local_namespace {
-            return Some(local_pid);
-        }
-        let handle = pidfd_open(Pid::from_raw(local_pid as i32)?, PidfdFlags::empty()).ok()?;
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd())).ok()?;
-        info.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok())
     }
 }

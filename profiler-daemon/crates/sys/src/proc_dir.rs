@@ -4,12 +4,16 @@ use std::{
     fs::File,
     io::{self, Read},
     os::fd::OwnedFd,
+    path::Path,
 };
 
 use procfs::{FromRead, process::Stat};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use crate::root::{Located, Root};
+use crate::{
+    root::{Located, Root},
+    target_memory::TargetMemory,
+};
 
 /// Enough for the kernel's default limit of 65,530 mappings.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -28,16 +32,8 @@ pub struct Region {
 pub struct ProcDir(OwnedFd);
 
 impl ProcDir {
-    /// `id` may be that of any thread.
-    pub fn open(id: u32) -> io::Result<Self> {
-        Root::at(format!("/proc/{id}")).map(|folder| Self(folder.0))
-    }
-
-    /// Only if it is still the process that started at `start_ticks`.
-    pub fn open_same(pid: u32, start_ticks: u64) -> Option<(Self, Stat)> {
-        let folder = Self::open(pid).ok()?;
-        let stat = folder.stat().ok().filter(|stat| stat.starttime == start_ticks)?;
-        Some((folder, stat))
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        Root::at(path).map(|folder| Self(folder.0))
     }
 
     fn open_at(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
@@ -81,7 +77,7 @@ impl ProcDir {
         self.status("State").first().is_some_and(is_live)
     }
 
-    pub fn memory(&self) -> io::Result<File> {
+    pub fn memory(&self) -> io::Result<impl TargetMemory + use<>> {
         self.open_at("mem", OFlags::RDONLY).map(File::from)
     }
 

@@ -1,104 +1,40 @@
-//! Threads for everything that can block: the pipeline itself never touches a profiled process's
-//! files, so one that hangs holds up only the samples that need it.
+//! Threads for everything that can block. The pipeline never touches a profiled process's files or
+//! memory itself, so a read that hangs holds up only the samples that need it.
 
 use std::{
     collections::VecDeque,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Condvar, Mutex, PoisonError, Weak,
         atomic::{AtomicBool, Ordering},
     },
     thread::ThreadId,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::HashMap;
-use rustix::event::{EventfdFlags, eventfd};
+
+use crate::{
+    clock::{Clock, MILLISECOND, SECOND},
+    job::{Job, Pending},
+    lock::lock,
+    waker::Waker,
+};
 
 /// A thread whose job takes this long is replaced, up to `MAX_STUCK` of them.
-const STUCK_AFTER: Duration = Duration::from_millis(700);
+const STUCK_AFTER: u64 = 700 * MILLISECOND;
 const MAX_STUCK: usize = 1024;
 /// Room for a few jobs of every process on a large host. Further ones fail at once.
 const MAX_QUEUED: usize = 1 << 18;
-const IDLE_LIFE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long samples wait for a job, and how much longer for each job that is ahead of it.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_PER_JOB: Duration = Duration::from_millis(1);
+const TIMEOUT: u64 = 10 * SECOND;
+const TIMEOUT_PER_JOB: u64 = MILLISECOND;
 
-/// Our locks guard data that stays usable when a job panics.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Wakes a thread that polls.
-#[derive(Clone)]
-pub struct Bell(Arc<OwnedFd>);
-
-impl Bell {
-    pub fn new() -> std::io::Result<Self> {
-        Ok(Self(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
-    }
-
-    pub fn ring(&self) {
-        rustix::io::write(&self.0, &1_u64.to_ne_bytes()).ok();
-    }
-
-    /// Not needed by a thread that polls edge-triggered.
-    pub fn silence(&self) {
-        rustix::io::read(&self.0, &mut [0; 8]).ok();
-    }
-
-    pub fn waker(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// Lets a sample know when the job that it waits for is over.
-#[derive(Clone)]
-pub struct Ticket {
-    done: Arc<AtomicBool>,
-    /// When it was asked for, or the job ahead of it in its lane began.
-    began: Instant,
-    deadline: Instant,
-}
-
-impl Ticket {
-    /// Only time decides: a job can end just after it was polled, and its result must not be missed.
-    pub fn is_worth_waiting(&self) -> bool {
-        Instant::now() < self.deadline
-    }
-
-    /// Whether a sample that waits on it should be tried again.
-    pub fn is_due(&self) -> bool {
-        self.is_done() || !self.is_worth_waiting()
-    }
-
-    pub fn age(&self) -> Duration {
-        self.began.elapsed()
-    }
-
-    fn is_done(&self) -> bool {
-        self.done.load(Ordering::Acquire)
-    }
-}
-
-pub struct Job<T> {
-    result: Arc<Mutex<Option<T>>>,
-    ticket: Ticket,
-}
-
-impl<T> Job<T> {
-    /// The result, once; `None` if the job panicked or was refused.
-    pub fn poll(&self) -> Result<Option<T>, Ticket> {
-        if self.ticket.is_done() { Ok(lock(&self.result).take()) } else { Err(self.ticket.clone()) }
-    }
-}
-
-/// Its ticket is done when it is dropped, whether it has run or not.
+/// The workers' side of a job. It counts as done when it is dropped, whether it has run or not.
 struct Task {
     work: Option<Box<dyn FnOnce() + Send>>,
-    lane: Option<u64>,
+    series: Option<u64>,
     /// Dead once the `Job` has been dropped.
     result: Weak<dyn Send + Sync>,
     done: Arc<AtomicBool>,
@@ -110,49 +46,70 @@ impl Drop for Task {
     }
 }
 
-/// One of its tasks is ready or running, and the others wait here.
-struct Lane {
-    moved_at: Instant,
+/// Tasks that run one after another. The first is ready or running, and the others wait here.
+struct Series {
+    advanced_at: u64,
     waiting: VecDeque<Task>,
 }
 
 #[derive(Default)]
 struct Queue {
     ready: VecDeque<Task>,
-    lanes: HashMap<u64, Lane>,
-    in_lanes: usize,
-    /// With the time at which each began its job.
-    busy: HashMap<ThreadId, Instant>,
+    series: HashMap<u64, Series>,
+    /// How many tasks wait in all series together.
+    in_series: usize,
+    /// The time at which each busy thread began its job.
+    busy: HashMap<ThreadId, u64>,
     threads: usize,
     stuck: usize,
 }
 
-#[derive(Clone)]
-pub struct Workers {
-    shared: Arc<(Mutex<Queue>, Condvar)>,
-    bell: Bell,
+impl Queue {
+    /// Makes the next task of a series ready.
+    fn advance(&mut self, key: u64, now: u64) {
+        let Some(mut series) = self.series.remove(&key) else { return };
+        if let Some(next) = series.waiting.pop_front() {
+            self.in_series -= 1;
+            self.ready.push_back(next);
+            self.series.insert(key, Series { advanced_at: now, ..series });
+        }
+    }
+}
+
+struct Pool {
+    queue: Mutex<Queue>,
+    arrival: Condvar,
+    waker: Waker,
+    clock: Clock,
     max_threads: usize,
 }
 
+/// A pool of threads, which start when there is work and end when there is none.
+#[derive(Clone)]
+pub struct Workers(Arc<Pool>);
+
 impl Workers {
-    pub fn new(bell: Bell, max_threads: usize) -> Self {
-        Self { shared: Arc::default(), bell, max_threads }
+    /// `waker` is woken after each job. With no threads allowed, jobs run only in `run_queued`.
+    pub fn new(waker: Waker, clock: Clock, max_threads: usize) -> Self {
+        let queue = Mutex::default();
+        Self(Arc::new(Pool { queue, arrival: Condvar::new(), waker, clock, max_threads }))
     }
 
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Job<T> {
-        self.run_in_lane(None, work)
+        self.run_in_series(None, work)
     }
 
-    /// The jobs of one lane run one after another, so they take a single thread if they hang.
-    pub fn run_in_lane<T: Send + 'static>(
+    /// Jobs with the same key run one after another, so they take a single thread if they hang.
+    pub fn run_in_series<T: Send + 'static>(
         &self,
-        lane: Option<u64>,
+        key: Option<u64>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Job<T> {
-        let (result, done) = (Arc::new(Mutex::new(None)), Arc::<AtomicBool>::default());
+        let result = Arc::new(Mutex::new(None));
+        let done = Arc::<AtomicBool>::default();
         let place = Arc::downgrade(&result);
         let task = Task {
-            lane,
+            series: key,
             result: place.clone(),
             done: done.clone(),
             work: Some(Box::new(move || {
@@ -163,35 +120,36 @@ impl Workers {
             })),
         };
         let (began, ahead) = self.submit(task);
-        let deadline = began + PATIENCE + PATIENCE_PER_JOB * ahead as u32;
-        Job { result, ticket: Ticket { done, began, deadline } }
+        let deadline = began + TIMEOUT + TIMEOUT_PER_JOB * ahead as u64;
+        Job { result, pending: Pending { done, clock: self.0.clock, began, deadline } }
     }
 
-    /// Says when the wait for it began, and how many jobs are ahead of it.
-    fn submit(&self, task: Task) -> (Instant, usize) {
-        let (mut guard, now) = (lock(&self.shared.0), Instant::now());
+    /// Says when the wait for the task began, and how many are ahead of it.
+    fn submit(&self, task: Task) -> (u64, usize) {
+        let now = self.0.clock.now();
+        let mut guard = lock(&self.0.queue);
         let queue = &mut *guard;
         let ahead = queue.ready.len();
-        if ahead + queue.in_lanes >= MAX_QUEUED {
+        if ahead + queue.in_series >= MAX_QUEUED {
             return (now, 0);
         }
-        if let Some(key) = task.lane {
-            if let Some(lane) = queue.lanes.get_mut(&key) {
-                lane.waiting.push_back(task);
-                queue.in_lanes += 1;
-                return (lane.moved_at, ahead + lane.waiting.len());
+        if let Some(key) = task.series {
+            if let Some(series) = queue.series.get_mut(&key) {
+                series.waiting.push_back(task);
+                queue.in_series += 1;
+                return (series.advanced_at, ahead + series.waiting.len());
             }
-            queue.lanes.insert(key, Lane { moved_at: now, waiting: VecDeque::new() });
+            queue.series.insert(key, Series { advanced_at: now, waiting: VecDeque::new() });
         }
         queue.ready.push_back(task);
-        self.hire(queue);
+        self.start_threads(queue);
         drop(guard);
-        self.shared.1.notify_one();
+        self.0.arrival.notify_one();
         (now, ahead)
     }
 
-    fn hire(&self, queue: &mut Queue) {
-        let limit = self.max_threads + queue.stuck.min(MAX_STUCK);
+    fn start_threads(&self, queue: &mut Queue) {
+        let limit = self.0.max_threads + queue.stuck.min(MAX_STUCK);
         while queue.threads < limit.min(queue.busy.len() + queue.ready.len()) {
             let workers = self.clone();
             let thread = std::thread::Builder::new().name("worker".into());
@@ -203,87 +161,99 @@ impl Workers {
     }
 
     /// Replaces the threads that hang, and drops the jobs behind them that nobody waits for.
-    pub fn sweep(&self) {
-        let queue = &mut *lock(&self.shared.0);
-        queue.stuck = queue.busy.values().filter(|began| began.elapsed() > STUCK_AFTER).count();
-        self.hire(queue);
-        for lane in queue.lanes.values_mut() {
-            lane.waiting.retain(|task| task.result.strong_count() > 0);
+    pub fn maintain(&self) {
+        let now = self.0.clock.now();
+        let queue = &mut *lock(&self.0.queue);
+        queue.stuck = queue.busy.values().filter(|&&began| began + STUCK_AFTER < now).count();
+        self.start_threads(queue);
+        for series in queue.series.values_mut() {
+            series.waiting.retain(|task| task.result.strong_count() > 0);
         }
-        queue.in_lanes = queue.lanes.values().map(|lane| lane.waiting.len()).sum();
+        queue.in_series = queue.series.values().map(|series| series.waiting.len()).sum();
         queue.ready.shrink_to(64.max(2 * queue.ready.len()));
     }
 
-    fn serve(&self) {
-        let ((queue, arrival), id) = (&*self.shared, std::thread::current().id());
-        let mut guard = lock(queue);
+    /// Runs the queued jobs on this thread, and says whether there were any. A job stays queued, as
+    /// if it hung, while `hangs` is true of its series. This is how a test orders jobs exactly.
+    pub fn run_queued(&self, hangs: impl Fn(Option<u64>) -> bool) -> bool {
+        let mut has_run = false;
         loop {
-            let waited = arrival.wait_timeout_while(guard, IDLE_LIFE, |it| it.ready.is_empty());
+            let mut queue = lock(&self.0.queue);
+            let next = queue.ready.iter().position(|task| !hangs(task.series));
+            let Some(task) = next.and_then(|index| queue.ready.remove(index)) else {
+                return has_run;
+            };
+            drop(queue);
+            self.execute(task);
+            has_run = true;
+        }
+    }
+
+    fn serve(&self) {
+        let Pool { queue, arrival, clock, .. } = &*self.0;
+        let id = std::thread::current().id();
+        loop {
+            let mut guard = lock(queue);
+            guard.busy.remove(&id);
+            let waited =
+                arrival.wait_timeout_while(guard, IDLE_TIMEOUT, |queue| queue.ready.is_empty());
             guard = waited.unwrap_or_else(PoisonError::into_inner).0;
-            let Some(mut task) = guard.ready.pop_front() else {
+            let Some(task) = guard.ready.pop_front() else {
                 guard.threads -= 1;
                 return;
             };
-            guard.busy.insert(id, Instant::now());
+            guard.busy.insert(id, clock.now());
             drop(guard);
-            task.work.take().into_iter().for_each(|work| work());
-            let lane = task.lane;
-            drop(task);
-            self.bell.ring();
-            guard = lock(queue);
-            guard.busy.remove(&id);
-            lane.into_iter().for_each(|key| guard.move_lane(key));
+            self.execute(task);
         }
     }
-}
 
-impl Queue {
-    fn move_lane(&mut self, key: u64) {
-        let Some(mut lane) = self.lanes.remove(&key) else { return };
-        if let Some(next) = lane.waiting.pop_front() {
-            self.in_lanes -= 1;
-            self.ready.push_back(next);
-            self.lanes.insert(key, Lane { moved_at: Instant::now(), ..lane });
+    fn execute(&self, mut task: Task) {
+        if let Some(work) = task.work.take() {
+            work();
+        }
+        let series = task.series;
+        drop(task);
+        self.0.waker.wake();
+        if let Some(key) = series {
+            lock(&self.0.queue).advance(key, self.0.clock.now());
         }
     }
 }
 
 #[test]
-fn jobs_that_hang_take_one_thread_for_each_lane_and_hold_up_no_others() {
-    let (workers, gate) = (Workers::new(Bell::new().unwrap(), 2), Arc::new(Mutex::new(())));
+fn jobs_that_hang_take_one_thread_for_each_series_and_hold_up_no_others() {
+    let workers = Workers::new(Waker::new().unwrap(), Clock::system(), 2);
+    let gate = Arc::new(Mutex::new(()));
     let closed = lock(&gate);
     let hang = |number: u64| {
         let gate = gate.clone();
-        workers.run_in_lane(Some(number % 2), move || drop(lock(&gate)))
+        workers.run_in_series(Some(number % 2), move || drop(lock(&gate)))
     };
     let hung: Vec<_> = (0..100).map(hang).collect();
     let others: Vec<_> = (0..10_000).map(|_| workers.run(|| ())).collect();
     let finish = |job: &Job<()>| loop {
         match job.poll() {
             Ok(result) => return result.unwrap(),
-            Err(ticket) => assert!(ticket.age() < Duration::from_secs(60)),
+            Err(pending) => assert!(pending.age() < 60 * SECOND),
         }
-        workers.sweep();
+        workers.maintain();
         std::thread::sleep(Duration::from_millis(10));
     };
     others.iter().for_each(finish);
     assert!(hung.iter().all(|job| job.poll().is_err()));
-    assert_eq!(lock(&workers.shared.0).in_lanes, 98);
+    assert_eq!(lock(&workers.0.queue).in_series, 98);
     drop(closed);
     hung.iter().for_each(finish);
 }
 
 #[test]
 fn a_job_that_ends_just_after_it_was_polled_is_not_given_up_on() {
-    let (workers, (open, gate)) =
-        (Workers::new(Bell::new().unwrap(), 1), std::sync::mpsc::channel());
-    let job = workers.run(move || gate.recv().unwrap());
-    let ticket = job.poll().unwrap_err();
-    assert!(!ticket.is_due());
-    open.send(7).unwrap();
-    while !ticket.is_due() {
-        std::thread::yield_now();
-    }
-    assert!(ticket.is_worth_waiting());
+    let workers = Workers::new(Waker::new().unwrap(), Clock::system(), 0);
+    let job = workers.run(|| 7);
+    let pending = job.poll().unwrap_err();
+    assert!(!pending.is_due());
+    workers.run_queued(|_| false);
+    assert!(pending.is_due() && pending.is_worth_waiting());
     assert_eq!(job.poll().ok(), Some(Some(7)));
 }

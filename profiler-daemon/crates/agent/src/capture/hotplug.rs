@@ -43,13 +43,21 @@ impl Hotplug {
 
     /// If a CPU may have come or gone, gives the time since the last look.
     pub fn look(&mut self) -> Option<Duration> {
-        let (now, mut count) = (Instant::now(), [0; 24]);
-        self.events.as_ref().and_then(|file| file.read_at(&mut count, 0).ok());
-        let since = now - std::mem::replace(&mut self.looked_at, now);
-        let is_due = (std::mem::replace(&mut self.last_count, count) != count)
-            | std::mem::take(&mut self.must_ask)
-            | (now > self.asked_at + ASKING_INTERVAL);
-        is_due.then(|| self.asked_at = now).map(|()| since)
+        let now = Instant::now();
+        let mut count = [0; 24];
+        if let Some(file) = &self.events {
+            file.read_at(&mut count, 0).ok();
+        }
+        let since_last_look = now - self.looked_at;
+        let is_due =
+            count != self.last_count || self.must_ask || now > self.asked_at + ASKING_INTERVAL;
+        self.looked_at = now;
+        self.last_count = count;
+        self.must_ask = false;
+        if is_due {
+            self.asked_at = now;
+        }
+        is_due.then_some(since_last_look)
     }
 
     /// How long each CPU has been busy since the last call.

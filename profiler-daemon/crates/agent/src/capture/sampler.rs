@@ -13,38 +13,20 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use model::{Counts, Reason};
-use profiler_common::{SampleHeader, Settings, Slot, Task, counter, wait};
+use profiler_common::{Settings, Slot, Task, counter, wait};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sys::PidView;
 
 use super::{
-    Options, btf, events, switches,
-    switches::{Sweep, Switches},
+    btf,
+    options::Options,
+    perf_events,
+    plain::Plain,
+    switches::{self, Sweep, Switches},
 };
+use crate::input::SamplerControl;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.bpf.o");
-
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Plain<T>(pub T);
-// SAFETY: see `Integers`.
-unsafe impl<T: Integers> aya::Pod for Plain<T> {}
-
-/// # Safety
-/// The type is `repr(C)` and holds only integers, so any bytes are one. Those that are written to
-/// the kernel have no padding.
-pub unsafe trait Integers: Copy + 'static {}
-macro_rules! integers {
-    // SAFETY: each is such a record of `profiler_common`.
-    ($($record:ty),*) => { $(unsafe impl Integers for $record {})* };
-}
-integers!(SampleHeader, Settings, Slot, wait::End, wait::Ledger, wait::Order);
-
-/// From the start of `bytes`.
-pub fn read_plain<T: Integers>(bytes: &[u8]) -> Option<T> {
-    // SAFETY: there are enough bytes, and any are a `T`.
-    (bytes.len() >= size_of::<T>()).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
-}
 
 pub struct Sampler {
     pub ring: RingBuf<MapData>,
@@ -88,10 +70,17 @@ impl Sampler {
         let mut map = |name| -> Result<Map> { bpf.take_map(name).context(name) };
         let control =
             Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
-        let (ring, counters) = (map("SAMPLES")?.try_into()?, map("COUNTERS")?.try_into()?);
-        let (ticks, reported, switches) = Default::default();
-        let period = options.period_ns();
-        Ok((Self { ring, period, ticks, counters, reported, log, switches, bpf }, control))
+        let sampler = Self {
+            ring: map("SAMPLES")?.try_into()?,
+            counters: map("COUNTERS")?.try_into()?,
+            period: options.period_ns(),
+            ticks: BTreeMap::new(),
+            reported: [0; _],
+            log,
+            switches: None,
+            bpf,
+        };
+        Ok((sampler, control))
     }
 
     /// Unlike `ring.next`, this also sees one that is still being written.
@@ -101,7 +90,8 @@ impl Sampler {
     }
 
     pub fn attach(&mut self, cpu: u32) -> Result<()> {
-        let ticks = events::start_ticks(cpu, self.period, program(&mut self.bpf)?.fd()?.as_fd());
+        let ticks =
+            perf_events::start_ticks(cpu, self.period, program(&mut self.bpf)?.fd()?.as_fd());
         self.ticks.insert(cpu, ticks.with_context(|| format!("cannot sample CPU {cpu}"))?);
         Ok(())
     }
@@ -130,8 +120,8 @@ impl Sampler {
         self.switches = None;
     }
 
-    pub fn sweep(&mut self, order: wait::Order) -> Result<Sweep> {
-        self.switches.as_mut().map_or(Ok(Sweep::default()), |it| it.sweep(&mut self.bpf, order))
+    pub fn sweep(&mut self, options: wait::SweepOptions) -> Result<Sweep> {
+        self.switches.as_mut().map_or(Ok(Sweep::default()), |it| it.sweep(&mut self.bpf, options))
     }
 
     /// How much one of the sampler's counters has grown since the last call.
@@ -175,19 +165,19 @@ fn refuse_throttled_rate(frequency: u32) -> Result<()> {
     Ok(())
 }
 
-/// What the daemon tells the sampler. All of it only saves work, so a failed update is ignored.
+/// The maps through which the pipeline steers the sampler.
 pub struct Control {
     slots: Array<MapData, Plain<Slot>>,
     hints: HashMap<MapData, u64, u64>,
 }
 
-impl Control {
-    pub fn set_policy(&mut self, task: &Task, policy: u8) {
+impl SamplerControl for Control {
+    fn set_policy(&mut self, task: &Task, policy: u8) {
         let slot = Plain(Slot { policy, ..task.slot });
         self.slots.set(Slot::index(task.slot.token), slot, 0).ok();
     }
 
-    pub fn set_stack_end(&mut self, task: &Task, end: Option<u64>) {
+    fn set_stack_end(&mut self, task: &Task, end: Option<u64>) {
         match end {
             Some(end) => self.hints.insert(task.hint_key(), end, 0).ok(),
             None => self.hints.remove(&task.hint_key()).ok(),

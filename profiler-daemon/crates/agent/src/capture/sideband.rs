@@ -13,9 +13,10 @@ use anyhow::{Context, Result};
 use binaries::arch::PAGE_SIZE;
 use perf_event_open_sys::bindings as perf;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-use sys::Region;
+use sys::{Clock, Region};
 
-use super::events;
+use super::perf_events;
+use crate::input::{Change, Record};
 
 /// Room for the records of about 300 short processes on each CPU.
 const BUFFER_BYTES: usize = 256 << 10;
@@ -23,40 +24,6 @@ const BUFFER_BYTES: usize = 256 << 10;
 const LARGEST_RECORD: usize = 4096 + 128;
 
 pub const CANNOT_MAP: &str = "cannot map a perf buffer";
-
-pub struct Record {
-    pub time: u64,
-    pub change: Change,
-}
-
-/// Process ids are those of the daemon's own PID namespace.
-pub enum Change {
-    Fork {
-        pid: u32,
-        parent: u32,
-    },
-    Exec {
-        pid: u32,
-    },
-    /// The main thread ended, which is nearly always the end of the process.
-    Exit {
-        pid: u32,
-    },
-    Map {
-        pid: u32,
-        region: Region,
-    },
-    /// A BPF program or trampoline was loaded or, with no name, unloaded.
-    KernelCode {
-        start: u64,
-        len: u64,
-        name: Option<String>,
-    },
-    /// Records from now to `until` may be missing.
-    Lost {
-        until: u64,
-    },
-}
 
 #[derive(Default)]
 pub struct Sideband {
@@ -77,21 +44,27 @@ impl Sideband {
     pub fn close_ended(
         &mut self,
         records: &mut VecDeque<Record>,
-        now: u64,
+        clock: Clock,
     ) -> BTreeMap<u32, Duration> {
         let ended = self.buffers.iter_mut().filter_map(|(cpu, it)| Some((*cpu, it.ended()?)));
         let ended = BTreeMap::from_iter(ended);
-        self.read_into(records, now);
+        self.read_into(records, clock);
         self.buffers.retain(|cpu, _| !ended.contains_key(cpu));
         ended
     }
 
     /// Keeps `records` in time order.
-    pub fn read_into(&mut self, records: &mut VecDeque<Record>, now: u64) {
+    pub fn read_into(&mut self, records: &mut VecDeque<Record>, clock: Clock) {
         let before = records.len();
         for buffer in self.buffers.values_mut() {
             buffer.take(&mut self.scratch);
-            let (mut rest, mut last_time) = (&self.scratch[..], now);
+            if self.scratch.is_empty() {
+                continue;
+            }
+            // Only from now on has the buffer room again.
+            let now = clock.now();
+            let mut rest = &self.scratch[..];
+            let mut last_time = now;
             while let Some((record, later)) = field(rest, 6)
                 .map(|size| usize::from(u16::from_ne_bytes(size)).max(16))
                 .and_then(|size| rest.split_at_checked(size))
@@ -134,7 +107,7 @@ fn parse(record: &[u8]) -> Option<Change> {
             let (start, offset, inode) = (long(16)?, long(32)?, long(48)?);
             let end = start.checked_add(long(24)?)?;
             Change::Map {
-                pid: pid?,
+                pid: pid.unwrap_or(0),
                 region: Region { start, end, offset, inode, path: text(72)?.into() },
             }
         }
@@ -168,7 +141,7 @@ pub fn open_event(cpu: u32) -> io::Result<OwnedFd> {
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
     attributes.set_ksymbol(1);
-    events::open(cpu, attributes)
+    perf_events::open(cpu, attributes)
 }
 
 /// A control page, then `BUFFER_BYTES` of records.

@@ -8,12 +8,10 @@ use aya::{
     maps::{Array, MapData},
     programs::{BtfTracePoint, Iter, tp_btf::BtfTracePointLink},
 };
-use profiler_common::wait::{Ledger, Order, Report};
+use profiler_common::wait::{Report, SweepOptions, Totals};
 
-use super::{
-    OwnedSample,
-    sampler::{Plain, read_plain},
-};
+use super::plain::{Plain, read_plain};
+use crate::input::OwnedSample;
 
 /// The table of threads has room for twice those that exist at the start, within these limits.
 const THREAD_LIMITS: (u32, u32) = (32 << 10, 1 << 20);
@@ -25,14 +23,14 @@ pub fn table_size() -> u32 {
 
 #[derive(Default)]
 pub struct Sweep {
-    pub ledgers: Vec<Ledger>,
+    pub totals: Vec<Totals>,
     /// In time order. Their stack bytes are still to be read.
     pub sleepers: Vec<OwnedSample>,
 }
 
 pub struct Switches {
     _links: Vec<BtfTracePointLink>,
-    order: Array<MapData, Plain<Order>>,
+    options: Array<MapData, Plain<SweepOptions>>,
 }
 
 impl Switches {
@@ -49,23 +47,24 @@ impl Switches {
         let links = [("wakeup", "sched_wakeup"), ("switch", "sched_switch")].map(attach);
         Ok(Self {
             _links: links.into_iter().collect::<Result<_>>()?,
-            order: bpf.take_map("ORDER").context("ORDER")?.try_into()?,
+            options: bpf.take_map("SWEEP_OPTIONS").context("SWEEP_OPTIONS")?.try_into()?,
         })
     }
 
-    pub fn sweep(&mut self, bpf: &mut Ebpf, order: Order) -> Result<Sweep> {
-        self.order.set(0, Plain(order), 0)?;
+    pub fn sweep(&mut self, bpf: &mut Ebpf, options: SweepOptions) -> Result<Sweep> {
+        self.options.set(0, Plain(options), 0)?;
         let program = iterator(bpf)?;
         let link = program.attach()?;
         let mut output = vec![];
         program.take_link(link)?.into_file()?.read_to_end(&mut output)?;
 
-        let (mut sweep, mut rest) = (Sweep::default(), &output[..]);
+        let mut sweep = Sweep::default();
+        let mut rest = &output[..];
         while let Some(&len) = rest.first_chunk() {
             let (report, later) = (rest.split_at_checked(u64::from_ne_bytes(len) as usize))
                 .context("a report is cut short")?;
             let part = |offset| report.get(offset..).unwrap_or_default();
-            sweep.ledgers.push(read_plain(part(offset_of!(Report, ledger))).context("no ledger")?);
+            sweep.totals.push(read_plain(part(offset_of!(Report, totals))).context("no totals")?);
             if let Some(header) = read_plain(part(offset_of!(Report, header))) {
                 let chain = part(offset_of!(Report, kernel_chain)).as_chunks().0;
                 sweep.sleepers.push(OwnedSample::without_stack(header, chain));

@@ -8,29 +8,36 @@ use profiler_common::SampleHeader;
 use sys::{MILLISECOND, SECOND};
 
 use super::{
-    late::{Late, LateSample, Purpose},
-    wait_stack::WaitStack,
-    waits::{Waits, unix_millis},
-    walk::Walk,
+    unnamed::{Destination, UnnamedSample, UnnamedSamples},
+    walk::Stack,
 };
-use crate::process::{Sampled, Services, Shared};
+use crate::{
+    process::{Sampled, SharedProcess},
+    thread_time::{WaitStack, Waits, unix_millis},
+};
 
 const ADVICE_INTERVAL: u64 = SECOND;
-/// Less may be no more than our two readings of the clocks lying apart.
+/// A smaller step may come only from reading the two clocks one after the other.
 const SMALLEST_STEP_MILLIS: i64 = 1000;
 
 pub struct Output {
     pub waits: Waits,
-    late: Late,
-    recorder: Box<dyn Sink>,
+    unnamed: UnnamedSamples,
+    sink: Box<dyn Sink>,
     period: u64,
-    /// From the clock of samples to Unix time, as the store last heard of it.
+    /// From the clock of samples to Unix time, as the sink last heard of it.
     unix_offset: i64,
 }
 
 impl Output {
-    pub fn new(recorder: Box<dyn Sink>, period: u64, unix_offset: i64) -> Self {
-        Self { waits: Waits::new(period), late: Late::default(), recorder, period, unix_offset }
+    pub fn new(sink: Box<dyn Sink>, period: u64, unix_offset: i64) -> Self {
+        Self {
+            waits: Waits::new(period),
+            unnamed: UnnamedSamples::default(),
+            sink,
+            period,
+            unix_offset,
+        }
     }
 
     /// `process` is part of `shared`, which is borrowed.
@@ -38,13 +45,14 @@ impl Output {
         &mut self,
         header: &SampleHeader,
         wait: Option<&Rc<WaitStack>>,
-        Walk { frames, nameless, .. }: &Walk,
-        shared: &Shared,
+        Stack { frames, unnamed, .. }: &Stack,
+        shared: &SharedProcess,
         process: &mut Sampled,
     ) {
-        let (time, task) = (header.time, &header.task);
-        let purpose = wait.cloned().map_or(
-            Purpose::Cpu(SampleHead {
+        let &SampleHeader { time, ref task, .. } = header;
+        let destination = match wait {
+            Some(stack) => Destination::Wait(stack.clone()),
+            None => Destination::Cpu(SampleHead {
                 time: unix_millis(time, self.unix_offset),
                 tid: task.ids.tid,
                 ns_tid: task.ids.ns_tid,
@@ -53,28 +61,33 @@ impl Output {
                 weight_ns: self.period,
                 duration_ns: 0,
             }),
-            Purpose::Wait,
-        );
+        };
         // Advice changes seldom, and takes a while to spell.
         if time > process.advised_at + ADVICE_INTERVAL {
             process.update_advice(time);
         }
-        if nameless.is_empty() || !self.late.has_room() {
-            return purpose.fulfil(process, frames, &mut *self.recorder);
+        if unnamed.is_empty() || !self.unnamed.has_room() {
+            return destination.deliver(process, frames, &mut *self.sink);
         }
-        let (process, frames, nameless) = (shared.clone(), frames.clone(), nameless.clone());
-        self.late.add(LateSample { process, time, purpose, frames, nameless });
+        self.unnamed.add(UnnamedSample {
+            process: shared.clone(),
+            time,
+            destination,
+            frames: frames.clone(),
+            unnamed: unnamed.clone(),
+        });
     }
 
     /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.
     pub fn settle_names(
         &mut self,
+        now: u64,
         ending: Option<u64>,
         give_up: bool,
-        services: &mut Services,
+        counts: &mut Counts,
     ) -> bool {
-        self.late.settle(ending, give_up, services, &mut *self.recorder);
-        !self.late.is_empty()
+        self.unnamed.settle(now, ending, give_up, counts, &mut *self.sink);
+        !self.unnamed.is_empty()
     }
 
     /// Whether the clock has been set. If so, commit, and then call `follow_clock`.
@@ -88,8 +101,8 @@ impl Output {
 
     pub fn follow_clock(&mut self, unix_offset: i64) {
         if self.is_step(unix_offset) {
-            self.late.shift(self.step_millis(unix_offset));
-            self.recorder.step_clock(self.step_millis(unix_offset));
+            self.unnamed.shift(self.step_millis(unix_offset));
+            self.sink.step_clock(self.step_millis(unix_offset));
         }
         self.unix_offset = unix_offset;
     }
@@ -97,16 +110,16 @@ impl Output {
     /// The host was suspended between these times.
     pub fn add_gap(&mut self, from: u64, to: u64) {
         let [from, to] = [from, to].map(|time| unix_millis(time, self.unix_offset));
-        self.recorder.add_gap(Window { from, to });
+        self.sink.add_gap(Window { from, to });
     }
 
-    /// Whether a commit should come early, since the recorder would soon turn samples away.
-    pub fn is_brimming(&self) -> bool {
-        self.recorder.is_brimming(self.waits.new_stretches())
+    /// Whether a commit should come early, since the sink would soon turn samples away.
+    pub fn is_nearly_full(&self) -> bool {
+        self.sink.is_brimming(self.waits.new_intervals())
     }
 
     pub fn shed(&mut self) {
-        self.recorder.shed();
+        self.sink.shed();
     }
 
     /// `oldest_pending` is the time of the oldest sample that has been drained and is yet to be added.
@@ -118,22 +131,22 @@ impl Output {
         waiting: Vec<OnCommit>,
     ) {
         self.gather(counts, drained_at);
-        self.recorder.expect_from(oldest_pending.map(|time| unix_millis(time, self.unix_offset)));
-        self.recorder.commit(unix_millis(drained_at, self.unix_offset), waiting);
+        self.sink.expect_from(oldest_pending.map(|time| unix_millis(time, self.unix_offset)));
+        self.sink.commit(unix_millis(drained_at, self.unix_offset), waiting);
     }
 
     /// Returns when everything is on disk.
     pub fn finish(mut self, counts: &Counts, stopped: u64) -> Result<()> {
-        self.waits.ledgers.close(stopped);
+        self.waits.accounts.close(stopped);
         self.gather(counts, stopped);
-        drop((self.waits, self.late));
-        self.recorder.finish()
+        drop((self.waits, self.unnamed));
+        self.sink.finish()
     }
 
     fn gather(&mut self, counts: &Counts, drained_at: u64) {
-        self.recorder.count(counts);
-        self.waits.record(&mut *self.recorder, self.unix_offset);
-        self.late.record_provisionally(&mut *self.recorder);
-        self.waits.record_unfinished(&mut *self.recorder, drained_at, self.unix_offset);
+        self.sink.count(counts);
+        self.waits.record(&mut *self.sink, self.unix_offset);
+        self.unnamed.deliver_provisionally(&mut *self.sink);
+        self.waits.record_unfinished(&mut *self.sink, drained_at, self.unix_offset);
     }
 }

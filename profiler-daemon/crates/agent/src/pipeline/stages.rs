@@ -2,247 +2,296 @@
 
 use std::rc::Rc;
 
-use model::{Counts, Reason};
-use sys::{SECOND, Ticket};
+use model::{Counts, Reason, Sink};
+use runtimes::Host;
+use sys::{Clock, Pending, SECOND, Workers};
 
 use super::{
-    newcomers::Newcomers,
+    options::{Environment, Options},
     output::Output,
-    parked::{Parked, Waiting},
-    sleepers::{Sleeper, Sleepers},
-    steering::{Steering, Verdict},
-    wait_stack::{Copied, Frames, WaitStack},
-    walk::{Subject, Walk},
+    pending::{PendingSample, PendingSamples, SampleContext},
+    selector::{Selector, Verdict},
+    walk::{Subject, Walker},
+    young::YoungProcesses,
 };
 use crate::{
-    capture::{Event, OwnedSample, Sample, sideband::Change},
-    process::{Process, Services, Shared, Table},
-    symbolize::Kernel,
+    input::{Change, Event, OwnedSample, Sample, SamplerControl},
+    kernel_symbols::KernelSymbols,
+    process::{Files, Inspections, Inspector, Process, Table},
+    thread_time::{Copied, Frames, Sleeper, Sleepers, WaitStack},
 };
 
-const SLEEPER_PATIENCE: u64 = SECOND;
+/// How long the stacks of sleeping threads are left unread while other samples wait for a file.
+const SLEEPER_DELAY: u64 = SECOND;
 
 pub struct Stages {
-    steering: Steering,
     table: Table,
-    services: Services,
-    kernel: Kernel,
-    walk: Walk,
-    parked: Parked,
-    /// Whether samples may wait for anything.
-    pub is_patient: bool,
+    inspections: Inspections,
+    selector: Selector,
+    kernel: KernelSymbols,
+    walker: Walker,
+    pub output: Output,
+    pending: PendingSamples,
+    /// False once the pipeline has run out of time to stop.
+    pub may_wait: bool,
     sleepers: Sleepers,
     /// Their bytes count once a drain has shown that they did not run meanwhile.
     read_sleepers: Vec<Sleeper>,
-    newcomers: Newcomers,
-    pub output: Output,
+    young: YoungProcesses,
+    /// Losses that belong to no one sample.
+    counts: Counts,
+    workers: Workers,
+    clock: Clock,
 }
 
 impl Stages {
-    pub fn new(steering: Steering, services: Services, parked: Parked, output: Output) -> Self {
+    pub fn new(
+        options: Options,
+        environment: Environment,
+        host: Host,
+        control: Box<dyn SamplerControl>,
+        sink: Box<dyn Sink>,
+    ) -> Self {
+        let Environment { clock, proc_fs, workers, registry, max_pending_bytes } = environment;
+        let inspector = Inspector::new(proc_fs.clone(), clock, registry);
+        let files = Files::new(workers.clone(), proc_fs.clone(), clock, registry);
         Self {
-            steering,
-            table: Table::new(),
-            services,
-            kernel: Kernel::new(),
-            walk: Walk::default(),
-            parked,
-            is_patient: true,
-            sleepers: Sleepers::default(),
+            table: Table::new(proc_fs.clone(), registry),
+            inspections: Inspections::new(inspector, workers.clone(), clock, registry),
+            selector: Selector::new(
+                options.filter,
+                options.only_commands,
+                control,
+                clock,
+                registry,
+            ),
+            kernel: KernelSymbols::new(workers.clone(), proc_fs.clone(), clock),
+            walker: Walker::new(files, host, registry, options.attach),
+            output: Output::new(sink, options.capture.period_ns(), clock.unix_offset()),
+            pending: PendingSamples::new(max_pending_bytes),
+            may_wait: true,
+            sleepers: Sleepers::new(workers.clone(), proc_fs, clock),
             read_sleepers: vec![],
-            newcomers: Newcomers::default(),
-            output,
+            young: YoungProcesses::default(),
+            counts: Counts::default(),
+            workers,
+            clock,
         }
     }
 
+    pub fn before_drain(&mut self) {
+        self.read_sleepers = self.sleepers.take_read(self.may_wait);
+    }
+
     pub fn handle(&mut self, event: Event<'_>) {
-        let ledgers = &mut self.output.waits.ledgers;
+        let accounts = &mut self.output.waits.accounts;
         match event {
             Event::Sample(sample) => self.take(sample, Copied::By(0)),
             Event::Sleeper(sample) => self.take(sample.get(), Copied::NotYet),
-            Event::WaitEnd(end, reach) => {
-                ledgers.end(end, reach, |stack| stack.outlasted_copy(end.until))
+            Event::WaitEnd(end, coverage) => {
+                accounts.end(end, coverage, |stack| stack.outlasted_copy(end.until))
             }
-            Event::Ledger(ledger, time) => ledgers.read(&ledger, time),
-            Event::ThreadExit(ledger) => ledgers.exit(&ledger),
-            Event::Census(time) => ledgers.take_census(time),
+            Event::WaitTotals(totals, time) => accounts.read(&totals, time),
+            Event::ThreadExit(totals) => accounts.exit(&totals),
+            Event::FullSweep(time) => accounts.forget_threads_missing_at(time),
             Event::Sideband(record) => match record.change {
                 Change::KernelCode { start, len, name } => {
                     self.kernel.set_program(start, len, name.as_deref())
                 }
                 change => {
                     let is_loss = matches!(change, Change::Lost { .. });
-                    self.services.counts.add(Reason::SidebandLost, is_loss.into());
+                    self.counts.add(Reason::SidebandLost, is_loss.into());
                     self.table.apply(record.time, change);
                 }
             },
         }
     }
 
-    fn take(&mut self, sample: Sample<'_>, copied: Copied) {
-        let (header, process) = (sample.header, self.table.sampled(sample.header));
-        let wait = (header.wait.thread != 0).then(|| {
-            // A kernel thread has no bytes to read.
-            let copied = if header.stack_len == 0 { Copied::By(0) } else { copied };
-            let stack = WaitStack::new(process.clone(), &header.task, copied);
-            self.output.waits.ledgers.begin(header.wait, stack.clone());
-            stack
-        });
-        if let Err(ticket) = self.advance(&process, sample, wait.as_ref()) {
-            self.parked.add(Waiting { process, sample: OwnedSample::new(sample), wait }, ticket);
+    /// Goes on with the samples whose wait is over. Every record up to `drained_until` has come.
+    pub fn after_drain(&mut self, drained_until: u64) {
+        self.table.log.applied_until = drained_until;
+        for sample in self.pending.take_ready(self.may_wait) {
+            self.retry(sample);
         }
-    }
-
-    fn retry(&mut self, it: Waiting) {
-        if let Err(ticket) = self.advance(&it.process, it.sample.get(), it.wait.as_ref()) {
-            self.parked.add(it, ticket);
+        for sleeper in std::mem::take(&mut self.read_sleepers) {
+            self.retry_sleeper(sleeper);
         }
-    }
-
-    fn retry_wait(&mut self, (sample, stack): Sleeper) {
-        self.retry(Waiting { process: stack.process.clone(), sample, wait: Some(stack) });
-    }
-
-    /// Goes on with what had to wait for the end of a drain.
-    pub fn drained(&mut self) {
-        std::mem::take(&mut self.read_sleepers).into_iter().for_each(|it| self.retry_wait(it));
-        let is_overdue = |found: u64| found + SLEEPER_PATIENCE < self.services.clock.now();
+        let is_overdue = |found: u64| found + SLEEPER_DELAY < self.clock.now();
         // Otherwise the bytes would only pile up behind the same file.
-        if self.parked.is_nearly_empty() || self.sleepers.oldest().is_some_and(is_overdue) {
-            self.sleepers.start_reading(&self.services);
+        if self.pending.is_nearly_empty() || self.sleepers.oldest().is_some_and(is_overdue) {
+            self.sleepers.start_reading();
         }
-    }
-
-    /// Goes on with the samples whose wait is over.
-    pub fn resume(&mut self) {
-        self.parked.take_ready(self.is_patient).into_iter().for_each(|it| self.retry(it));
-        self.read_sleepers = self.sleepers.take_read(self.is_patient);
     }
 
     /// The time of the oldest sample that has not reached the output.
     pub fn oldest_pending(&self) -> Option<u64> {
-        self.parked.oldest().into_iter().chain(self.sleepers.oldest()).min()
+        self.pending.oldest().into_iter().chain(self.sleepers.oldest()).min()
     }
 
-    /// With no room to be parked, a sample goes on without what it would wait for.
-    fn advance(
-        &mut self,
-        shared: &Shared,
-        sample: Sample<'_>,
-        stack: Option<&Rc<WaitStack>>,
-    ) -> Result<(), Ticket> {
-        match self.attempt(shared, sample, stack, self.is_patient) {
-            Err(ticket) if !self.parked.has_room_for(&ticket) => {
-                self.attempt(shared, sample, stack, false)
-            }
+    fn take(&mut self, sample: Sample<'_>, copied: Copied) {
+        let header = sample.header;
+        let process = self.table.sampled(header);
+        let wait = (header.wait.thread != 0).then(|| {
+            // A kernel thread has no bytes to read.
+            let copied = if header.stack_len == 0 { Copied::By(0) } else { copied };
+            let stack = WaitStack::new(process.clone(), &header.task, copied);
+            self.output.waits.accounts.begin(header.wait, stack.clone());
+            stack
+        });
+        let mut context = SampleContext::new(process, wait);
+        if let Err(job) = self.advance(sample, &context) {
+            // By the time that it goes on, other code may be at its addresses.
+            context.mappings = Some(context.process.borrow().mappings.clone());
+            self.pending.add(PendingSample { sample: OwnedSample::new(sample), context }, job);
+        }
+    }
+
+    fn retry(&mut self, pending: PendingSample) {
+        if let Err(job) = self.advance(pending.sample.get(), &pending.context) {
+            self.pending.add(pending, job);
+        }
+    }
+
+    fn retry_sleeper(&mut self, (sample, stack): Sleeper) {
+        let context = SampleContext::new(stack.process.clone(), Some(stack));
+        self.retry(PendingSample { sample, context });
+    }
+
+    /// With no room to be set aside, a sample goes on without what it would wait for.
+    fn advance(&mut self, sample: Sample<'_>, context: &SampleContext) -> Result<(), Pending> {
+        match self.attempt(sample, context, self.may_wait) {
+            Err(job) if !self.pending.has_room_for(&job) => self.attempt(sample, context, false),
             outcome => outcome,
         }
     }
 
     fn attempt(
         &mut self,
-        shared: &Shared,
         sample: Sample<'_>,
-        stack: Option<&Rc<WaitStack>>,
+        context: &SampleContext,
         may_wait: bool,
-    ) -> Result<(), Ticket> {
-        let wait = |outcome: Result<(), Ticket>| match outcome {
-            Err(ticket) if may_wait && ticket.is_worth_waiting() => Err(ticket),
+    ) -> Result<(), Pending> {
+        let wait_for = |outcome: Result<(), Pending>| match outcome {
+            Err(job) if may_wait && job.is_worth_waiting() => Err(job),
             _ => Ok(()),
         };
-        let (header, task) = (sample.header, &sample.header.task);
-        let process = &mut *shared.borrow_mut();
-        wait(process.inspect(task, self.steering.only_commands, &mut self.services))?;
+        let header = sample.header;
+        let task = &header.task;
+        let process = &mut *context.process.borrow_mut();
+        let wants_descent = self.selector.only_commands;
+        wait_for(self.inspections.update(
+            process,
+            task,
+            header.time,
+            wants_descent,
+            &self.table.log,
+        ))?;
         let Process { sampled: Some(sampled), mappings, is_followed, .. } = process else {
             return Ok(());
         };
-        let verdict = self.steering.judge(task, sampled, *is_followed);
-        let is_due = match stack {
-            Some(stack) => self.sort_wait(sample, stack, sampled.about.id, verdict),
+        let verdict = self.selector.judge(task, sampled, *is_followed);
+        let is_to_be_walked = match &context.wait {
+            Some(stack) => self.route_wait(sample, stack, sampled.about.id, verdict),
             None => verdict == Verdict::Wanted,
         };
-        if !is_due {
+        if !is_to_be_walked {
             return Ok(());
         }
 
-        self.walk.clear();
+        let stack = &mut self.walker.stack;
+        stack.clear();
         let mut kernel = Ok(());
         if !sample.kernel_chain.is_empty() {
-            kernel = wait(self.kernel.prepare(&self.services.workers));
-            self.kernel.name(sample.kernel_chain, &mut self.walk.frames);
-            if stack.is_some() {
-                self.walk.drop_own_frames();
+            kernel = wait_for(self.kernel.prepare());
+            self.kernel.name(sample.kernel_chain, &mut stack.frames);
+            if context.wait.is_some() {
+                stack.drop_scheduler_frames();
             }
         }
-        let mut subject =
-            Subject { mappings, process: sampled, services: &mut self.services, may_wait };
-        let end = self.walk.user_stack(sample, &mut subject)?;
+        let end = self.walker.user_stack(&mut Subject {
+            sample,
+            process: sampled,
+            mappings,
+            earlier_mappings: context.mappings.as_ref(),
+            log: &self.table.log,
+            budget: &context.budget,
+            counts: &mut self.counts,
+            may_wait,
+        })?;
         // Only now, since the files of the user side may not be there for long.
         kernel?;
-        if self.walk.missed_mapping
+
+        let stack = &self.walker.stack;
+        if stack.missed_mapping
             && process.knows_mappings
             && sampled.may_reread_mappings(header.time)
         {
             process.knows_mappings = false;
-            wait(process.inspect(task, false, &mut self.services))?;
+            wait_for(self.inspections.update(process, task, header.time, false, &self.table.log))?;
         }
         if let Some(sampled) = &mut process.sampled {
-            self.steering.bound_copy(header, sampled, end, self.walk.frames.last().map(|it| &**it));
-            self.output.add(header, stack, &self.walk, shared, sampled);
+            self.selector.bound_copy(
+                header,
+                sampled,
+                end,
+                stack.frames.last().map(|frame| &**frame),
+            );
+            self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
         }
         Ok(())
     }
 
-    /// Says whether the stack of a wait is to be walked now.
-    fn sort_wait(
+    /// Says whether the stack of a wait is to be walked now, and otherwise puts it where it belongs.
+    fn route_wait(
         &mut self,
         sample: Sample<'_>,
         stack: &Rc<WaitStack>,
         process_id: u64,
         verdict: Verdict,
     ) -> bool {
-        let (started, time) = (sample.header.task.start_time, sample.header.time);
-        let is_young = self.newcomers.add(process_id, &stack.process, started, time);
-        let kept = || (OwnedSample::new(sample), stack.clone());
+        let header = sample.header;
+        let is_young =
+            self.young.add(process_id, &stack.process, header.task.start_time, header.time);
+        let copy = || (OwnedSample::new(sample), stack.clone());
         match (verdict, stack.copied.get()) {
             (Verdict::Wanted, Copied::By(_)) => return true,
-            (Verdict::Wanted, Copied::NotYet) => self.sleepers.add(kept()),
-            // It is still good for telling whose a ledger is.
-            (Verdict::Wanted, Copied::TooLate) => {
-                stack.frames.replace(Frames::Final([].into()));
-            }
+            (Verdict::Wanted, Copied::NotYet) => self.sleepers.add(copy()),
+            // It still tells which process the thread's totals belong to.
+            (Verdict::Wanted, Copied::TooLate) => stack.set(Frames::Final([].into())),
             (verdict, _) => {
-                stack.frames.replace(Frames::Unwanted);
+                stack.set(Frames::Unwanted);
                 if is_young && verdict == Verdict::UnwantedSoFar {
-                    self.newcomers.doubt(kept());
+                    self.young.keep_undecided(copy());
                 }
             }
         }
         false
     }
 
-    /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.
+    /// Fills in the names that have come, and says whether samples still wait for more. `ending` is
+    /// when sampling stopped, if it has.
     pub fn settle_names(&mut self, ending: Option<u64>) -> bool {
-        self.output.settle_names(ending, !self.is_patient, &mut self.services)
+        self.output.settle_names(self.clock.now(), ending, !self.may_wait, &mut self.counts)
     }
 
-    /// Shares out the time of waits that had no stack. Unless `is_pressing`, some may be kept back.
-    pub fn settle_waits(&mut self, is_pressing: bool) {
-        for (sample, stack) in self.newcomers.look_again(&mut self.services) {
-            stack.frames.replace(Frames::Pending);
-            self.retry_wait((sample, stack));
+    /// Shares out the time of waits that had no stack. Unless `is_urgent`, some may be kept back.
+    pub fn settle_waits(&mut self, is_urgent: bool) {
+        let now = self.clock.now();
+        for (sample, stack) in self.young.update(now, &mut self.inspections, &self.table.log) {
+            stack.set(Frames::Pending);
+            self.retry_sleeper((sample, stack));
         }
-        self.output.waits.ledgers.settle((!is_pressing).then(|| self.services.clock.now()));
+        self.output.waits.accounts.settle((!is_urgent).then_some(now));
     }
 
     /// Whether a thread that a sweep found has yet to be read.
     pub fn has_unread_sleepers(&self) -> bool {
-        self.sleepers.oldest().is_some() || self.parked.has_unread_sleepers()
+        self.sleepers.oldest().is_some() || self.pending.has_unread_sleepers()
     }
 
-    /// The faults since the last call that belong to no one sample.
+    /// The losses since the last call that belong to no one sample.
     pub fn take_counts(&mut self) -> Counts {
-        std::mem::take(&mut self.services.counts)
+        std::mem::take(&mut self.counts)
     }
 
     /// Lets go of every process.
@@ -251,16 +300,19 @@ impl Stages {
     }
 
     /// Lets go of dead processes and unused binaries, and says whether there were any.
-    pub fn sweep(&mut self) -> bool {
-        self.walk.clear();
-        self.table.sweep(self.services.clock.now()) | self.services.sweep()
+    pub fn forget_unused(&mut self) -> bool {
+        self.walker.stack.clear();
+        let has_forgotten_processes = self.table.sweep(self.clock.now());
+        self.workers.maintain();
+        self.inspections.sweep();
+        self.walker.files.binaries.sweep() || has_forgotten_processes
     }
 
     /// Lets go of all that can be worked out again.
     pub fn shed(&mut self) {
-        self.services.counts.add(Reason::MemoryShed, 1);
-        self.table.shed(self.services.clock.now());
-        self.services.binaries.shed();
+        self.counts.add(Reason::MemoryShed, 1);
+        self.table.shed(self.clock.now());
+        self.walker.files.binaries.shed();
         self.kernel.shed();
         self.output.shed();
     }

@@ -1,73 +1,129 @@
-//! From one sample to its frames: joins the unwinder to a process's mappings and names.
+//! From one sample to its frames: joins the unwinder to a process's mappings, binaries and runtimes.
 
 use std::{ops::Range, rc::Rc};
 
-use binaries::{Binary, Step, arch, unwind, unwind::Rule};
-use model::{Frame, FrameKind, Reason};
+use binaries::{
+    Binary, arch,
+    unwind::{self, Next, Position, Rule},
+};
+use model::{Counts, Frame, FrameKind, Reason};
 use profiler_common::bound;
-use sys::Ticket;
+use runtimes::{Attach, CodeKind, Host, KindSet, Registry, Resolved, Site, UnnamedCode};
+use sys::{MemoryCopy, Pending, ReadBudget};
 
 use crate::{
-    capture::Sample,
-    process::{Backing, Mapping, Mappings, Sampled, Services},
-    runtime,
-    runtime::{Jit, Miss},
+    input::Sample,
+    process::{Backing, Files, Mapping, Mappings, RecordLog, Sampled},
 };
 
-/// Generated code that has no name yet.
-#[derive(Clone, Copy)]
-pub struct Nameless {
+/// A frame of generated code that has no name yet.
+#[derive(Clone)]
+pub struct UnnamedFrame {
     /// Its place among the frames.
     pub index: usize,
-    pub miss: Miss,
+    pub code: UnnamedCode,
 }
 
-/// Its vectors are used again for each sample.
+/// The result of a walk. Its vectors are used again for each sample.
 #[derive(Default)]
-pub struct Walk {
+pub struct Stack {
     /// Leaf first.
     pub frames: Vec<Rc<Frame>>,
-    pub nameless: Vec<Nameless>,
-    /// An address was in no mapping.
+    pub unnamed: Vec<UnnamedFrame>,
+    /// An address was in no mapping that is known to have held.
     pub missed_mapping: bool,
-    /// The binaries that this stack has passed through, with what to add to an address in each.
-    recent: Vec<(Range<u64>, u64, Rc<Binary>)>,
+}
+
+/// A sample, and what is known of its process.
+pub struct Subject<'a> {
+    pub sample: Sample<'a>,
+    pub process: &'a mut Sampled,
+    pub mappings: &'a Mappings,
+    /// For a sample that has waited: the mappings as they were known when it was drained.
+    pub earlier_mappings: Option<&'a Mappings>,
+    pub log: &'a RecordLog,
+    pub budget: &'a ReadBudget,
+    /// For losses that belong to no one sample.
+    pub counts: &'a mut Counts,
+    /// Whether the sample can be set aside until a worker is done.
+    pub may_wait: bool,
+}
+
+impl Subject<'_> {
+    /// Passes on a job that is worth waiting for. Otherwise the walk must go on without its result.
+    fn wait_for<T>(&self, outcome: Result<T, Pending>) -> Result<Option<T>, Pending> {
+        match outcome {
+            Err(pending) if self.may_wait && pending.is_worth_waiting() => Err(pending),
+            outcome => Ok(outcome.ok()),
+        }
+    }
+}
+
+/// A binary that the current stack has passed through.
+struct Entered {
+    addresses: Range<u64>,
+    /// Add this to an address to get the one that the binary's tables use.
+    bias: u64,
+    binary: Rc<Binary>,
+}
+
+pub struct Walker {
+    pub stack: Stack,
+    pub files: Files,
+    host: Host,
+    registry: Registry,
+    attach: Attach,
+    entered: Vec<Entered>,
+    /// For each frame that the unwinder has visited, how many of ours there were after it. A
+    /// runtime can give any number for one.
+    ends: Vec<usize>,
+    /// The runtimes of the current process that are offered native frames.
+    native_claimants: KindSet,
     /// Room for `likely_frames`.
     likely: Vec<u64>,
 }
 
-pub struct Subject<'a> {
-    pub mappings: &'a Mappings,
-    pub process: &'a mut Sampled,
-    pub services: &'a mut Services,
-    /// Whether the sample can be put aside until a file has been read.
-    pub may_wait: bool,
-}
-
-impl Walk {
+impl Stack {
     pub fn clear(&mut self) {
         self.frames.clear();
-        self.nameless.clear();
-        self.recent.clear();
+        self.unnamed.clear();
         self.missed_mapping = false;
     }
 
     /// Cuts the end of a kernel chain from a switch: our own program, and what every wait has.
-    pub fn drop_own_frames(&mut self) {
-        if let Some(scheduler) = self.frames.iter().position(|it| &*it.name == "__schedule") {
+    pub fn drop_scheduler_frames(&mut self) {
+        let is_named = |frame: &Rc<Frame>, name| &*frame.name == name;
+        if let Some(last) = self.frames.iter().position(|frame| is_named(frame, "__schedule")) {
             let has_wrapper =
-                self.frames.get(scheduler + 1).is_some_and(|it| &*it.name == "schedule");
-            self.frames.drain(..=scheduler + usize::from(has_wrapper));
+                self.frames.get(last + 1).is_some_and(|next| is_named(next, "schedule"));
+            self.frames.drain(..=last + usize::from(has_wrapper));
         }
     }
 
-    /// Appends the user frames. Gives the stack pointer at the thread's start if it was reached.
-    pub fn user_stack(
-        &mut self,
-        sample: Sample<'_>,
-        subject: &mut Subject<'_>,
-    ) -> Result<Option<u64>, Ticket> {
-        let header = sample.header;
+    fn truncate(&mut self, len: usize) {
+        self.frames.truncate(len);
+        self.unnamed.retain(|unnamed| unnamed.index < len);
+    }
+}
+
+impl Walker {
+    pub fn new(files: Files, host: Host, registry: Registry, attach: Attach) -> Self {
+        Self {
+            stack: Stack::default(),
+            files,
+            host,
+            registry,
+            attach,
+            entered: vec![],
+            ends: vec![],
+            native_claimants: KindSet::default(),
+            likely: vec![],
+        }
+    }
+
+    /// Appends the user frames. Gives the stack pointer at the thread's start if that was reached.
+    pub fn user_stack(&mut self, subject: &mut Subject<'_>) -> Result<Option<u64>, Pending> {
+        let Sample { header, stack, user_chain, .. } = subject.sample;
         // Kernel threads, io_uring workers and exiting tasks have no user side.
         if header.task.start_stack == 0 || header.registers.sp == 0 {
             return Ok(None);
@@ -75,131 +131,233 @@ impl Walk {
         let input = unwind::Input {
             registers: &header.registers,
             stack_start: header.stack_start,
-            stack: sample.stack,
+            stack,
             cut_by: match header.bound {
                 bound::CAP => Some(Reason::CopyCap),
                 bound::HINT => Some(Reason::StaleHint),
                 _ => None,
             },
             initial_sp: header.task.start_stack,
-            chain: sample.user_chain,
+            chain: user_chain,
         };
-        let kernel_frames = self.frames.len();
-        let outcome = unwind::unwind(&input, |address| self.visit(address, &sample, subject))?;
-        self.recent.clear();
-        // Midway through an exec, the registers are the old program's and the memory is the new one's.
-        let is_between_programs =
-            outcome.end.is_err() && outcome.frames == 1 && arch::is_in_exec(&header.registers);
-        let kept = kernel_frames + if is_between_programs { 0 } else { outcome.frames };
-        self.frames.truncate(kept);
-        self.nameless.retain(|nameless| nameless.index < kept);
-        if is_between_programs {
-            self.missed_mapping = false;
-        } else if let Err(why) = outcome.end {
-            if self.frames.len() < kept {
-                self.frames.push(Frame::unknown(FrameKind::Native, Reason::NoMapping).into());
+        let kernel_frames = self.stack.frames.len();
+        self.ends.clear();
+        self.note_runtimes(subject.mappings.runtimes, subject.process);
+        let outcome = unwind::unwind(&input, |position| {
+            let next = self.visit(position, subject)?;
+            if next.is_some() {
+                self.ends.push(self.stack.frames.len());
             }
-            self.frames.push(Frame::truncated(why).into());
+            Ok(next)
+        });
+        self.entered.clear();
+        let outcome = outcome?;
+
+        // Midway through an exec, the registers are the old program's and the memory is the new one's.
+        if outcome.end.is_err() && outcome.frames == 1 && arch::is_in_exec(&header.registers) {
+            self.stack.truncate(kernel_frames);
+            self.stack.missed_mapping = false;
+            return Ok(None);
+        }
+        match self.ends.get(outcome.frames - 1) {
+            Some(&end) => self.stack.truncate(end),
+            None => {
+                self.stack.frames.push(Frame::unknown(FrameKind::Native, Reason::NoMapping).into())
+            }
+        }
+        if let Err(why) = outcome.end {
+            self.stack.frames.push(Frame::truncated(why).into());
         }
         Ok(outcome.end.ok())
     }
 
+    fn note_runtimes(&mut self, found: KindSet, process: &mut Sampled) {
+        process.kinds.add(found);
+        self.native_claimants = self.registry.claiming_native_code(process.kinds);
+    }
+
+    /// Pushes the frames at `position`. Gives `None` if it is in no mapping.
     fn visit(
         &mut self,
-        address: u64,
-        sample: &Sample<'_>,
+        position: Position,
         subject: &mut Subject<'_>,
-    ) -> Result<Option<Rule>, Ticket> {
-        let step = match self.recent.iter().find(|(range, ..)| range.contains(&address)) {
-            Some((_, bias, binary)) => binary.step(address.wrapping_add(*bias)),
-            None => match subject.mappings.find(address, sample.header.time) {
-                Some(mapping) => self.enter(mapping, address, sample, subject)?,
-                None => {
-                    self.missed_mapping = true;
-                    return Ok(None);
-                }
-            },
+    ) -> Result<Option<Next>, Pending> {
+        let address = position.address;
+        if let Some(index) = self.entered.iter().position(|it| it.addresses.contains(&address)) {
+            return self.visit_native(index, position, subject).map(Some);
+        }
+        let time = subject.sample.header.time;
+        let mut versions = subject.earlier_mappings.into_iter().chain([subject.mappings]);
+        let certain = versions.find_map(|mappings| {
+            mappings.find(address).filter(|mapping| mappings.holds_at(mapping, time, subject.log))
+        });
+        if let Some(mapping) = certain {
+            return self.enter(mapping, position, subject).map(Some);
+        }
+        let Some(mapping) = subject.mappings.find(address) else {
+            self.stack.missed_mapping = true;
+            return Ok(None);
         };
-        self.frames.push(step.frame);
-        Ok(Some(step.rule))
+        let Sampled { startup_files, access, .. } = subject.process;
+        let from_startup =
+            self.files.is_from_startup(mapping, subject.mappings, startup_files, access);
+        if subject.wait_for(from_startup)? == Some(true) {
+            return self.enter(mapping, position, subject).map(Some);
+        }
+        self.stack.missed_mapping = true;
+        self.stack.frames.push(Frame::unknown(FrameKind::Native, Reason::MappingUncertain).into());
+        Ok(Some(Next::Rule(Rule::Opaque)))
     }
 
     fn enter(
         &mut self,
         mapping: &Mapping,
-        address: u64,
-        sample: &Sample<'_>,
+        position: Position,
         subject: &mut Subject<'_>,
-    ) -> Result<Step, Ticket> {
-        let time = sample.header.time;
+    ) -> Result<Next, Pending> {
         let binary = match &mapping.backing {
             Backing::Anonymous => Ok(None),
             // A 32-bit process has another vDSO than ours.
-            Backing::Vdso => subject
-                .services
-                .binaries
-                .vdso
-                .clone()
-                .filter(|_| mapping.start >> 32 != 0)
-                .map(Some)
-                .ok_or(Reason::FileUnreadable),
+            Backing::Vdso if mapping.start >> 32 == 0 => Err(Reason::FileUnreadable),
+            Backing::Vdso => {
+                self.files.binaries.vdso.clone().map(Some).ok_or(Reason::FileUnreadable)
+            }
             Backing::File(file) => {
-                match file.binary(mapping, &subject.process.access, subject.services) {
-                    Err(ticket) if subject.may_wait && ticket.is_worth_waiting() => {
-                        return Err(ticket);
-                    }
-                    outcome => outcome.unwrap_or(Err(Reason::FileSlow)),
+                let loaded = self.files.binary(mapping, file, &subject.process.access);
+                if !file.runtimes.get().is_empty() {
+                    self.note_runtimes(file.runtimes.get(), subject.process);
                 }
+                subject.wait_for(loaded)?.unwrap_or(Err(Reason::FileSlow))
             }
         };
-        let to_offset = |address: u64| address.wrapping_add(mapping.to_offset);
-        let by_offset = |kind, why| match &mapping.backing {
-            Backing::File(file) => Frame::at_offset(kind, &file.module(), to_offset(address), why),
-            _ => Frame::unknown(kind, why),
-        };
-        let is_assembly = matches!(&mapping.backing, Backing::File(file) if file.path.extension().is_some_and(|it| it == "dll"));
+        let offsets = mapping.start.wrapping_add(mapping.to_offset)
+            ..mapping.end.wrapping_add(mapping.to_offset);
         match binary {
             Ok(Some(binary))
-                if let Some(to_address) = binary
-                    .contents
-                    .offset_to_address(to_offset(mapping.start)..to_offset(mapping.end)) =>
+                if let Some(to_address) = binary.contents.offset_to_address(offsets) =>
             {
-                subject.process.is_go |= binary.contents.is_go();
                 let bias = mapping.to_offset.wrapping_add(to_address);
+                let stack = subject.sample.stack;
                 binary.expect(|| {
-                    likely_frames(address, sample.stack, mapping, bias, &mut self.likely)
+                    likely_frames(position.address, stack, mapping, bias, &mut self.likely)
                 });
-                let step = binary.step(address.wrapping_add(bias));
-                self.recent.push((mapping.start..mapping.end, bias, binary));
-                Ok(step)
+                self.entered.push(Entered { addresses: mapping.start..mapping.end, bias, binary });
+                self.visit_native(self.entered.len() - 1, position, subject)
             }
             // The file may well have had tables and no frame pointers, so a guess could skip callers.
-            Err(why) if !is_assembly => {
-                Ok(Step { rule: Rule::Opaque, frame: by_offset(FrameKind::Native, why).into() })
+            Err(why) if !mapping.file().is_some_and(|file| file.is_precompiled) => {
+                self.stack.frames.push(by_offset(
+                    mapping,
+                    position.address,
+                    FrameKind::Native,
+                    why,
+                ));
+                Ok(Next::Rule(Rule::Opaque))
             }
-            // Generated or precompiled code, which a single-file .NET app has after its ELF segments.
-            _ => {
-                let callee = self.frames.last().filter(|it| it.kind == FrameKind::Native);
-                let calls_library =
-                    callee.is_some_and(|it| !runtime::is_runtime_module(&it.module));
-                let miss = Miss {
-                    address,
-                    time,
-                    is_anonymous: matches!(mapping.backing, Backing::Anonymous),
-                    calls_library,
-                };
-                let (rule, frame) = match subject.jit(time)? {
-                    Some(jit) => jit.step(address, time),
-                    None => (Rule::FramePointer, None),
-                };
-                let frame = frame.unwrap_or_else(|| {
-                    self.nameless.push(Nameless { index: self.frames.len(), miss });
-                    by_offset(FrameKind::Managed, Reason::NoJitName).into()
-                });
-                Ok(Step { rule, frame })
-            }
+            // This includes precompiled code that a bundled app has after its ELF segments.
+            _ => self.visit_generated(mapping, position, subject),
         }
     }
+
+    /// `index` is the binary's place in `entered`.
+    fn visit_native(
+        &mut self,
+        index: usize,
+        position: Position,
+        subject: &mut Subject<'_>,
+    ) -> Result<Next, Pending> {
+        let Entered { bias, binary, .. } = &self.entered[index];
+        let step = binary.step(position.address.wrapping_add(*bias));
+        let mut next = Next::Rule(step.rule);
+        if !self.native_claimants.is_empty()
+            && let Some(resolved) =
+                self.offer(self.native_claimants, CodeKind::Native(&step), position, subject)?
+        {
+            if resolved.is_named {
+                return Ok(resolved.next);
+            }
+            next = resolved.next;
+        }
+        self.stack.frames.push(step.frame);
+        Ok(next)
+    }
+
+    fn visit_generated(
+        &mut self,
+        mapping: &Mapping,
+        position: Position,
+        subject: &mut Subject<'_>,
+    ) -> Result<Next, Pending> {
+        let is_anonymous = mapping.is_anonymous();
+        let code = if is_anonymous { CodeKind::Anonymous } else { CodeKind::Precompiled };
+        let resolved = self.offer(subject.process.kinds, code, position, subject)?;
+        if !resolved.is_some_and(|resolved| resolved.is_named) {
+            let Stack { frames, unnamed, .. } = &mut self.stack;
+            let code = UnnamedCode {
+                address: position.address,
+                time: subject.sample.header.time,
+                is_anonymous,
+                callee: frames.last().cloned(),
+            };
+            unnamed.push(UnnamedFrame { index: frames.len(), code });
+            frames.push(by_offset(
+                mapping,
+                position.address,
+                FrameKind::Managed,
+                Reason::NoJitName,
+            ));
+        }
+        Ok(resolved.map_or(Next::Rule(Rule::FramePointer), |resolved| resolved.next))
+    }
+
+    /// Offers a frame to the process's runtimes, after starting those of `kinds`.
+    fn offer(
+        &mut self,
+        kinds: KindSet,
+        code: CodeKind<'_>,
+        position: Position,
+        subject: &mut Subject<'_>,
+    ) -> Result<Option<Resolved>, Pending> {
+        let Sample { header, stack, runtime_block, .. } = subject.sample;
+        let is_worth_waiting = |pending: &Pending| subject.may_wait && pending.is_worth_waiting();
+        let Some(runtimes) = subject.process.runtimes_or_new(&self.host) else { return Ok(None) };
+        runtimes.start(kinds, self.registry, &self.attach);
+        let is_native = matches!(code, CodeKind::Native(_));
+        if !is_native
+            && let Err(pending) = runtimes.refresh(header.time, subject.counts)
+            && is_worth_waiting(&pending)
+        {
+            return Err(pending);
+        }
+        let callee = self.stack.frames.last().cloned();
+        let site = Site {
+            position,
+            time: header.time,
+            code,
+            listed: None,
+            callee: callee.as_ref(),
+            stack: MemoryCopy { start: header.stack_start, bytes: stack },
+            block: runtime_block,
+            budget: subject.budget,
+        };
+        match runtimes.resolve(&site, &mut self.stack.frames) {
+            Err(pending) if is_worth_waiting(&pending) => Err(pending),
+            Err(_) if is_native => Ok(None),
+            // Only the runtime knows the layout of its frame, so a guess could skip callers.
+            Err(_) => Ok(Some(Resolved { is_named: false, next: Next::Rule(Rule::Opaque) })),
+            resolved => resolved,
+        }
+    }
+}
+
+/// A frame for code that has no name.
+fn by_offset(mapping: &Mapping, address: u64, kind: FrameKind, why: Reason) -> Rc<Frame> {
+    Rc::new(match mapping.file() {
+        Some(file) => {
+            Frame::at_offset(kind, &file.module(), address.wrapping_add(mapping.to_offset), why)
+        }
+        None => Frame::unknown(kind, why),
+    })
 }
 
 /// `first`, and each word near the top of the stack that could be a return into `mapping`, as the
@@ -222,17 +380,4 @@ fn likely_frames<'a>(
         len += usize::from(call.wrapping_sub(mapping.start) < mapping.end - mapping.start);
     }
     &room[..len]
-}
-
-impl Subject<'_> {
-    fn jit(&mut self, time: u64) -> Result<Option<&mut Jit>, Ticket> {
-        if self.process.jit.is_none() {
-            self.process.jit = Jit::new(self.process, self.mappings, self.services).map(Box::new);
-        }
-        let Some(jit) = &mut self.process.jit else { return Ok(None) };
-        match jit.prepare(time, self.services) {
-            Err(ticket) if self.may_wait && ticket.is_worth_waiting() => Err(ticket),
-            _ => Ok(Some(jit)),
-        }
-    }
 }

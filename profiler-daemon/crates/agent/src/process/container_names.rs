@@ -2,12 +2,10 @@
 
 use model::{Labels, label};
 use serde_json::Value;
-use sys::Root;
+use sys::{ProcFs, Root};
 
 const MAX_JSON_BYTES: u64 = 16 << 20;
 
-/// Our own root, and the host's as a container with the host's PIDs sees it.
-const HOST_ROOTS: [&str; 2] = ["/", "/proc/1/root"];
 const CONTAINERD_TASKS: [&str; 2] = [
     "/run/containerd/io.containerd.runtime.v2.task",
     "/run/k3s/containerd/io.containerd.runtime.v2.task",
@@ -25,12 +23,14 @@ const ANNOTATIONS: [(&str, &[&str]); 4] = [
 ];
 
 /// `id` is hexadecimal, so it is safe in a path.
-pub fn find(id: &str) -> Labels {
+pub fn find(id: &str, proc_fs: &ProcFs) -> Labels {
     let sources = [docker, containerd, cri_o, podman, kubelet];
     let in_root = |root: Root| {
         sources.iter().find_map(|source| source(&root, id).filter(|it| !it.is_empty()))
     };
-    HOST_ROOTS.iter().filter_map(|path| Root::at(path).ok()).find_map(in_root).unwrap_or_default()
+    // Our own root, and the host's as a container with the host's PIDs sees it.
+    let roots = [Root::at("/"), proc_fs.process(1).and_then(|init| init.root())];
+    roots.into_iter().flatten().find_map(in_root).unwrap_or_default()
 }
 
 fn json(root: &Root, path: &str) -> Option<Value> {

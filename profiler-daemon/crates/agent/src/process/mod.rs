@@ -1,42 +1,33 @@
 //! What each process is: its identity, its labels, its mappings and the way to its files.
+//!
+//! The [`Table`] holds a [`Process`] for each PID, and applies side-band records to it. What those
+//! do not say, [`Inspections`] has an [`Inspector`] read from `/proc`. [`Files`] loads the binary
+//! behind a [`Mapping`].
 
-mod app;
 mod cgroup;
 mod container_names;
-mod inspect;
+mod entry;
+mod examine;
+mod file_locator;
+mod files;
+mod inspections;
+mod inspector;
 mod mapped_file;
 mod mappings;
+mod record_log;
 mod sampled;
+mod shared_map;
+mod startup_files;
 mod table;
 
-use binaries::Binaries;
-pub use inspect::Inspector;
-pub use mapped_file::{Access, MappedFile};
-pub use mappings::{Backing, Mapping, Mappings};
-use model::Counts;
-pub use sampled::Sampled;
-use sys::{Clock, Workers};
-pub use table::{Process, Shared, Table};
-
-use crate::runtime::{Attach, Contacts};
-
-/// What all processes share.
-pub struct Services {
-    pub workers: Workers,
-    pub binaries: Binaries,
-    pub inspector: Inspector,
-    pub clock: Clock,
-    pub attach: Attach,
-    pub contacts: Contacts,
-    /// Faults that belong to no one sample.
-    pub counts: Counts,
-}
-
-impl Services {
-    /// Says whether a binary was dropped.
-    pub fn sweep(&mut self) -> bool {
-        self.workers.sweep();
-        self.inspector.sweep();
-        self.binaries.sweep()
-    }
-}
+pub(crate) use entry::{Process, SharedProcess};
+pub use examine::{Examination, examine};
+pub(crate) use files::Files;
+#[cfg(test)]
+pub(crate) use files::series_of;
+pub(crate) use inspections::Inspections;
+pub use inspector::Inspector;
+pub(crate) use mappings::{Backing, Mapping, Mappings};
+pub(crate) use record_log::RecordLog;
+pub(crate) use sampled::Sampled;
+pub(crate) use table::Table;

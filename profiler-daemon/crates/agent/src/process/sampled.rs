@@ -4,48 +4,69 @@ use std::rc::Rc;
 
 use model::{label, name_of};
 use profiler_common::Task;
-use sys::{Job, SECOND, Ticket};
+use runtimes::{Host, KindSet, ProcessRuntimes, Target};
+use sys::{Job, Pending, SECOND};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    Access, Process, Services,
-    inspect::{Facts, Question},
+    file_locator::FileAccess, inspector::ProcInfo, mappings::Mappings, startup_files::StartupFiles,
 };
-use crate::runtime::Jit;
-
-/// A young process may yet drop its privileges or get its container's name, so it is looked at
-/// again at these ages.
-const SECOND_LOOKS: [u64; 3] = [SECOND / 2, 4 * SECOND, 30 * SECOND];
 
 pub struct Sampled {
     /// As of the latest sample.
     pub task: Task,
-    /// Replaced whenever it changes.
+    /// What the sink is told of it. Replaced whenever it changes.
     pub about: Rc<model::Process>,
-    pub access: Access,
-    /// Empty unless `access.root` is known to be this process's own.
-    pub owners: Vec<u32>,
-    pub jit: Option<Box<Jit>>,
-    pub is_go: bool,
+    pub access: FileAccess,
+    /// Its user ids. Empty unless `access.root` is known to be this process's own.
+    owners: Vec<u32>,
+    /// The runtimes that have been found in it.
+    pub kinds: KindSet,
+    /// `None` until a frame has been offered to them.
+    pub runtimes: Option<Box<ProcessRuntimes>>,
+    pub startup_files: StartupFiles,
     pub first_seen: u64,
     pub last_seen: u64,
     /// A time at which it still had a thread waiting.
     pub waiting_at: u64,
     pub advised_at: u64,
-    inspection: Option<Inspection>,
+    pub(super) inspection: Option<Inspection>,
     /// When, and for which `start_stack`, the mappings were last asked for.
-    asked_for_mappings: (u64, u64),
-    inspected_cgroups: Option<u64>,
-    second_looks: usize,
+    pub(super) asked_for_mappings: (u64, u64),
+    pub(super) inspected_cgroups: Option<u64>,
+    /// How often it has been read again because of its age.
+    pub(super) rereads: usize,
+    /// Kept alive for the next sibling that is read from `/proc`.
+    pub(super) group_mappings: Option<Rc<Mappings>>,
 }
 
-struct Inspection {
-    job: Job<Facts>,
-    asked: u64,
-    samples_must_wait: bool,
+/// A read of `/proc` that has been asked for and not yet applied.
+pub struct Inspection {
+    job: Job<ProcInfo>,
+    result: Option<ProcInfo>,
+    pub samples_must_wait: bool,
+}
+
+impl Inspection {
+    pub fn new(job: Job<ProcInfo>, samples_must_wait: bool) -> Self {
+        Self { job, result: None, samples_must_wait }
+    }
+
+    /// Mappings are held back until the records up to their reading have been applied, which is
+    /// after the next drain. Only those records tell which of them are newer than a sample.
+    pub fn poll(&mut self, records_applied_until: u64) -> Result<ProcInfo, Pending> {
+        if self.result.is_none() {
+            self.result = Some(self.job.poll()?.unwrap_or_default());
+        }
+        let is_usable = |info: &mut ProcInfo| {
+            info.maps.as_ref().is_none_or(|maps| maps.during.end <= records_applied_until)
+        };
+        self.result.take_if(is_usable).ok_or_else(|| self.job.pending())
+    }
 }
 
 impl Sampled {
+    /// The process's id is a hash of its identity with `seed`.
     pub fn new(task: &Task, time: u64, seed: u64) -> Self {
         let identity = [task.ids.pid.into(), task.start_time, task.exec_id].map(u64::to_le_bytes);
         let about = model::Process {
@@ -58,10 +79,11 @@ impl Sampled {
         Self {
             task: *task,
             about: Rc::new(about),
-            access: Access { pid: task.ids.pid, tid: task.ids.tid, root: None },
+            access: FileAccess { pid: task.ids.pid, tid: task.ids.tid, root: None },
             owners: vec![],
-            jit: None,
-            is_go: false,
+            kinds: KindSet::default(),
+            runtimes: None,
+            startup_files: StartupFiles::default(),
             first_seen: time,
             last_seen: time,
             waiting_at: 0,
@@ -69,22 +91,45 @@ impl Sampled {
             inspection: None,
             asked_for_mappings: (0, 0),
             inspected_cgroups: None,
-            second_looks: 0,
+            rereads: 0,
+            group_mappings: None,
         }
     }
 
+    /// Takes note of a further sample.
     pub fn see(&mut self, task: &Task, time: u64, is_in_exec: bool) {
-        // A new name there is the next program's.
+        // Within an exec, a new name is the next program's.
         let process_name = if is_in_exec { self.task.process_name } else { task.process_name };
         if process_name != self.task.process_name {
             Rc::make_mut(&mut self.about).name = name_of(&process_name).into();
         }
         self.task = Task { process_name, ..*task };
-        (self.last_seen, self.access.tid) = (time, task.ids.tid);
+        self.last_seen = time;
+        self.access.tid = task.ids.tid;
+    }
+
+    /// `None` if the process ended before we had its own root.
+    pub fn runtimes_or_new(&mut self, host: &Host) -> Option<&mut ProcessRuntimes> {
+        if self.runtimes.is_none() {
+            let root = self.access.root.clone().filter(|_| !self.owners.is_empty())?;
+            let target = Target {
+                host: host.clone(),
+                pid: self.task.ids.pid,
+                ns_pid: self.about.ns_pid,
+                local_pid: self.task.ids.local_pid,
+                start_time: self.task.start_time,
+                root,
+                owners: self.owners.clone(),
+            };
+            self.runtimes = Some(Box::new(ProcessRuntimes::new(target, self.last_seen)));
+        }
+        self.runtimes.as_deref_mut()
     }
 
     pub fn update_advice(&mut self, now: u64) {
-        let Some(advice) = self.jit.as_ref().and_then(|jit| jit.advice()) else { return };
+        let Some(advice) = self.runtimes.as_ref().and_then(|runtimes| runtimes.advice()) else {
+            return;
+        };
         self.advised_at = now;
         if self.about.advice != advice {
             Rc::make_mut(&mut self.about).advice = advice;
@@ -97,84 +142,26 @@ impl Sampled {
         now > self.asked_for_mappings.0 + if has_sideband { 10 * SECOND } else { SECOND / 4 }
     }
 
-    pub(super) fn forget_asking(&mut self) {
-        self.asked_for_mappings = (0, 0);
-    }
-}
-
-impl Process {
-    /// Brings labels and mappings up to date for a sample of `task`, or gives a ticket to wait on.
-    pub fn inspect(
-        &mut self,
-        task: &Task,
-        wants_descent: bool,
-        services: &mut Services,
-    ) -> Result<(), Ticket> {
-        let Some(sampled) = &mut self.sampled else { return Ok(()) };
-        if let Some(inspection) = &sampled.inspection {
-            let facts = match inspection.job.poll() {
-                Err(ticket) if inspection.samples_must_wait || !self.knows_mappings => {
-                    return Err(ticket);
-                }
-                Err(_) => return Ok(()),
-                Ok(facts) => facts.unwrap_or_default(),
-            };
-            let asked = inspection.asked;
-            sampled.inspection = None;
-            self.learn(facts, asked, services);
-            return self.inspect(task, wants_descent, services);
+    /// Applies all of `info` but the mappings.
+    pub(super) fn apply(&mut self, info: ProcInfo) {
+        let is_alive = !info.owners.is_empty();
+        if is_alive || self.access.root.is_none() {
+            self.access.root = info.root;
+            self.owners = info.owners;
         }
-
-        let (asked_at, asked_for) = sampled.asked_for_mappings;
-        let wants_mappings = !self.knows_mappings
-            && task.start_stack != 0
-            && (asked_for != task.start_stack || sampled.last_seen > asked_at + SECOND);
-        let samples_must_wait =
-            wants_mappings || sampled.inspected_cgroups != Some(sampled.task.cgroups);
-        let age = sampled.last_seen.max(sampled.waiting_at).saturating_sub(sampled.first_seen);
-        let looks_due = SECOND_LOOKS.iter().filter(|&&at| at <= age).count();
-        if !samples_must_wait && looks_due <= sampled.second_looks {
-            return Ok(());
-        }
-        let asked = services.clock.now();
-        if wants_mappings {
-            sampled.asked_for_mappings = (asked, task.start_stack);
-        }
-        (sampled.second_looks, sampled.inspected_cgroups) = (looks_due, Some(sampled.task.cgroups));
-        let wants_descent = wants_descent && !self.knows_descent;
-        let task = Task { cgroups: sampled.task.cgroups, ..*task };
-        let question = Question { task, ancestors: self.ancestors, wants_mappings, wants_descent };
-        let inspector = services.inspector.clone();
-        let job = services.workers.run(move || inspector.inspect(&question));
-        sampled.inspection = Some(Inspection { job, asked, samples_must_wait });
-        self.inspect(&task, wants_descent, services)
-    }
-
-    fn learn(&mut self, facts: Facts, asked: u64, services: &Services) {
-        let Some(sampled) = &mut self.sampled else { return };
-        if let Some(regions) = facts.regions {
-            Rc::make_mut(&mut self.mappings).replace(regions, asked, services.clock.now());
-            self.knows_mappings = true;
-        }
-        self.is_followed |= facts.descends_from_us;
-        self.needs_checking |= facts.main_thread_has_ended;
-        let is_alive = !facts.owners.is_empty();
-        if is_alive || sampled.access.root.is_none() {
-            (sampled.access.root, sampled.owners) = (facts.root, facts.owners);
-        }
-        if let Some(jit) = sampled.jit.as_mut().filter(|_| is_alive) {
-            jit.set_owners(&sampled.owners);
+        if is_alive && let Some(runtimes) = &mut self.runtimes {
+            runtimes.set_owners(&self.owners);
         }
         // What a dead process's neighbours say is no better than what it said itself.
-        if let Some(mut labels) =
-            facts.labels.filter(|_| is_alive || sampled.about.labels.is_empty())
-        {
-            if let Some(app) = sampled.about.label(label::APP) {
-                labels.entry(label::APP.into()).or_insert_with(|| app.into());
-            }
-            if labels != sampled.about.labels {
-                Rc::make_mut(&mut sampled.about).labels = labels;
-            }
+        let Some(mut labels) = info.labels.filter(|_| is_alive || self.about.labels.is_empty())
+        else {
+            return;
+        };
+        if let Some(app) = self.about.label(label::APP) {
+            labels.entry(label::APP.into()).or_insert_with(|| app.into());
+        }
+        if labels != self.about.labels {
+            Rc::make_mut(&mut self.about).labels = labels;
         }
     }
 }

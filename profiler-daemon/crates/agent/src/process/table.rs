@@ -3,109 +3,126 @@
 //! An exec swaps the memory, sets the name, sends its record and raises the count of execs, in this
 //! order. A sample can land between any two.
 
-use std::{cell::RefCell, collections::VecDeque, rc::Rc};
+use std::{cell::RefCell, collections::VecDeque, io, rc::Rc};
 
 use binaries::arch;
 use foldhash::HashMap;
-use profiler_common::SampleHeader;
-use sys::{ProcDir, SECOND};
+use profiler_common::{SampleHeader, Task};
+use runtimes::Registry;
+use sys::{ProcFs, Region, SECOND};
 
-use super::{Mappings, Sampled};
-use crate::capture::sideband::Change;
+use super::{
+    entry::{Process, SharedProcess},
+    mappings::Mappings,
+    record_log::{LoggedMap, RecordLog},
+    sampled::Sampled,
+};
+use crate::input::Change;
 
 /// A process is still sampled while the kernel tears it down.
 const EXIT_GRACE: u64 = SECOND / 2;
 /// A process that has not been sampled for this long is forgotten, and read from `/proc` if need be.
 const IDLE_LIFE: u64 = 300 * SECOND;
 const CHECK_INTERVAL: u64 = 3 * SECOND;
+/// For so long after its mappings were asked for, samples may wait for them, and need its records.
+const LONGEST_READ: u64 = 15 * SECOND;
 /// Beyond this many, processes are no longer followed before their first sample.
 const MAX_PROCESSES: usize = 50_000;
-/// Marks a key that is a PID in `/proc`, for a process that side-band records do not cover.
+/// Marks a key that is a PID in `/proc`, for a process outside the daemon's PID namespace.
 const OUTSIDE: u32 = 1 << 31;
 
-/// One program in one process. A sample that waits keeps it alive past an exec or an exit.
-pub type Shared = Rc<RefCell<Process>>;
-
-#[derive(Default)]
-pub struct Process {
-    /// A fork shares them until either side maps something.
-    pub mappings: Rc<Mappings>,
-    pub knows_mappings: bool,
-    /// Whether it descends from a command that the daemon ran.
-    pub is_followed: bool,
-    pub sampled: Option<Box<Sampled>>,
-    pub(super) knows_descent: bool,
-    pub(super) ancestors: [u32; 3],
-    born: u64,
-    /// Its exit may go unreported, so `/proc` is asked from time to time.
-    pub(super) needs_checking: bool,
-    /// Within an exec, the record comes a moment before the sampler's count of execs changes.
-    was_bound_in_exec: bool,
-    /// That of the program before, if it is known.
-    former_exec_id: Option<u64>,
-}
-
 pub struct Table {
-    processes: HashMap<u32, Shared>,
+    pub log: RecordLog,
+    /// By the PID that side-band records use.
+    processes: HashMap<u32, SharedProcess>,
+    /// The time and the PID of each exit that has not been acted on.
     exits: VecDeque<(u64, u32)>,
-    /// Records up to this time may have been lost.
-    doubt_until: u64,
     checked_at: u64,
-    boot: u64,
+    /// Makes the ids of processes differ between boots.
+    boot_hash: u64,
+    proc_fs: ProcFs,
+    registry: Registry,
 }
 
 impl Table {
-    pub fn new() -> Self {
-        let boot_id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let boot = xxhash_rust::xxh3::xxh3_64(&boot_id);
+    pub fn new(proc_fs: ProcFs, registry: Registry) -> Self {
+        let boot_id = proc_fs.open("sys/kernel/random/boot_id").and_then(io::read_to_string);
         Self {
+            log: RecordLog::default(),
             processes: HashMap::default(),
             exits: VecDeque::new(),
-            doubt_until: 0,
             checked_at: 0,
-            boot,
+            boot_hash: xxhash_rust::xxh3::xxh3_64(boot_id.unwrap_or_default().as_bytes()),
+            proc_fs,
+            registry,
         }
     }
 
     pub fn apply(&mut self, time: u64, change: Change) {
-        let is_certain = time > self.doubt_until;
-        let fresh = Process { born: time, needs_checking: !is_certain, ..Process::default() };
         match change {
-            Change::Fork { pid, parent } => {
-                let mut child = Process { ancestors: [parent, 0, 0], ..fresh };
-                if let Some(known) = self.processes.get(&parent).map(|known| known.borrow()) {
-                    child.ancestors = [parent, known.ancestors[0], known.ancestors[1]];
-                    (child.is_followed, child.knows_descent) =
-                        (known.is_followed, known.knows_descent);
-                    if is_certain && known.knows_mappings {
-                        (child.mappings, child.knows_mappings) = (known.mappings.clone(), true);
-                    }
-                }
-                child.knows_descent |= is_certain && parent == std::process::id();
-                self.insert(pid, child);
-            }
-            Change::Exec { pid } => {
-                let mut next = Process { knows_mappings: is_certain, ..fresh };
-                if let Some(old) = self.processes.get(&pid).map(|old| old.borrow()) {
-                    (next.ancestors, next.knows_descent) = (old.ancestors, old.knows_descent);
-                    next.former_exec_id = old.sampled.as_ref().map(|it| it.task.exec_id);
-                    // Until its exec, a command is a copy of the daemon.
-                    next.is_followed = old.is_followed || old.ancestors[0] == std::process::id();
-                }
-                self.insert(pid, next);
-            }
-            Change::Map { pid, region } => {
-                let Some(mut process) = self.processes.get(&pid).map(|it| it.borrow_mut()) else {
-                    return;
-                };
-                Rc::make_mut(&mut process.mappings).add(region, time);
-                if process.mappings.is_overfull() {
-                    (process.mappings, process.knows_mappings) = Default::default();
-                }
-            }
+            Change::Fork { pid, parent } => self.fork(time, pid, parent),
+            Change::Exec { pid } => self.exec(time, pid),
+            Change::Map { pid, region } => self.map(time, pid, &region),
             Change::Exit { pid } => self.exits.push_back((time, pid)),
-            Change::Lost { until } => self.doubt(until),
+            Change::Lost { until } => self.lose_records(time, until.max(time)),
             Change::KernelCode { .. } => {}
+        }
+    }
+
+    /// Whether no record from `time` on is known to be lost.
+    fn is_certain(&self, time: u64) -> bool {
+        !self.log.has_gap(time.saturating_sub(1), u64::MAX)
+    }
+
+    fn fork(&mut self, time: u64, pid: u32, parent_pid: u32) {
+        let is_certain = self.is_certain(time);
+        let mut child = Process {
+            born: time,
+            needs_checking: !is_certain,
+            ancestors: [parent_pid, 0, 0],
+            ..Process::default()
+        };
+        if let Some(parent) = self.processes.get(&parent_pid).map(|parent| parent.borrow()) {
+            child.ancestors = [parent_pid, parent.ancestors[0], parent.ancestors[1]];
+            child.is_followed = parent.is_followed;
+            child.knows_descent = parent.knows_descent;
+            if is_certain && parent.knows_mappings {
+                child.mappings = parent.mappings.clone();
+                child.knows_mappings = true;
+            }
+        }
+        child.knows_descent |= is_certain && parent_pid == self.proc_fs.own_local_pid();
+        self.insert(pid, child);
+    }
+
+    fn exec(&mut self, time: u64, pid: u32) {
+        let is_certain = self.is_certain(time);
+        let mut next = Process {
+            born: time,
+            needs_checking: !is_certain,
+            knows_mappings: is_certain,
+            ..Process::default()
+        };
+        if let Some(old) = self.processes.get(&pid).map(|old| old.borrow()) {
+            next.ancestors = old.ancestors;
+            next.knows_descent = old.knows_descent;
+            next.former_exec_id = old.sampled.as_ref().map(|sampled| sampled.task.exec_id);
+            // Until its exec, a command is a copy of the daemon.
+            next.is_followed = old.is_followed || old.ancestors[0] == self.proc_fs.own_local_pid();
+        }
+        self.insert(pid, next);
+    }
+
+    fn map(&mut self, time: u64, pid: u32, region: &Region) {
+        self.log.add_map(LoggedMap {
+            time,
+            pid,
+            addresses: region.start..region.end,
+            inode: region.inode,
+        });
+        if let Some(mut process) = self.processes.get(&pid).map(|process| process.borrow_mut()) {
+            let has_room = process.mappings.add(region, time, self.registry);
+            process.knows_mappings &= has_room;
         }
     }
 
@@ -118,65 +135,52 @@ impl Table {
     }
 
     /// Each process is read from `/proc` again at its next sample.
-    fn doubt(&mut self, until: u64) {
-        self.doubt_until = self.doubt_until.max(until);
-        for mut process in self.processes.values().map(|it| it.borrow_mut()) {
-            (process.knows_mappings, process.needs_checking) = (false, true);
+    fn lose_records(&mut self, from: u64, until: u64) {
+        self.log.add_gap(from..until);
+        for mut process in self.processes.values().map(|process| process.borrow_mut()) {
+            process.knows_mappings = false;
+            process.needs_checking = true;
             process.knows_descent = process.is_followed;
             match &mut process.sampled {
-                Some(sampled) => sampled.forget_asking(),
+                Some(sampled) => sampled.asked_for_mappings.1 = 0,
                 // With no sample to compare, a missed exec would go unnoticed.
-                None => process.mappings = Rc::default(),
+                None => process.mappings = Mappings::default(),
             }
         }
     }
 
     /// The process that a sample belongs to.
-    pub fn sampled(&mut self, header: &SampleHeader) -> Shared {
-        let (task, time) = (&header.task, header.time);
-        let key = if task.ids.local_pid == 0 { task.ids.pid | OUTSIDE } else { task.ids.local_pid };
-        let unknown = Process { born: time, needs_checking: true, ..Process::default() };
-        let shared = self.processes.entry(key).or_insert_with(|| {
-            let is_watched = key & OUTSIDE == 0 && task.mount_namespace != 0;
+    pub fn sampled(&mut self, header: &SampleHeader) -> SharedProcess {
+        let SampleHeader { task, time, .. } = header;
+        let is_outside = task.ids.local_pid == 0;
+        let key = if is_outside { task.ids.pid | OUTSIDE } else { task.ids.local_pid };
+        let unknown = |needs_checking, is_followed| {
             Rc::new(RefCell::new(Process {
-                born: time,
-                needs_checking: !is_watched,
+                born: *time,
+                needs_checking,
+                is_followed,
                 ..Process::default()
             }))
-        });
+        };
+        // A task with no mount namespace is exiting, and its record may have passed already.
+        let may_miss_exit = is_outside || task.mount_namespace == 0;
+        let shared = self.processes.entry(key).or_insert_with(|| unknown(may_miss_exit, false));
+
+        let identity = shared.borrow().identity_of(task);
+        match identity {
+            Identity::Same => {}
+            Identity::ExecCompleted => shared.borrow_mut().sampled = None,
+            Identity::MissedExec => {
+                let is_followed = shared.borrow().is_followed;
+                *shared = unknown(true, is_followed);
+            }
+            Identity::ReusedPid => *shared = unknown(true, false),
+        }
         let mut process = shared.borrow_mut();
-        if let Some(known) =
-            process.sampled.as_ref().map(|sampled| (sampled.task.start_time, sampled.task.exec_id))
-            && known != (task.start_time, task.exec_id)
-        {
-            let is_same_process = known.0 == task.start_time;
-            if is_same_process
-                && process.was_bound_in_exec
-                && process.knows_mappings
-                && key & OUTSIDE == 0
-            {
-                process.sampled = None;
-            } else {
-                let next =
-                    Process { is_followed: is_same_process && process.is_followed, ..unknown };
-                drop(process);
-                *shared = Rc::new(RefCell::new(next));
-                process = shared.borrow_mut();
-            }
+        process.see(header, self.boot_hash);
+        if is_outside {
+            process.check_maps_without_pid(&self.log);
         }
-        let is_in_exec = arch::is_in_exec(&header.registers);
-        match &mut process.sampled {
-            Some(sampled) => sampled.see(task, time, is_in_exec),
-            None => {
-                // With the former program's id, its name and labels would replace that one's.
-                let may_have_former_count = process.former_exec_id == Some(task.exec_id)
-                    || is_in_exec && task.start_stack == 0;
-                let seed = if may_have_former_count { self.boot ^ time } else { self.boot };
-                process.sampled = Some(Box::new(Sampled::new(task, time, seed)));
-                process.was_bound_in_exec = true;
-            }
-        }
-        process.was_bound_in_exec &= is_in_exec;
         shared.clone()
     }
 
@@ -185,25 +189,14 @@ impl Table {
         let before = self.processes.len();
         while let Some((time, pid)) = self.exits.pop_front_if(|(time, _)| *time + EXIT_GRACE < now)
         {
-            // The PID may have been taken again since, and other threads may outlive the main one.
-            let is_over = self.processes.get(&pid).is_some_and(|process| {
-                let mut process = process.borrow_mut();
-                let is_same = process.born <= time;
-                process.needs_checking |= is_same;
-                is_same
-                    && process
-                        .sampled
-                        .as_ref()
-                        .is_none_or(|it| it.last_seen < time + EXIT_GRACE / 2)
-            });
-            if is_over {
+            if self.processes.get(&pid).is_some_and(|process| process.borrow_mut().note_exit(time))
+            {
                 self.processes.remove(&pid);
             }
         }
         if now > self.checked_at + CHECK_INTERVAL {
             self.checked_at = now;
-            self.processes
-                .retain(|&key, process| process.borrow().is_worth_keeping(key, now, IDLE_LIFE));
+            self.forget_idle(now, IDLE_LIFE);
             self.processes.shrink_to(2 * self.processes.len());
             self.exits.shrink_to(2 * self.exits.len());
         }
@@ -212,27 +205,97 @@ impl Table {
 
     /// Forgets the processes that are at rest, and with them their binaries.
     pub fn shed(&mut self, now: u64) {
-        self.processes.retain(|&key, it| it.borrow().is_worth_keeping(key, now, CHECK_INTERVAL));
+        self.forget_idle(now, CHECK_INTERVAL);
+    }
+
+    /// Forgets the processes that have had no sample for `life`, and those that ended unreported.
+    fn forget_idle(&mut self, now: u64, life: u64) {
+        let proc_fs = &self.proc_fs;
+        self.processes.retain(|&key, process| {
+            let process = process.borrow();
+            let Some(sampled) = &process.sampled else {
+                return (process.is_followed || now < process.born + life)
+                    && (!process.needs_checking || proc_fs.local_process(key).is_some());
+            };
+            let idle = now.saturating_sub(sampled.last_seen);
+            // If its PID has passed to another, that one's first sample says so.
+            let is_running =
+                || proc_fs.process(sampled.task.ids.pid).is_ok_and(|folder| folder.is_running());
+            let is_being_read =
+                sampled.inspection.is_some() && now < sampled.asked_for_mappings.0 + LONGEST_READ;
+            // Names that a runtime gave cost too much to ask for twice.
+            let must_stay = process.is_followed || sampled.runtimes.is_some() || is_being_read;
+            (must_stay || idle < life)
+                && (!process.needs_checking || idle < CHECK_INTERVAL || is_running())
+        });
     }
 }
 
+/// How a sample's task relates to the table's entry for its PID.
+enum Identity {
+    Same,
+    /// The entry is right, but its earlier samples still had the former count of execs.
+    ExecCompleted,
+    MissedExec,
+    ReusedPid,
+}
+
 impl Process {
-    fn is_worth_keeping(&self, key: u32, now: u64, life: u64) -> bool {
-        let Some(sampled) = &self.sampled else {
-            let exists = || {
-                rustix::process::Pid::from_raw(key as i32).is_some_and(|pid| {
-                    rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)
-                })
-            };
-            return (self.is_followed || now < self.born + life)
-                && (!self.needs_checking || exists());
+    fn identity_of(&self, task: &Task) -> Identity {
+        let Some(known) = self.sampled.as_ref().map(|sampled| &sampled.task) else {
+            return Identity::Same;
         };
-        let idle = now.saturating_sub(sampled.last_seen);
-        // If its PID has passed to another, that one's first sample says so.
-        let is_running = || ProcDir::open(sampled.task.ids.pid).is_ok_and(|it| it.is_running());
-        // Names that a runtime gave are too dear to ask for twice.
-        let is_dear = self.is_followed || sampled.jit.is_some();
-        (is_dear || idle < life) && (!self.needs_checking || idle < CHECK_INTERVAL || is_running())
+        if known.start_time != task.start_time {
+            Identity::ReusedPid
+        } else if known.exec_id == task.exec_id {
+            Identity::Same
+        } else if self.was_sampled_only_in_exec && self.knows_mappings && task.ids.local_pid != 0 {
+            Identity::ExecCompleted
+        } else {
+            Identity::MissedExec
+        }
+    }
+
+    fn see(&mut self, header: &SampleHeader, boot_hash: u64) {
+        let &SampleHeader { ref task, time, .. } = header;
+        let is_in_exec = arch::is_in_exec(&header.registers);
+        if let Some(sampled) = &mut self.sampled {
+            sampled.see(task, time, is_in_exec);
+            self.was_sampled_only_in_exec &= is_in_exec;
+            return;
+        }
+        // With the former program's id, its name and labels would replace that one's.
+        let may_have_former_count =
+            self.former_exec_id == Some(task.exec_id) || is_in_exec && task.start_stack == 0;
+        let seed = if may_have_former_count { boot_hash ^ time } else { boot_hash };
+        self.sampled = Some(Box::new(Sampled::new(task, time, seed)));
+        self.was_sampled_only_in_exec = is_in_exec;
+    }
+
+    /// Any record from outside the daemon's PID namespace may be this process's. Addresses are
+    /// random, so one that overlaps its mappings nearly always is.
+    fn check_maps_without_pid(&mut self, log: &RecordLog) {
+        if self.checked_maps_until < log.maps_complete_since() {
+            self.mappings = Mappings::default();
+            self.knows_mappings = false;
+            if let Some(sampled) = &mut self.sampled {
+                sampled.asked_for_mappings.1 = 0;
+            }
+        }
+        for map in log.maps_after(0, self.checked_maps_until) {
+            self.mappings.apply_possible(map);
+        }
+        self.checked_maps_until = self.checked_maps_until.max(log.last_map_time());
+    }
+
+    /// The main thread of this PID exited at `time`. Says whether that was the end of this process:
+    /// the PID may have been taken again since, and other threads may outlive the main one.
+    fn note_exit(&mut self, time: u64) -> bool {
+        if self.born > time {
+            return false;
+        }
+        self.needs_checking = true;
+        self.sampled.as_ref().is_none_or(|sampled| sampled.last_seen < time + EXIT_GRACE / 2)
     }
 }
 
@@ -249,7 +312,7 @@ fn no_sample_within_an_exec_changes_the_program_before() {
     let about = |table: &mut Table, header| {
         table.sampled(&header).borrow().sampled.as_ref().unwrap().about.clone()
     };
-    let mut table = Table::new();
+    let mut table = Table::new(ProcFs::system(), Registry::BUILT_IN);
     let before = about(&mut table, sample(1, b'a', 0, 100, 0));
     let renamed = about(&mut table, sample(2, b'b', 0, 0, 59));
     assert_eq!((renamed.id, &*renamed.name), (before.id, "a"));
@@ -257,7 +320,7 @@ fn no_sample_within_an_exec_changes_the_program_before() {
     // The sampler keeps its old start of the stack if the name stays the same.
     for (is_forgotten, name, start_stack) in [(false, b'b', 0), (true, b'b', 0), (false, b'a', 100)]
     {
-        let mut table = Table::new();
+        let mut table = Table::new(ProcFs::system(), Registry::BUILT_IN);
         if !is_forgotten {
             assert_eq!(about(&mut table, sample(1, b'a', 0, 100, 0)).id, before.id);
         }

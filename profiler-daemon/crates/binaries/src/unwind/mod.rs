@@ -40,11 +40,34 @@ pub struct Outcome {
     pub end: Result<u64, Reason>,
 }
 
-/// Calls `rule_at` once for each frame, leaf first, with an address inside the current or calling
-/// instruction. It answers `None` for an address outside all code; an error abandons the walk.
+/// One frame, as far as the walk knows it.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// Inside the current instruction or, for a caller, inside its call.
+    pub address: u64,
+    /// `None` where the walk follows the kernel's chain, which has only addresses.
+    pub sp: Option<u64>,
+    /// `None` also where a callee did not preserve it.
+    pub fp: Option<u64>,
+}
+
+/// The way from a frame to its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Rule(Rule),
+    /// The caller's registers, from someone who knows the frame's layout.
+    Caller {
+        return_address: u64,
+        sp: u64,
+        fp: Option<u64>,
+    },
+}
+
+/// Calls `visit` once for each frame, leaf first. It answers `None` for an address outside all
+/// code, and an error abandons the walk.
 pub fn unwind<E>(
     input: &Input<'_>,
-    mut rule_at: impl FnMut(u64) -> Result<Option<Rule>, E>,
+    mut visit: impl FnMut(Position) -> Result<Option<Next>, E>,
 ) -> Result<Outcome, E> {
     let mut frame =
         Cursor { input, values: arch::in_dwarf_order(input.registers), known: u32::MAX };
@@ -54,17 +77,33 @@ pub fn unwind<E>(
     let mut guesses = 0_u32;
     let why = loop {
         let pc = frame.values[usize::from(PROGRAM_COUNTER)];
-        let Some(rule) = rule_at(pc.wrapping_sub(u64::from(!interrupted)))? else {
+        let sp = frame.sp();
+        let address = pc.wrapping_sub(u64::from(!interrupted));
+        let position = Position { address, sp: Some(sp), fp: frame.get(FRAME_POINTER).ok() };
+        let Some(next) = visit(position)? else {
             let why = if guesses & 1 == 0 { Reason::BadFrame } else { Reason::NoUnwindInfo };
             guesses >>= 1;
             frames = frames.max(1);
             break why;
         };
         frames += 1;
-        let sp = frame.sp();
-        let rule = match (rule, arch::clone_side(input.registers)) {
+        let rule = match next {
             _ if arch::is_32_bit(input.registers) => break Reason::Compat32,
             _ if frames == MAX_FRAMES => break Reason::BadFrame,
+            Next::Rule(rule) => rule,
+            Next::Caller { sp: caller_sp, .. } if caller_sp <= sp => break Reason::BadFrame,
+            Next::Caller { return_address, sp, fp } => {
+                frame.set_caller([
+                    (PROGRAM_COUNTER, Some(return_address)),
+                    (STACK_POINTER, Some(sp)),
+                    (FRAME_POINTER, fp),
+                ]);
+                interrupted = false;
+                guesses <<= 1;
+                continue;
+            }
+        };
+        let rule = match (rule, arch::clone_side(input.registers)) {
             // The dynamic linker's entry point has no table.
             (Rule::FramePointer, _) if input.initial_sp.wrapping_sub(sp) <= 16 => Rule::Root,
             (Rule::FramePointer, Some(CloneSide::Child)) if frames == 1 => Rule::Root,
@@ -83,7 +122,7 @@ pub fn unwind<E>(
                     // A callee that has not set up a frame of its own hides this one from the chain.
                     let is_first = has_frame && frame.get(FRAME_POINTER) == Ok(input.registers.bp);
                     let pc = if is_first { input.registers.ip } else { pc };
-                    return finish_along_chain(input, pc, sp, frames, rule_at);
+                    return finish_along_chain(input, pc, sp, frames, visit);
                 }
                 Ok(())
             }
@@ -109,13 +148,14 @@ fn finish_along_chain<E>(
     pc: u64,
     sp: u64,
     mut frames: usize,
-    mut rule_at: impl FnMut(u64) -> Result<Option<Rule>, E>,
+    mut visit: impl FnMut(Position) -> Result<Option<Next>, E>,
 ) -> Result<Outcome, E> {
     let chain = input.chain.iter().copied().map(u64::from_ne_bytes);
     for caller in chain.skip_while(|&address| address != pc).skip(1) {
-        let Some(rule) = rule_at(caller.wrapping_sub(1))? else { break };
+        let position = Position { address: caller.wrapping_sub(1), sp: None, fp: None };
+        let Some(next) = visit(position)? else { break };
         frames += 1;
-        if rule == Rule::Root {
+        if next == Next::Rule(Rule::Root) {
             return Ok(Outcome { frames, end: Ok(sp) });
         }
     }
@@ -183,18 +223,22 @@ impl Cursor<'_> {
         {
             return Err(Reason::BadFrame);
         }
-        let caller = [
-            (PROGRAM_COUNTER, Ok(self.restore(PROGRAM_COUNTER, recipe.return_address, cfa)?)),
-            (STACK_POINTER, Ok(cfa)),
-            (FRAME_POINTER, self.restore(FRAME_POINTER, recipe.frame_pointer, cfa)),
-            (BX, self.restore(BX, recipe.bx, cfa)),
-        ];
-        self.known = 0;
-        for (register, value) in caller {
-            self.values[usize::from(register)] = value.unwrap_or(0);
-            self.known |= u32::from(value.is_ok()) << register;
-        }
+        self.set_caller([
+            (PROGRAM_COUNTER, Some(self.restore(PROGRAM_COUNTER, recipe.return_address, cfa)?)),
+            (STACK_POINTER, Some(cfa)),
+            (FRAME_POINTER, self.restore(FRAME_POINTER, recipe.frame_pointer, cfa).ok()),
+            (BX, self.restore(BX, recipe.bx, cfa).ok()),
+        ]);
         Ok(())
+    }
+
+    /// Every other register becomes unknown.
+    fn set_caller<const N: usize>(&mut self, registers: [(u8, Option<u64>); N]) {
+        self.known = 0;
+        for (register, value) in registers {
+            self.values[usize::from(register)] = value.unwrap_or(0);
+            self.known |= u32::from(value.is_some()) << register;
+        }
     }
 
     fn follow_frame_pointer(&mut self) -> Result<(), Reason> {

@@ -26,9 +26,9 @@ fn walk(
         chain: &[],
     };
     let mut visited = vec![];
-    let Ok(outcome) = unwind::<Infallible>(&input, |address| {
+    let Ok(outcome) = unwind::<Infallible>(&input, |Position { address, .. }| {
         visited.push(address / 0x100);
-        Ok(rules.get((address / 0x100).wrapping_sub(1) as usize).copied())
+        Ok(rules.get((address / 0x100).wrapping_sub(1) as usize).copied().map(Next::Rule))
     });
     assert!((1..=visited.len()).contains(&outcome.frames));
     (visited[..outcome.frames].to_vec(), outcome.end)
@@ -60,7 +60,7 @@ fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
             initial_sp: 0,
             chain: &Vec::from_iter(chain.iter().map(|it| it.to_ne_bytes())),
         };
-        let rule_at = |address| Ok(Some(rules[address as usize / 0x100 - 1]));
+        let rule_at = |at: Position| Ok(Some(Next::Rule(rules[at.address as usize / 0x100 - 1])));
         let Ok(outcome) = unwind::<Infallible>(&input, rule_at);
         assert_eq!((outcome.frames, outcome.end.is_ok()), (4, true));
     }

@@ -1,0 +1,27 @@
+//! What a pipeline is started with.
+
+use model::Filter;
+use runtimes::{Attach, Registry};
+use sys::{Clock, ProcFs, Workers};
+
+use crate::capture;
+
+/// What the user asked for.
+#[derive(Clone)]
+pub struct Options {
+    pub capture: capture::Options,
+    pub filter: Filter,
+    pub attach: Attach,
+    /// Keep only the commands that this process runs, and their descendants.
+    pub only_commands: bool,
+}
+
+/// The parts that a test replaces. Each stage is given those that it needs when it is made.
+pub struct Environment {
+    pub clock: Clock,
+    pub proc_fs: ProcFs,
+    pub workers: Workers,
+    pub registry: Registry,
+    /// The room for samples that wait for a worker.
+    pub max_pending_bytes: usize,
+}

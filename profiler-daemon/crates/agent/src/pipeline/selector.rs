@@ -1,0 +1,94 @@
+//! Which samples are wanted, and what the sampler is told so that it sends no more than is needed.
+
+use model::{Filter, Frame, Reason};
+use profiler_common::{HINT_THRESHOLD, SampleHeader, Task, bound, policy};
+use runtimes::Registry;
+use sys::{Clock, SECOND};
+
+use crate::{input::SamplerControl, process::Sampled};
+
+/// A process's labels have settled by this age, and the sampler is told if they do not match.
+const IGNORE_AFTER: u64 = 5 * SECOND;
+
+#[derive(PartialEq, Eq)]
+pub enum Verdict {
+    Wanted,
+    Unwanted,
+    /// As the labels are now, which may yet change.
+    UnwantedSoFar,
+}
+
+pub struct Selector {
+    control: Box<dyn SamplerControl>,
+    filter: Filter,
+    pub only_commands: bool,
+    clock: Clock,
+    registry: Registry,
+    started: u64,
+}
+
+impl Selector {
+    pub fn new(
+        filter: Filter,
+        only_commands: bool,
+        control: Box<dyn SamplerControl>,
+        clock: Clock,
+        registry: Registry,
+    ) -> Self {
+        Self { control, filter, only_commands, clock, registry, started: clock.now() }
+    }
+
+    /// `is_followed` says whether the process descends from a command that we ran.
+    pub fn judge(&mut self, task: &Task, process: &Sampled, is_followed: bool) -> Verdict {
+        if (is_followed || !self.only_commands) && self.filter.matches_process(&process.about) {
+            let is_wanted = self.filter.matches_thread(task.ids.tid, task.ids.ns_tid);
+            return if is_wanted { Verdict::Wanted } else { Verdict::Unwanted };
+        }
+        let is_certain = self.filter.rules_out_by_name_or_pid(&process.about)
+            || self.only_commands && task.start_time < self.started
+            || self.clock.now() > process.first_seen + IGNORE_AFTER;
+        // A sample that waited may be from before the process changed its name.
+        if is_certain && task.process_name == process.task.process_name {
+            self.control.set_policy(task, policy::IGNORE);
+        }
+        if is_certain || !self.filter.uses_labels() {
+            Verdict::Unwanted
+        } else {
+            Verdict::UnwantedSoFar
+        }
+    }
+
+    /// Tells the sampler how to copy less of this thread's stack. `end` is where it ended, and
+    /// `outermost` its last frame.
+    pub fn bound_copy(
+        &mut self,
+        header: &SampleHeader,
+        process: &Sampled,
+        end: Option<u64>,
+        outermost: Option<&Frame>,
+    ) {
+        /// Room for the last frame's own reads.
+        const MARGIN: u64 = 64;
+        let task = &header.task;
+        // The runtime's policy bounds the copy better than a hint can.
+        if let Some(policy) = self.registry.sampler_policy(process.kinds) {
+            if task.slot.policy != policy {
+                self.control.set_policy(task, policy);
+            }
+            return;
+        }
+        let copied = u64::from(header.stack_len);
+        let is_wasteful = |end: u64| {
+            copied > HINT_THRESHOLD && end.saturating_add(4096) < header.stack_start + copied
+        };
+        match end {
+            Some(end) if header.bound != bound::HINT && is_wasteful(end) => {
+                self.control.set_stack_end(task, Some(end + MARGIN));
+            }
+            None if outermost.is_some_and(|frame| frame.flaw == Some(Reason::StaleHint)) => {
+                self.control.set_stack_end(task, None);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Samples whose generated code may yet be named. Queries and the disk see them meanwhile, as
+//! provisional samples.
+
+use std::rc::Rc;
+
+use model::{Counts, Frame, SampleHead, Sink};
+use runtimes::ProcessRuntimes;
+use sys::SECOND;
+
+use super::walk::UnnamedFrame;
+use crate::{
+    process::{Sampled, SharedProcess},
+    thread_time::{Frames, WaitStack},
+};
+
+const MAX_WAIT: u64 = 15 * SECOND;
+/// Of their lists of frames, so 2 million frames. Further samples are stored with the names that they have.
+const MAX_BYTES: usize = 16 << 20;
+
+/// Where a stack goes once it has its names.
+pub enum Destination {
+    Cpu(SampleHead),
+    Wait(Rc<WaitStack>),
+}
+
+impl Destination {
+    pub fn deliver(&self, process: &Sampled, frames: &[Rc<Frame>], sink: &mut dyn Sink) {
+        match self {
+            Self::Cpu(head) => sink.add(&process.about, head, frames),
+            Self::Wait(stack) => stack.set(Frames::Final(frames.into())),
+        }
+    }
+
+    fn deliver_provisionally(&self, process: &Sampled, frames: &[Rc<Frame>], sink: &mut dyn Sink) {
+        match self {
+            Self::Cpu(head) => sink.add_provisional(&process.about, head, frames),
+            Self::Wait(stack) => stack.set(Frames::Provisional(frames.into())),
+        }
+    }
+}
+
+pub struct UnnamedSample {
+    pub process: SharedProcess,
+    /// On the clock of samples.
+    pub time: u64,
+    pub destination: Destination,
+    pub frames: Vec<Rc<Frame>>,
+    pub unnamed: Vec<UnnamedFrame>,
+}
+
+impl UnnamedSample {
+    /// The frames, with what the runtimes can say of those that have no name.
+    fn described_frames(&self, process: &Sampled) -> Vec<Rc<Frame>> {
+        let mut frames = self.frames.clone();
+        for UnnamedFrame { index, code } in &self.unnamed {
+            if let Some(frame) =
+                process.runtimes.as_ref().and_then(|runtimes| runtimes.describe(code))
+            {
+                frames[*index] = frame.into();
+            }
+        }
+        frames
+    }
+
+    /// Fills in the names that have come, and says whether more may.
+    fn fill_in_names(&mut self, runtimes: &mut ProcessRuntimes, ending: Option<u64>) -> bool {
+        let mut may_come = false;
+        let len_before = self.frames.len();
+        self.unnamed.retain_mut(|UnnamedFrame { index, code }| {
+            // A name can stand for several frames, which moves those that follow.
+            *index = *index + self.frames.len() - len_before;
+            let mut named = runtimes.name_late(code);
+            if named.is_none() {
+                let is_expected = runtimes.request_name(code, ending);
+                // A name that came between the two calls would otherwise be given up on.
+                named = runtimes.name_late(code);
+                may_come |= is_expected && named.is_none();
+            }
+            let Some(named) = named else { return true };
+            self.frames.splice(*index..=*index, named);
+            false
+        });
+        may_come
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&self.frames[..])
+    }
+}
+
+#[derive(Default)]
+pub struct UnnamedSamples {
+    samples: Vec<UnnamedSample>,
+    bytes: usize,
+}
+
+impl UnnamedSamples {
+    pub fn is_empty(&self) -> bool {
+        self.samples.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes < MAX_BYTES
+    }
+
+    pub fn add(&mut self, sample: UnnamedSample) {
+        self.bytes += sample.bytes();
+        self.samples.push(sample);
+    }
+
+    /// Fills in the names that have come, and delivers the samples that have no more to wait for.
+    /// `ending` is when sampling stopped, if it has.
+    pub fn settle(
+        &mut self,
+        now: u64,
+        ending: Option<u64>,
+        give_up: bool,
+        counts: &mut Counts,
+        sink: &mut dyn Sink,
+    ) {
+        self.samples.retain_mut(|sample| {
+            let process = sample.process.clone();
+            let mut process = process.borrow_mut();
+            let Some(process) = &mut process.sampled else { return false };
+            if let Some(runtimes) = &mut process.runtimes {
+                runtimes.refresh(now, counts).ok();
+                let may_come = sample.fill_in_names(runtimes, ending);
+                if may_come && !give_up && now < sample.time + MAX_WAIT {
+                    return true;
+                }
+            }
+            if process.advised_at != now {
+                process.update_advice(now);
+            }
+            sample.destination.deliver(process, &sample.described_frames(process), sink);
+            false
+        });
+        self.samples.shrink_to(2 * self.samples.len());
+        self.bytes = self.samples.iter().map(UnnamedSample::bytes).sum();
+    }
+
+    /// The system clock was set by this much.
+    pub fn shift(&mut self, millis: i64) {
+        for sample in &mut self.samples {
+            if let Destination::Cpu(head) = &mut sample.destination {
+                head.time += millis;
+            }
+        }
+    }
+
+    pub fn deliver_provisionally(&self, sink: &mut dyn Sink) {
+        for sample in &self.samples {
+            if let Some(process) = &sample.process.borrow().sampled {
+                let frames = sample.described_frames(process);
+                sample.destination.deliver_provisionally(process, &frames, sink);
+            }
+        }
+    }
+}

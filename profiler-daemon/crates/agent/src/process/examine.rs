@@ -1,0 +1,69 @@
+//! For `doctor`: how well one process could be unwound and named. It is only read, never contacted.
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use binaries::{Contents, Loader};
+use model::Reason;
+use runtimes::{Attach, Host, ProcessRuntimes, Registry, Target};
+use sys::{Clock, ProcDir, ProcFs, Waker, Workers};
+
+use super::{file_locator::FileAccess, mappings::Mappings};
+
+pub struct Examination {
+    /// Its PID in its own namespace.
+    pub ns_pid: u32,
+    /// The module name of each mapped binary, and what could be loaded of it.
+    pub binaries: Vec<(Box<str>, Result<Arc<Contents>, Reason>)>,
+    /// If it has generated code or a runtime that can make some: how that is named, or else the
+    /// problem and its fix.
+    pub generated_code: Option<Result<String, String>>,
+}
+
+/// Fails if the process's mappings or root are closed to us.
+pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Examination> {
+    let clock = Clock::system();
+    let registry = Registry::BUILT_IN;
+    let regions = folder.regions()?;
+    let root = Arc::new(folder.root()?);
+    let ns_pid = folder.status_numbers("NSpid").pop().unwrap_or(pid);
+    let mut mappings = Mappings::default();
+    mappings.replace(&regions, clock.now()..clock.now(), None, registry);
+
+    let loader = Loader::new();
+    let access = FileAccess { pid, tid: pid, root: Some(root.clone()) };
+    let files: BTreeMap<_, _> =
+        mappings.files().map(|(mapping, file)| (&file.path, (mapping, file))).collect();
+    // `[vsyscall]` lies in the kernel's half.
+    let mut has_generated_code =
+        mappings.iter().any(|mapping| mapping.is_anonymous() && mapping.start < 1 << 63);
+    let mut binaries = vec![];
+    for (path, (mapping, file)) in files {
+        let opened = file.locator(mapping.start..mapping.end, clock).open(proc_fs, &access);
+        let loaded = opened
+            .ok_or(Reason::FileUnreadable)
+            .and_then(|opened| loader.load(opened, path, Some(&root)));
+        match loaded.transpose() {
+            Some(outcome) => binaries.push((file.module(), outcome)),
+            None => has_generated_code = true,
+        }
+    }
+
+    let stat = folder.stat()?;
+    // An interpreter may make generated code only when a flag tells it to, which is then the advice.
+    if !has_generated_code && registry.launcher(&stat.comm).is_none() {
+        return Ok(Examination { ns_pid, binaries, generated_code: None });
+    }
+    let workers = Workers::new(Waker::new()?, clock, 1);
+    let target = Target {
+        host: Host { clock, proc_fs: proc_fs.clone(), workers, sessions: Arc::default() },
+        pid,
+        ns_pid,
+        local_pid: 0,
+        start_time: clock.since_boot(stat.starttime),
+        root,
+        owners: folder.status_numbers("Uid"),
+    };
+    let mut runtimes = ProcessRuntimes::new(target, clock.now());
+    runtimes.start(mappings.runtimes, registry, &Attach::default());
+    Ok(Examination { ns_pid, binaries, generated_code: Some(runtimes.diagnose()) })
+}

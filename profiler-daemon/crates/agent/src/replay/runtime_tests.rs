@@ -1,0 +1,152 @@
+//! The runtime interface, through a made-up interpreter, and names that come late.
+
+use std::collections::HashMap;
+
+use binaries::unwind::Next;
+use model::{Frame, FrameKind};
+use runtimes::{
+    CodeKind, Frames, Interest, Module, PerfMapState, Registry, Resolved, Runtime, RuntimeKind,
+    Site, Target,
+};
+use sys::{Job, Pending, TargetMemory};
+
+use super::script::{BASE, JIT, PLUGIN, PROGRAM, Script};
+
+/// An interpreter whose native function `toy` runs a list of calls in its memory. Each node holds a
+/// function's number and the caller's node. The sampler's block has the address of the first.
+/// `toy` keeps two words on the stack that its unwind table does not know of.
+struct ToyKind;
+
+struct Toy {
+    target: Target,
+    jobs: HashMap<u64, Job<Option<Vec<u64>>>>,
+    lists: HashMap<u64, Option<Vec<u64>>>,
+}
+
+impl RuntimeKind for ToyKind {
+    fn is_in(&self, module: &Module<'_>) -> bool {
+        module.contents.is_some_and(|contents| &*contents.module == "libtoy.so")
+    }
+
+    fn start(&self, target: &Target, _: bool) -> Option<Box<dyn Runtime>> {
+        Some(Box::new(Toy { target: target.clone(), jobs: HashMap::new(), lists: HashMap::new() }))
+    }
+
+    fn claims_native_code(&self) -> bool {
+        true
+    }
+}
+
+fn read_calls(memory: &dyn TargetMemory, mut node: u64) -> Option<Vec<u64>> {
+    let mut functions = vec![];
+    while node != 0 {
+        functions.push(memory.word(node)?);
+        node = memory.word(node + 8)?;
+    }
+    Some(functions)
+}
+
+impl Runtime for Toy {
+    fn interest(&self, site: &Site<'_>) -> Interest {
+        match site.code {
+            CodeKind::Native(step) if &*step.frame.name == "toy" => Interest::Certain,
+            _ => Interest::None,
+        }
+    }
+
+    fn resolve(&mut self, site: &Site<'_>, frames: &mut Frames<'_>) -> Result<Resolved, Pending> {
+        let first = u64::from_ne_bytes(site.block.try_into().unwrap());
+        if !self.lists.contains_key(&first) {
+            let start =
+                || self.target.read_memory(site.budget, move |memory| read_calls(memory, first));
+            let list = self.jobs.entry(first).or_insert_with(start).poll()?.flatten();
+            self.lists.insert(first, list);
+        }
+        for function in self.lists[&first].iter().flatten() {
+            frames
+                .push(Frame::new(FrameKind::Managed, &format!("f{function}"), "toy", None).into());
+        }
+        let sp = site.position.sp.unwrap();
+        let return_address = site.stack.word(sp + 16).unwrap();
+        Ok(Resolved {
+            is_named: self.lists[&first].is_some(),
+            next: Next::Caller { return_address, sp: sp + 24, fp: site.position.fp },
+        })
+    }
+
+    fn advice(&self, _: PerfMapState) -> Option<String> {
+        None
+    }
+}
+
+#[test]
+fn a_runtime_claims_a_native_frame_and_gives_several_from_the_process_s_memory() {
+    let mut script = Script::new();
+    script.registry = Registry(&[&ToyKind]);
+    script.at(100).spawn(10, "first").map(10, PLUGIN, "libtoy.so");
+    script.write_memory(10, 0x1000, &[3, 0x1010, 2, 0x1020, 1, 0]);
+    script.write_memory(10, 0x2000, &[9, 0x2000]);
+    // A whole list, an empty one, one that goes round for ever, and a wild pointer.
+    for (millis, first) in (200..).zip([0x1000_u64, 0, 0x2000, 0xdead_0000]) {
+        let words = [PLUGIN + 8, 0xbad, 0xbad, PROGRAM + 8];
+        script.at(millis).sample_raw(10, BASE + 8, &words, &first.to_ne_bytes());
+    }
+    assert_eq!(
+        script.play().stacks(),
+        [
+            "first;first_main;f1;f2;f3;base",
+            "first;first_main;base",
+            "first;first_main;toy;base",
+            "first;first_main;toy;base"
+        ]
+    );
+}
+
+/// A process with generated code whose functions keep a frame pointer.
+fn with_generated_code() -> Script {
+    let mut script = Script::new();
+    script.at(100).spawn(10, "first").map_memory(10, JIT);
+    script
+}
+
+fn sample_generated(script: &mut Script, address: u64) {
+    script.sample_raw(10, address + 8, &[0, BASE + 8, PROGRAM + 8], &[]);
+}
+
+#[test]
+fn two_runtimes_in_one_process_each_spell_their_own_names() {
+    let mut script = with_generated_code();
+    for library in ["libpython3.so", "libnode.so"] {
+        std::fs::copy(script.path("libalpha.so"), script.path(library)).unwrap();
+    }
+    script.map(10, PLUGIN, "libpython3.so").map(10, PLUGIN + 0x1000, "libnode.so");
+    let lines = format!("{JIT:x} 40 JS:*leaf /a.js:1:1\n{:x} 40 py::add:/b.py\n", JIT + 0x40);
+    script.append("tmp/perf-10.map", &lines);
+    sample_generated(script.at(200), JIT);
+    sample_generated(script.at(300), JIT + 0x40);
+    assert_eq!(
+        script.play().stacks(),
+        ["first;first_main;base;leaf", "first;first_main;base;py::add"]
+    );
+}
+
+#[test]
+fn a_name_that_is_written_late_reaches_its_sample() {
+    let mut script = with_generated_code();
+    script.append("tmp/perf-10.map", "");
+    sample_generated(script.at(2500), JIT);
+    script.at(4500).append("tmp/perf-10.map", &format!("{JIT:x} 40 late\n"));
+    let profile = script.play();
+    assert_eq!(profile.provisional[0].stack, "first;first_main;base;[unknown](no_jit_name)");
+    assert_eq!(profile.stacks(), ["first;first_main;base;late"]);
+}
+
+#[test]
+fn a_name_that_never_comes_is_given_up_on_with_advice() {
+    let mut script = with_generated_code();
+    sample_generated(script.at(200), JIT);
+    script.at(30_000).append("tmp/perf-10.map", &format!("{JIT:x} 40 much_later\n"));
+    let profile = script.play();
+    assert_eq!(profile.stacks(), ["first;first_main;base;[unknown](no_jit_name)"]);
+    assert!(profile.samples[0].process.advice.contains("it has no perf map"));
+}

@@ -1,0 +1,59 @@
+//! How a runtime is recognised and started.
+
+use binaries::Contents;
+use profiler_common::policy;
+
+use crate::{app::Launcher, interface::Runtime, target::Target};
+
+/// An executable mapping. Each is offered once by its path alone, and again if its file is loaded.
+pub struct Module<'a> {
+    pub path: &'a [u8],
+    pub contents: Option<&'a Contents>,
+}
+
+impl Module<'_> {
+    pub fn name_starts_with(&self, prefixes: &[&str]) -> bool {
+        let name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    }
+}
+
+/// All that is known of a runtime apart from any one process.
+pub trait RuntimeKind: Sync {
+    /// Whether a process that maps `module` holds this runtime.
+    fn is_in(&self, module: &Module<'_>) -> bool;
+
+    /// Starts to follow one process. It must not block. With `None`, the runtime claims no frames.
+    fn start(&self, target: &Target, may_attach: bool) -> Option<Box<dyn Runtime>>;
+
+    /// Whether it is to be offered the frames of ELF files too, as an interpreter must be. If not,
+    /// it is started only at the process's first frame of generated code.
+    fn claims_native_code(&self) -> bool {
+        false
+    }
+
+    /// What `--attach` calls it, if it can be contacted. The first spelling is the usual one.
+    fn attach_names(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether a mapping of this path is only memory for generated code, and no real file.
+    fn is_code_memory(&self, _path: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether this file holds code that the runtime names, so that it need not be readable.
+    fn is_precompiled(&self, _path: &[u8]) -> bool {
+        false
+    }
+
+    /// How the sampler is to treat the process, as a value of `profiler_common::policy`.
+    fn sampler_policy(&self) -> u8 {
+        policy::SAMPLE
+    }
+
+    /// If a process of this name is the runtime's launcher, how to read its command line.
+    fn launcher(&self, _program: &str) -> Option<Launcher> {
+        None
+    }
+}

@@ -1,0 +1,40 @@
+//! One module for each language runtime, behind one interface. Not public API.
+//!
+//! A [`RuntimeKind`] recognises its runtime by a file that a process maps, and the [`Registry`]
+//! lists all the kinds. For each process in which it is found, a kind starts a [`Runtime`].
+//!
+//! A process can hold several runtimes, and [`ProcessRuntimes`] keeps them. While the agent unwinds
+//! a stack, it offers each frame to them as a [`Site`]. The runtime that is surest of the frame
+//! claims it, and answers with any number of named frames and with the way to the caller.
+//!
+//! All this happens on the pipeline's thread, which must not block. A runtime that needs a file or
+//! the process's memory asks its [`Target`] for a job, and the sample waits until that has run.
+//! `docs/contributing.md` says how to add a runtime.
+
+mod app;
+mod attach;
+mod code_map;
+mod dotnet;
+mod frames;
+mod go;
+mod interface;
+mod jvm;
+mod kind;
+mod node;
+mod other_jit;
+mod perf_map;
+mod process;
+mod python;
+mod registry;
+mod socket;
+mod target;
+
+pub use attach::Attach;
+pub use code_map::{Code, CodeMap};
+pub use frames::Frames;
+pub use interface::{CodeKind, Interest, Resolved, Runtime, Site, UnnamedCode};
+pub use kind::{Module, RuntimeKind};
+pub use perf_map::PerfMapState;
+pub use process::ProcessRuntimes;
+pub use registry::{KindSet, Registry};
+pub use target::{Host, Sessions, Target};

@@ -1,7 +1,7 @@
-//! Between our data and the messages of the API.
+//! Converts between our own types and the messages of the API.
 
 use anyhow::{Result, ensure};
-use history::query::{Label, ProcessTotals, Profile, Refusal, Selection, States};
+use history::query::{Label, ProcessTotals, Profile, Refusal, Selection, StateTimes};
 use model::{Effect, Filter, Frame, FrameKind, Reason, Window};
 
 use super::{
@@ -15,7 +15,17 @@ const LATEST_MILLIS: i64 = 221_845_392_000_000;
 const MAX_FILTER_VALUES: usize = 1000;
 
 pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
-    let proto::Selection { window, filter: wanted, thread_time } = selection.unwrap_or_default();
+    let selection = selection.unwrap_or_default();
+    Ok(Selection {
+        window: window(selection.window)?,
+        filter: filter(selection.filter)?,
+        thread_time: selection.thread_time,
+        ..Selection::default()
+    })
+}
+
+/// Fills in the defaults, and cuts off the part that lies in the future.
+pub fn window(window: Option<proto::Window>) -> Result<Window> {
     let proto::Window { from_unix_ms: from, to_unix_ms: to } = window.unwrap_or_default();
     let invalid = |text: &str| Refusal::Invalid(text.into());
     ensure!(
@@ -26,12 +36,7 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
     let now = model::now();
     let to = if to == 0 { now } else { to };
     let from = if from == 0 { (to - DEFAULT_WINDOW_MILLIS).max(0) } else { from };
-    Ok(Selection {
-        window: Window { from, to: to.min(now).max(from) },
-        filter: filter(wanted)?,
-        thread_time,
-        ..Selection::default()
-    })
+    Ok(Window { from, to: to.min(now).max(from) })
 }
 
 pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
@@ -93,7 +98,7 @@ pub fn summary(profile: &Profile) -> proto::Summary {
     }
 }
 
-pub fn states(profile: &Profile, nanos: States) -> Option<proto::States> {
+pub fn states(profile: &Profile, nanos: StateTimes) -> Option<proto::States> {
     let [running_ns, sleeping_ns, uninterruptible_ns, runnable_ns] = nanos;
     let states = proto::States { running_ns, sleeping_ns, uninterruptible_ns, runnable_ns };
     profile.selection.thread_time.then_some(states)
@@ -117,7 +122,7 @@ pub fn frame(frame: &Frame) -> proto::Frame {
 
 pub fn label(label: &Label<'_>) -> proto::Frame {
     match *label {
-        Label::Frame(it) => frame(it),
+        Label::Frame(inner) => frame(inner),
         Label::Process(name) => proto::Frame {
             name: name.into(),
             kind: frame::Kind::Process.into(),

@@ -1,23 +1,33 @@
-//! The gRPC API, `profiler.v1`. Commands use it too, even with no daemon.
+//! The gRPC API, `profiler.v1`. Every command uses it, even one that reads a data folder with no
+//! daemon, and so does the web page.
+//!
+//! A [`Service`] implements the RPCs over a store. In a daemon it also has a [`Live`], its handle on
+//! the pipeline that fills the store. [`serve`] offers a service on the daemon's [`Socket`] or on a
+//! port. A [`Client`] comes from [`connect`] for a socket, from a [`ServerUrl`] for a port, or from
+//! [`connect_in_process`].
+//!
+//! A query passes through these modules: `rpc` checks the request, `service` runs the query on a
+//! thread, `views` turns the result into messages, and `reply` sends them.
 
+mod client;
 mod convert;
-mod remote;
+mod export;
+mod live;
 mod reply;
+mod rpc;
 mod server;
+mod server_url;
 mod service;
+mod socket;
 mod status;
-mod transport;
 mod views;
 mod watch;
 
-pub use remote::{DEFAULT_PORT, ServerUrl};
+pub mod proto;
+
+pub use client::{Client, connect, connect_in_process};
+pub use live::Live;
 pub use server::serve;
-pub use service::{Live, Service};
-pub use transport::{Client, Socket, connect, connect_in_process};
-
-#[allow(clippy::enum_variant_names, reason = "the code is generated")]
-pub mod proto {
-    tonic::include_proto!("profiler.v1");
-
-    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
-}
+pub use server_url::{DEFAULT_PORT, ServerUrl};
+pub use service::Service;
+pub use socket::Socket;

@@ -1,20 +1,17 @@
-//! Sends a result from a blocking thread, in messages of a size that any client takes.
+//! Sends a result from a blocking thread, in messages small enough for any client.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use history::query::{Profile, Refusal};
-use model::Node;
+use model::Refusal;
 use prost::Message;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{convert, proto};
-
 const PART_BYTES: usize = 1 << 20;
-/// A client that reads nothing for this long loses its query, and the memory goes back.
-const SEND_PATIENCE: Duration = Duration::from_secs(120);
+/// If a client reads nothing for this long, its query is cancelled, which frees the query's memory.
+const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub type Stream<T> = ReceiverStream<Result<T, Status>>;
 
@@ -31,12 +28,12 @@ impl<T> Reply<T> {
     }
 
     pub fn send(&self, message: T) -> Result<()> {
-        let sent = Handle::current().block_on(self.0.send_timeout(Ok(message), SEND_PATIENCE));
+        let sent = Handle::current().block_on(self.0.send_timeout(Ok(message), SEND_TIMEOUT));
         sent.map_err(|_| Refusal::Cancelled.into())
     }
 }
 
-/// Fills one message after another.
+/// Splits a long result into messages of about `PART_BYTES`, and sends each when it is full.
 pub struct Parts<M, F> {
     message: M,
     bytes: usize,
@@ -48,6 +45,7 @@ impl<M: Default, F: FnMut(M) -> Result<()>> Parts<M, F> {
         Self { message: first, bytes: 0, send }
     }
 
+    /// Appends `items` to the repeated field that `field` picks.
     pub fn extend<I: Message>(
         &mut self,
         field: fn(&mut M) -> &mut Vec<I>,
@@ -64,48 +62,8 @@ impl<M: Default, F: FnMut(M) -> Result<()>> Parts<M, F> {
         Ok(())
     }
 
-    /// The last message, which is not sent.
+    /// Returns the last message, for the caller to send.
     pub fn finish(self) -> M {
         self.message
-    }
-}
-
-/// Sends all parts of a profile but the last, and returns that.
-pub fn profile_parts(
-    profile: &Profile,
-    send: impl FnMut(proto::Profile) -> Result<()>,
-) -> Result<proto::Profile> {
-    let mut parts = Parts::new(
-        proto::Profile { summary: Some(convert::summary(profile)), ..Default::default() },
-        send,
-    );
-    parts.extend(
-        |it| &mut it.processes,
-        profile.processes.iter().map(|it| convert::process(profile, it)),
-    )?;
-    parts.extend(|it| &mut it.frames, profile.frames.iter().map(convert::frame))?;
-    let stacks = profile.entries.iter().map(|entry| {
-        let mut frames: Vec<_> = Node::path(&profile.nodes, entry.node).collect();
-        frames.reverse();
-        proto::Stack {
-            process: entry.process,
-            frames,
-            samples: entry.weight.samples,
-            time_ns: entry.weight.nanos,
-        }
-    });
-    parts.extend(|it| &mut it.stacks, stacks)?;
-    Ok(parts.finish())
-}
-
-impl io::Write for &Reply<proto::ExportResponse> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let data = &bytes[..bytes.len().min(PART_BYTES)];
-        let sent = self.send(proto::ExportResponse { data: data.into(), ..Default::default() });
-        sent.map(|()| data.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

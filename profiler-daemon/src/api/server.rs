@@ -19,17 +19,18 @@ use tonic::{Status, service::Routes};
 use tower::Layer;
 use tower_http::timeout::TimeoutBody;
 
-use super::{Service, proto, proto::profiler_server::ProfilerServer};
+use super::{proto, proto::profiler_server::ProfilerServer, service::Service};
 use crate::{
     net,
     net::{Connection, Denial, Listener, Stream},
 };
 
 const MAX_REQUEST_BYTES: usize = 256 << 10;
-/// A client with no token can make us hold these two for each of its streams.
+/// These two are small, because a client with no token can make us hold that much for each stream.
 const MAX_HEALTH_CHECK_BYTES: usize = 1 << 10;
 const MAX_HEADER_BYTES: u32 = 8 << 10;
-/// On one connection. That is more than the service runs at once, so its refusal can be heard.
+/// For one connection. It is more than the service runs at once, so that a client with too many calls
+/// gets the service's refusal, and is not left waiting for a stream.
 const MAX_STREAMS: u32 = 64;
 
 pub async fn serve(listener: &Listener, service: Service) -> Result<Infallible> {
@@ -62,7 +63,7 @@ async fn admit(
     request: Request,
     next: Next,
 ) -> Response {
-    // Load balancers have no token, and learn nothing.
+    // Load balancers have no token, and a health check reveals nothing.
     let is_health_check = request.uri().path().starts_with("/grpc.health.v1.Health/");
     let Some(denial) = connection.admit(request.headers()).err().filter(|_| !is_health_check)
     else {
@@ -87,7 +88,7 @@ async fn limit_time(request: Request, next: Next) -> Response {
     let is_watch = request.uri().path() == "/profiler.v1.Profiler/Watch";
     let request = request.map(|body| Body::new(TimeoutBody::new(net::REQUEST_TIMEOUT, body)));
     match tokio::time::timeout(net::RESPONSE_TIMEOUT, next.run(request)).await {
-        // A refusal must end with its headers, which a wrapper of its body would prevent.
+        // A refusal has no body, and must end with its headers. Wrapping the body would prevent that.
         Ok(response) if is_watch || response.body().is_end_stream() => response,
         Ok(response) => {
             response.map(|body| Body::new(TimeoutBody::new(net::RESPONSE_TIMEOUT, body)))

@@ -4,7 +4,7 @@ use fleet::ShippingStatus;
 use history::store::Overview;
 use model::{Effect, Progress, Reason};
 
-use super::{Live, convert, proto};
+use super::{convert, live::Live, proto};
 
 pub fn response(
     stored: Overview,

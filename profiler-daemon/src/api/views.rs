@@ -1,11 +1,13 @@
-//! The results that the web page is made of, as messages.
+//! Turns each view of a profile into messages.
+
+use std::cmp::Reverse;
 
 use anyhow::Result;
 use history::{
     query,
-    query::{Call, Compared, FlameView, Group, Grouping, Resolution, Timeline},
+    query::{Call, Compared, FlameGraph, Group, Grouping, Profile, Resolution, Timeline},
 };
-use model::Filter;
+use model::{Filter, Node};
 use tonic::Status;
 
 use super::{
@@ -14,7 +16,7 @@ use super::{
     reply::{Parts, Reply},
 };
 
-/// Zero stands for "not set".
+/// In a request, a limit of zero means that there is none.
 pub fn limit(number: u32) -> usize {
     if number == 0 { usize::MAX } else { number as usize }
 }
@@ -51,33 +53,74 @@ pub fn comparison(compared: Compared<'_>) -> Option<proto::Comparison> {
     })
 }
 
+/// Sends all parts of a profile but the last, and returns that.
+pub fn profile_parts(
+    profile: &Profile,
+    send: impl FnMut(proto::Profile) -> Result<()>,
+) -> Result<proto::Profile> {
+    let mut parts = Parts::new(
+        proto::Profile { summary: Some(convert::summary(profile)), ..Default::default() },
+        send,
+    );
+    parts.extend(
+        |part| &mut part.processes,
+        profile.processes.iter().map(|totals| convert::process(profile, totals)),
+    )?;
+    parts.extend(|part| &mut part.frames, profile.frames.iter().map(convert::frame))?;
+    let stacks = profile.entries.iter().map(|entry| {
+        let mut frames: Vec<_> = Node::path(&profile.nodes, entry.node).collect();
+        frames.reverse();
+        proto::Stack {
+            process: entry.process,
+            frames,
+            samples: entry.weight.samples,
+            time_ns: entry.weight.nanos,
+        }
+    });
+    parts.extend(|part| &mut part.stacks, stacks)?;
+    Ok(parts.finish())
+}
+
+pub fn processes(profile: &Profile, reply: &Reply<proto::ListProcessesResponse>) -> Result<()> {
+    let mut busiest: Vec<_> = profile.processes.iter().collect();
+    busiest.sort_by_key(|totals| (Reverse(totals.weight.nanos), totals.process.pid));
+    let processes = busiest.into_iter().map(|totals| convert::process(profile, totals));
+    let first = proto::ListProcessesResponse {
+        summary: Some(convert::summary(profile)),
+        processes: vec![],
+    };
+    let mut parts = Parts::new(first, |part| reply.send(part));
+    parts.extend(|part| &mut part.processes, processes)?;
+    reply.send(parts.finish())
+}
+
 pub fn flame_graph(
     compared: Compared<'_>,
     inverted: bool,
     max_nodes: usize,
     reply: &Reply<proto::GetFlameGraphResponse>,
 ) -> Result<()> {
-    let build = if inverted { FlameView::inverted } else { FlameView::top_down };
-    let view = build(compared, max_nodes);
-    let nodes = view.nodes.iter().map(|node| get_flame_graph_response::Node {
+    let build = if inverted { FlameGraph::inverted } else { FlameGraph::top_down };
+    let graph = build(compared, max_nodes)?;
+    let nodes = graph.nodes.iter().map(|node| get_flame_graph_response::Node {
         depth: node.depth,
         frame: node.label,
-        self_samples: node.own.weight.samples,
-        total_samples: node.total.weight.samples,
-        self_time_ns: node.own.weight.nanos,
-        total_time_ns: node.total.weight.nanos,
-        base_self_time_ns: node.own.base_nanos,
-        base_total_time_ns: node.total.base_nanos,
+        self_samples: node.self_weight.samples,
+        total_samples: node.total_weight.samples,
+        self_time_ns: node.self_weight.nanos,
+        total_time_ns: node.total_weight.nanos,
+        base_self_time_ns: node.self_weight.base_nanos,
+        base_total_time_ns: node.total_weight.base_nanos,
     });
     let first = proto::GetFlameGraphResponse {
         summary: Some(convert::summary(compared.profile)),
         comparison: comparison(compared),
-        widest_omitted_ns: view.widest_omitted_nanos,
+        widest_omitted_ns: graph.widest_omitted_nanos,
         ..Default::default()
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
-    parts.extend(|it| &mut it.frames, view.labels.iter().map(convert::label))?;
-    parts.extend(|it| &mut it.nodes, nodes)?;
+    parts.extend(|part| &mut part.frames, graph.labels.iter().map(convert::label))?;
+    parts.extend(|part| &mut part.nodes, nodes)?;
     reply.send(parts.finish())
 }
 
@@ -88,13 +131,13 @@ pub fn functions(
 ) -> Result<()> {
     let functions = compared.functions(limit).into_iter().map(|function| proto::Function {
         frame: Some(convert::frame(function.frame)),
-        self_samples: function.own.weight.samples,
-        total_samples: function.total.weight.samples,
-        self_time_ns: function.own.weight.nanos,
-        self_states: convert::states(compared.profile, function.own_states),
-        total_time_ns: function.total.weight.nanos,
-        base_self_time_ns: function.own.base_nanos,
-        base_total_time_ns: function.total.base_nanos,
+        self_samples: function.self_weight.samples,
+        total_samples: function.total_weight.samples,
+        self_time_ns: function.self_weight.nanos,
+        self_states: convert::states(compared.profile, function.self_states),
+        total_time_ns: function.total_weight.nanos,
+        base_self_time_ns: function.self_weight.base_nanos,
+        base_total_time_ns: function.total_weight.base_nanos,
     });
     let first = proto::ListFunctionsResponse {
         summary: Some(convert::summary(compared.profile)),
@@ -102,7 +145,7 @@ pub fn functions(
         functions: vec![],
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
-    parts.extend(|it| &mut it.functions, functions)?;
+    parts.extend(|part| &mut part.functions, functions)?;
     reply.send(parts.finish())
 }
 
@@ -111,11 +154,12 @@ pub fn calls(
     function: &proto::Frame,
     reply: &Reply<proto::ListCallsResponse>,
 ) -> Result<()> {
-    let [callers, callees] =
-        query::calls(compared, |it| *it.name == function.name && convert::frame(it) == *function);
+    let [callers, callees] = query::calls(compared, |frame| {
+        *frame.name == function.name && convert::frame(frame) == *function
+    });
     let call = |call: &Call<'_>| list_calls_response::Call {
         frame: Some(convert::label(&call.label)),
-        time_ns: call.weight.weight.nanos,
+        time_ns: call.weight.nanos,
         base_time_ns: call.weight.base_nanos,
     };
     let first = proto::ListCallsResponse {
@@ -124,8 +168,8 @@ pub fn calls(
         ..Default::default()
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
-    parts.extend(|it| &mut it.callers, callers.iter().map(call))?;
-    parts.extend(|it| &mut it.callees, callees.iter().map(call))?;
+    parts.extend(|part| &mut part.callers, callers.iter().map(call))?;
+    parts.extend(|part| &mut part.callees, callees.iter().map(call))?;
     reply.send(parts.finish())
 }
 
@@ -140,21 +184,22 @@ pub fn groups(
     reply: &Reply<proto::ListGroupsResponse>,
 ) -> Result<()> {
     let filter = &compared.profile.selection.filter;
-    let groups = (query::rank_groups(compared, grouping).into_iter())
-        .map(|(it, pair)| group(&it, filter, pair.weight.nanos, pair.base_nanos));
+    let groups = query::rank_groups(compared, grouping)
+        .into_iter()
+        .map(|(key, weight)| group(&key, filter, weight.nanos, weight.base_nanos));
     let first = proto::ListGroupsResponse {
         summary: Some(convert::summary(compared.profile)),
         comparison: comparison(compared),
         groups: vec![],
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
-    parts.extend(|it| &mut it.groups, groups)?;
+    parts.extend(|part| &mut part.groups, groups)?;
     reply.send(parts.finish())
 }
 
 pub fn timeline(timeline: Timeline, reply: &Reply<proto::GetTimelineResponse>) -> Result<()> {
     let filter = &timeline.selection.filter;
-    let groups = timeline.groups.iter().map(|(it, nanos)| group(it, filter, *nanos, 0));
+    let groups = timeline.groups.iter().map(|(key, nanos)| group(key, filter, *nanos, 0));
     let buckets = timeline.buckets.into_iter().map(|bucket| get_timeline_response::Bucket {
         from_unix_ms: bucket.from,
         watched_ms: bucket.watched_millis,
@@ -176,7 +221,7 @@ pub fn timeline(timeline: Timeline, reply: &Reply<proto::GetTimelineResponse>) -
         ..Default::default()
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
-    parts.extend(|it| &mut it.groups, groups)?;
-    parts.extend(|it| &mut it.buckets, buckets)?;
+    parts.extend(|part| &mut part.groups, groups)?;
+    parts.extend(|part| &mut part.buckets, buckets)?;
     reply.send(parts.finish())
 }

@@ -1,4 +1,4 @@
-//! A watch is a query for each interval, run at the client's pace. Capture never waits for it.
+//! `Watch` runs one query for each interval, as fast as the client reads. Sampling never waits for it.
 
 use std::time::Duration;
 
@@ -7,14 +7,16 @@ use history::{
     query,
     query::{Refusal, Selection},
 };
-use model::Window;
+use model::{Progress, Window};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::{
-    Service, convert,
+    convert,
     proto::{WatchRequest, WatchResponse},
-    reply::{Reply, Stream, profile_parts},
+    reply::{Reply, Stream},
+    service::Service,
+    views::profile_parts,
 };
 
 /// A client that is further behind than this, or than three intervals, skips ahead.
@@ -25,17 +27,16 @@ pub fn start(
     request: WatchRequest,
     permit: OwnedSemaphorePermit,
 ) -> Result<Stream<WatchResponse>, Status> {
-    let refusal = match &service.live {
+    match &service.live {
         None if service.history.delay_millis().is_none() => {
-            "watching needs a running daemon: start `profiler run`"
+            let why = "watching needs a running daemon: start `profiler run`";
+            return Err(Status::failed_precondition(why));
         }
         Some(live) if request.thread_time && !live.options.capture.thread_time => {
-            "blocked time is not being recorded: start `profiler run` with --thread-time"
+            let why = "blocked time is not being recorded: start `profiler run` with --thread-time";
+            return Err(Status::failed_precondition(why));
         }
-        _ => "",
-    };
-    if !refusal.is_empty() {
-        return Err(Status::failed_precondition(refusal));
+        _ => {}
     }
     let interval = match request.interval_ms {
         0 => 1000,
@@ -53,7 +54,9 @@ pub fn start(
         let _permit = permit;
         tokio::select! {
             () = reply.0.closed() => {}
-            Err(error) = run(&service, &selection, interval, &reply) => drop(reply.0.send(Err(convert::status(&error))).await),
+            Err(error) = run(&service, &selection, interval, &reply) => {
+                reply.0.send(Err(convert::status(&error))).await.ok();
+            }
         }
     });
     Ok(stream)
@@ -65,40 +68,26 @@ async fn run(
     interval: i64,
     reply: &Reply<WatchResponse>,
 ) -> Result<()> {
-    // A fleet is watched as far behind as its samples may come.
-    let now = || model::now() - service.history.delay_millis().unwrap_or(0);
-    let mut from = now();
+    let mut from = now(service);
     loop {
-        let lag = now() - from - interval;
+        let lag = now(service) - from - interval;
         let skipped = if lag > MAX_LAG_MILLIS.max(3 * interval) { lag - lag % interval } else { 0 };
         let mut missed = (skipped > 0).then(|| Window { from, to: from + skipped }.into());
         // The clock may have been set back.
-        from = (from + skipped).min(now());
+        from = (from + skipped).min(now(service));
         let window = Window { from, to: from + interval };
         from = window.to;
-        let progress = loop {
-            tokio::time::sleep(Duration::from_millis((window.to - now()).max(0) as u64 + 2)).await;
-            if service.live.is_none() {
-                break None;
-            }
-            let progress = service.flush().await.context("the daemon is stopping")?;
-            if progress.complete_until >= window.to {
-                break Some(progress);
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        };
+        let progress = wait_until_stored(service, window.to).await?;
 
-        let (history, selection) =
-            (service.history.clone(), Selection { window, ..selection.clone() });
+        let history = service.history.clone();
+        let selection = Selection { window, ..selection.clone() };
         let parts = tokio::task::spawn_blocking(move || {
+            let profile = query::profile(&*history, &selection, progress.as_ref(), &|| false)?;
             let mut parts = vec![];
-            let last = profile_parts(
-                &query::profile(&*history, &selection, progress.as_ref(), &|| false)?,
-                |part| {
-                    parts.push((part, false));
-                    Ok(())
-                },
-            )?;
+            let last = profile_parts(&profile, |part| {
+                parts.push((part, false));
+                Ok(())
+            })?;
             parts.push((last, true));
             anyhow::Ok(parts)
         });
@@ -107,5 +96,25 @@ async fn run(
                 WatchResponse { profile: Some(part), interval_complete, missed: missed.take() };
             reply.0.send(Ok(response)).await.map_err(|_| Refusal::Cancelled)?;
         }
+    }
+}
+
+/// A fleet's samples arrive with a delay, so a watch of a fleet runs that far behind the clock.
+fn now(service: &Service) -> i64 {
+    model::now() - service.history.delay_millis().unwrap_or(0)
+}
+
+/// Waits until the store has all samples from before `time`.
+async fn wait_until_stored(service: &Service, time: i64) -> Result<Option<Progress>> {
+    loop {
+        tokio::time::sleep(Duration::from_millis((time - now(service)).max(0) as u64 + 2)).await;
+        if service.live.is_none() {
+            return Ok(None);
+        }
+        let progress = service.flush().await.context("the daemon is stopping")?;
+        if progress.complete_until >= time {
+            return Ok(Some(progress));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

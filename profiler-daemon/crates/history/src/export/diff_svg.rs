@@ -10,35 +10,29 @@ use inferno::flamegraph::{
 };
 
 use super::folded;
-use crate::query::{Base, Compared, FlameView, Profile};
+use crate::query::{Base, Compared, FlameGraph, Profile};
 
 /// Keeps the file quick to open.
 const MAX_NODES: usize = 20_000;
 
 pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> {
-    let view = FlameView::top_down(Compared { profile, base: Some(base) }, MAX_NODES);
-    let texts: Vec<_> = view.labels.iter().map(|&label| folded::text(label)).collect();
-    // What each node has beyond its children, in the base and in the window.
-    let mut rest: Vec<_> =
-        view.nodes.iter().map(|it| [it.total.base_nanos, it.total.weight.nanos]).collect();
-    let mut path: Vec<usize> = vec![];
-    for (index, node) in view.nodes.iter().enumerate() {
+    let graph = FlameGraph::top_down(Compared { profile, base: Some(base) }, MAX_NODES)?;
+    let texts: Vec<_> = graph.labels.iter().map(|&label| folded::text(label)).collect();
+    // Frames of one name and different modules have the same text, so equal stacks are added up.
+    let mut micros_by_stack = BTreeMap::<String, [u64; 2]>::new();
+    let mut path = vec![];
+    for (node, [before, after]) in graph.nodes.iter().zip(self_nanos(&graph)) {
         path.truncate(node.depth as usize);
-        if let Some(&parent) = path.last() {
-            rest[parent] = [0, 1].map(|side| rest[parent][side].saturating_sub(rest[index][side]));
-        }
-        path.push(index);
-    }
-    let (mut lines, mut path) = (BTreeMap::<String, [u64; 2]>::new(), vec![]);
-    for (node, rest) in view.nodes.iter().zip(rest) {
-        path.truncate(node.depth as usize);
-        path.push(&*texts[node.label as usize]);
-        if rest.iter().any(|&nanos| nanos >= 1000) {
-            let micros = lines.entry(path.join(";")).or_default();
-            *micros = [0, 1].map(|side| micros[side] + rest[side] / 1000);
+        path.push(node.label);
+        if before.max(after) >= 1000 {
+            let mut stack = String::new();
+            folded::push_stack(&mut stack, &texts, &path);
+            let micros = micros_by_stack.entry(stack).or_default();
+            micros[0] += before / 1000;
+            micros[1] += after / 1000;
         }
     }
-    let lines: Vec<_> = lines
+    let lines: Vec<_> = micros_by_stack
         .into_iter()
         .map(|(stack, [before, after])| format!("{stack} {before} {after}"))
         .collect();
@@ -55,4 +49,22 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
     options.stroke_color = StrokeColor::Color(Color::new(190, 190, 190));
     options.count_name = "µs".into();
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}
+
+/// For each node, its time outside the children that are drawn: in the base, then in the window.
+fn self_nanos(graph: &FlameGraph<'_>) -> Vec<[u64; 2]> {
+    let mut nanos: Vec<[u64; 2]> = vec![];
+    let mut ancestors: Vec<usize> = vec![];
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let total = node.total_weight;
+        ancestors.truncate(node.depth as usize);
+        if let Some(&parent) = ancestors.last() {
+            let [before, after] = &mut nanos[parent];
+            *before = before.saturating_sub(total.base_nanos);
+            *after = after.saturating_sub(total.nanos);
+        }
+        ancestors.push(index);
+        nanos.push([total.base_nanos, total.nanos]);
+    }
+    nanos
 }

@@ -5,43 +5,33 @@ use std::io::Write;
 use anyhow::Result;
 use model::{FrameKind, printable};
 
-use crate::query::{FlameGraph, Label, Profile};
+use crate::query::{Label, Profile, SortedStacks};
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    each_line(profile, text, 0, |stack, samples| Ok(writeln!(out, "{stack} {samples}")?))
+    let stacks = SortedStacks::new(&[profile], text);
+    let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
+    let mut line = String::new();
+    stacks.for_each_stack(|path, weight| {
+        if weight.samples > 0 {
+            line.clear();
+            push_stack(&mut line, &texts, path);
+            writeln!(out, "{line} {}", weight.samples)?;
+        }
+        Ok(())
+    })
 }
 
-/// Parts of the tree with fewer than `smallest` samples are added to their parent's line.
-pub fn each_line(
-    profile: &Profile,
-    text: impl Fn(Label<'_>) -> String,
-    smallest: u64,
-    mut visit: impl FnMut(&str, u64) -> Result<()>,
-) -> Result<()> {
-    let graph = FlameGraph::new(profile, &text);
-    let texts: Vec<_> = graph.labels.iter().map(|&label| text(label)).collect();
-    let (mut line, mut ends) = (String::new(), vec![]);
-    for node in &graph.nodes {
-        let depth = node.depth as usize;
-        if depth > ends.len() {
-            continue;
+/// `path` holds indices into `texts`.
+pub fn push_stack(line: &mut String, texts: &[String], path: &[u32]) {
+    for (depth, &label) in path.iter().enumerate() {
+        if depth > 0 {
+            line.push(';');
         }
-        ends.truncate(depth);
-        line.truncate(ends.last().copied().unwrap_or(0));
-        if depth > 0 && node.total.samples < smallest {
-            visit(&line, node.total.samples)?;
-            continue;
-        }
-        line += if depth > 0 { ";" } else { "" };
-        line += &texts[node.label as usize];
-        ends.push(line.len());
-        if node.own.samples > 0 {
-            visit(&line, node.own.samples)?;
-        }
+        line.push_str(&texts[label as usize]);
     }
-    Ok(())
 }
 
+/// The label as one frame of a folded stack.
 pub fn text(label: Label<'_>) -> String {
     let (name, suffix) = match label {
         Label::Process(name) => (name, ""),
@@ -50,7 +40,7 @@ pub fn text(label: Label<'_>) -> String {
         }
     };
     let mut text = printable(name.trim()).replace(';', ":");
-    // Readers take a last word that is a number for a second count, and a leading "# " for a comment.
+    // Other tools would read a trailing number as a second count, and a leading "# " as a comment.
     if let Some((start, number)) = text.rsplit_once(' ')
         && number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
     {

@@ -14,10 +14,10 @@ use foldhash::{HashMap, HashSet};
 use model::{Process, State, label};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{Export, perfview_names as names};
+use super::perfview_names as names;
 use crate::{
     query::{Profile, Selection},
-    store::{GroupBy, Row, ScanRequest, Snapshot, StackDetail, Tree},
+    store::{GroupBy, History, Row, ScanRequest, Snapshot, StackDetail, Tree},
 };
 
 /// PerfView opens this many samples in a few seconds. Beyond it, equal stacks are merged.
@@ -44,14 +44,18 @@ pub fn note(profile: &Profile) -> Option<String> {
     bucket_millis(profile).map(|it| format!("to keep PerfView quick, a thread's equal stacks within {it} ms are merged; times stay exact"))
 }
 
-pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
+pub fn write(
+    profile: &Profile,
+    history: &dyn History,
+    name: &str,
+    out: &mut dyn Write,
+) -> Result<()> {
     let mut archive = ZipWriter::new_stream(out);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
-    let entry = format!("{}.trace/perf.data.txt", names::word(export.name));
-    let level = if export.profile.cpu_samples > COMFORTABLE_SAMPLES { 3 } else { 9 };
+    let entry = format!("{}.trace/perf.data.txt", names::word(name));
+    let level = if profile.cpu_samples > COMFORTABLE_SAMPLES { 3 } else { 9 };
     archive.start_file(entry, options.compression_level(Some(level)).large_file(true))?;
 
-    let profile = export.profile;
     let mut containers = profile.processes.iter().map(|it| it.process.label(label::CONTAINER_ID));
     let first = containers.next().flatten();
     let mut trace = Trace {
@@ -78,25 +82,24 @@ pub fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<()> {
             Seconds(trace.start * 1000)
         )?;
     }
-    let need = ScanRequest {
+    let request = ScanRequest {
         window: profile.watched,
         group_by: GroupBy::Threads,
         stacks: StackDetail::Whole,
         step_millis: Some(trace.bucket.unwrap_or(1)),
-        ..profile.selection.need(&|| false)
+        ..profile.selection.scan_request(&|| false)
     };
-    let damage = export.history.scan(&need, &mut |snapshot| match trace
-        .add(&profile.selection, snapshot)
-    {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
-        {
+    let damage =
+        history.scan(&request, &mut |snapshot| match trace.add(&profile.selection, snapshot) {
             Err(error)
-        }
-        outcome => Ok(outcome),
-    })?;
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Err(error)
+            }
+            outcome => Ok(outcome),
+        })?;
     ensure!(
         trace.samples >= profile.cpu_samples,
         "part of the window was deleted meanwhile, or is damaged: try a later start. {}",
@@ -153,7 +156,7 @@ impl<W: Write> Trace<W> {
         let part = Part { snapshot, frame_lines: frame_lines.collect(), tree };
         let mut rows = vec![];
         snapshot.for_each_batch(|batch| {
-            rows.extend(batch.iter().filter(|row| selection.takes(row, &selected)));
+            rows.extend(batch.iter().filter(|row| selection.includes(row, &selected)));
             if rows.len() < SORTED_ROWS {
                 Ok(())
             } else {

@@ -1,6 +1,7 @@
 //! pprof's `perftools.profiles.Profile`, under gzip.
 //!
-//! Messages that follow one another read as one, so samples are written as they are made.
+//! Protocol Buffers reads concatenated messages as one, so each sample is written as a message of
+//! its own, and the whole is never held in memory.
 
 use std::io::{BufWriter, Write};
 
@@ -15,6 +16,7 @@ use crate::query::{ProcessTotals, Profile};
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut out = BufWriter::new(GzEncoder::new(out, Compression::default()));
     let mut strings = Strings::default();
+    // The format requires string 0 to be empty.
     strings.index("");
     let mut head = head(profile, &mut strings);
     let labels: Vec<_> = profile.processes.iter().map(|it| labels(it, &mut strings)).collect();
@@ -23,7 +25,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     for entry in &profile.entries {
         let sample = Sample {
             location_id: Node::path(&profile.nodes, entry.node)
-                .map(|it| u64::from(it) + 1)
+                .map(|frame| u64::from(frame) + 1)
                 .collect(),
             value: vec![entry.weight.samples as i64, entry.weight.nanos as i64],
             label: labels[entry.process as usize].clone(),
@@ -39,7 +41,8 @@ fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
     let mut value_type =
         |kind, unit| ValueType { r#type: strings.index(kind), unit: strings.index(unit) };
     let clock = if profile.selection.thread_time { "wall" } else { "cpu" };
-    let (count, time) = (value_type("samples", "count"), value_type(clock, "nanoseconds"));
+    let count = value_type("samples", "count");
+    let time = value_type(clock, "nanoseconds");
     let mut head = Pprof {
         sample_type: vec![count, time.clone()],
         time_nanos: profile.watched.from.saturating_mul(1_000_000),
@@ -62,7 +65,7 @@ fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
             id
         })
     };
-    // pprof takes the first mapping for the program.
+    // pprof shows the first mapping as the profile's main program.
     let busiest = profile.processes.iter().max_by_key(|it| it.weight.nanos);
     mapping(strings.index(busiest.map_or("", |it| &it.process.name)));
     for (id, frame) in (1..).zip(&profile.frames) {
@@ -76,8 +79,10 @@ fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
 fn labels(totals: &ProcessTotals, strings: &mut Strings) -> Vec<Label> {
     let process = &totals.process;
     let pid = process.pid.to_string();
-    let own = [("process", &process.name), ("pid", &pid)].into_iter();
-    (own.chain(process.labels.iter().map(|(key, value)| (&**key, value))))
+    let stored = process.labels.iter().map(|(key, value)| (key.as_str(), value));
+    [("process", &process.name), ("pid", &pid)]
+        .into_iter()
+        .chain(stored)
         .map(|(key, value)| Label { key: strings.index(key), str: strings.index(value) })
         .collect()
 }
@@ -89,7 +94,7 @@ struct Strings {
 }
 
 impl Strings {
-    /// pprof prints these to a terminal as they are.
+    /// Control characters are replaced, because pprof would print them to the terminal.
     fn index(&mut self, text: &str) -> i64 {
         *self.indices.entry(printable(text)).or_insert_with_key(|text| {
             self.table.push(text.clone());
@@ -98,7 +103,7 @@ impl Strings {
     }
 }
 
-/// Here and below, only the fields that we write. Text is an index into `string_table`.
+/// These messages have only the fields that we write. Text is an index into `string_table`.
 #[derive(Message)]
 struct Pprof {
     #[prost(message, repeated, tag = "1")]

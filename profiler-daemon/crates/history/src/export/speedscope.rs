@@ -6,13 +6,13 @@ use anyhow::Result;
 use model::printable;
 use serde_json::json;
 
-use crate::query::{Compared, FlameView, Label, Profile};
+use crate::query::{Label, Profile, SortedStacks};
 
-/// speedscope knows its own files by this text, and does not fetch it.
+/// speedscope recognises its format by this URL, and does not fetch it.
 const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let view = FlameView::top_down(Compared { profile, base: None }, usize::MAX);
+    let stacks = SortedStacks::new(&[profile], Label::key);
     let clock = if profile.selection.thread_time { "Thread" } else { "CPU" };
     let name =
         json!(format!("{clock} time, {} {}", profile.watched, profile.selection.filter).trim_end());
@@ -20,26 +20,29 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     write!(out, r#"{{"$schema":"{SCHEMA}","exporter":"{exporter}","name":{name},"#)?;
 
     write!(out, r#""shared":{{"frames":["#)?;
-    for (index, label) in view.labels.iter().enumerate() {
+    for (index, label) in stacks.labels.iter().enumerate() {
         let frame = match label {
             Label::Process(name) => json!({"name": printable(name)}),
-            Label::Frame(it) => json!({"name": printable(&it.name), "file": printable(&it.module)}),
+            Label::Frame(frame) => {
+                json!({"name": printable(&frame.name), "file": printable(&frame.module)})
+            }
         };
         write!(out, "{}{frame}", if index > 0 { "," } else { "" })?;
     }
     write!(out, r#"]}},"profiles":[{{"type":"sampled","name":{name},"unit":"nanoseconds","#)?;
 
     write!(out, r#""startValue":0,"endValue":{},"samples":["#, profile.weight.nanos)?;
-    let (mut stack, mut weights) = (vec![], vec![]);
-    for node in &view.nodes {
-        stack.truncate(node.depth as usize);
-        stack.push(node.label);
-        if node.own.weight.nanos > 0 {
-            out.write_all(if weights.is_empty() { b"" } else { b",\n" })?;
-            serde_json::to_writer(&mut *out, &stack)?;
-            weights.push(node.own.weight.nanos);
+    let mut weights = vec![];
+    stacks.for_each_stack(|path, weight| {
+        if weight.nanos > 0 {
+            if !weights.is_empty() {
+                out.write_all(b",\n")?;
+            }
+            serde_json::to_writer(&mut *out, path)?;
+            weights.push(weight.nanos);
         }
-    }
+        Ok(())
+    })?;
     write!(out, r#"],"weights":"#)?;
     serde_json::to_writer(&mut *out, &weights)?;
     Ok(writeln!(out, "}}]}}")?)

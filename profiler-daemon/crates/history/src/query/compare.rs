@@ -1,17 +1,24 @@
-//! A profile beside that of another window, which is scaled to the same length.
+//! A profile beside that of another window, its base. The base's times are scaled as if both
+//! windows were equally long.
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use model::{Frame, Progress, Window};
+use model::{Frame, Progress, Refusal, Window};
 
-use super::{Profile, Refusal, Selection, States, Weight, rank_functions, why_empty};
+use super::{
+    explain::why_empty,
+    functions::rank_functions,
+    merge,
+    profile::{Profile, StateTimes, Weight},
+    selection::Selection,
+};
 use crate::store::History;
 
 pub struct Base {
     pub profile: Profile,
-    /// How long the window that it is compared with was watched.
+    /// The `watched_millis` of the profile that this is compared with.
     pub scaled_to_millis: u64,
 }
 
@@ -25,109 +32,129 @@ impl Base {
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
         let selection = Selection { window, ..profile.selection.clone() };
-        let base = super::profile(history, &selection, progress, is_cancelled)?;
+        let base = merge::profile(history, &selection, progress, is_cancelled)?;
         if base.watched_millis == 0 || selection.thread_time && !base.has_waits {
             let why = why_empty(history, &base, None)?;
             return Err(Refusal::Empty(format!("nothing to compare with: {why}")).into());
         }
         Ok(Self { profile: base, scaled_to_millis: profile.watched_millis })
     }
+
+    fn scale(&self, weight: Weight) -> u64 {
+        let factor = self.scaled_to_millis as f64 / self.profile.watched_millis as f64;
+        (weight.nanos as f64 * factor) as u64
+    }
 }
 
-/// What one thing weighs in a window and in its base.
+/// The weight of a function, stack or process in a window and in its base.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pair {
-    pub weight: Weight,
-    /// Scaled.
+pub struct ComparedWeight {
+    pub samples: u64,
+    pub nanos: u64,
+    /// Already scaled. Zero if there is no base.
     pub base_nanos: u64,
 }
 
-impl std::ops::AddAssign for Pair {
+impl std::ops::AddAssign for ComparedWeight {
     fn add_assign(&mut self, other: Self) {
-        self.weight += other.weight;
+        self.samples = self.samples.saturating_add(other.samples);
+        self.nanos = self.nanos.saturating_add(other.nanos);
         self.base_nanos = self.base_nanos.saturating_add(other.base_nanos);
     }
 }
 
-impl Pair {
-    pub fn both_nanos(self) -> u64 {
-        self.weight.nanos.saturating_add(self.base_nanos)
+impl ComparedWeight {
+    /// The time in both windows together. Where a view must leave something out, it goes by this.
+    pub fn width(self) -> u64 {
+        self.nanos.saturating_add(self.base_nanos)
     }
 
     fn change(self) -> i128 {
-        i128::from(self.weight.nanos) - i128::from(self.base_nanos)
+        i128::from(self.nanos) - i128::from(self.base_nanos)
     }
 }
 
-/// One of the two profiles.
-#[derive(Clone, Copy)]
-pub struct Side<'a> {
-    pub profile: &'a Profile,
-    /// Only the base has one.
-    scale: Option<f64>,
-}
-
-impl Side<'_> {
-    pub fn pair(self, weight: Weight) -> Pair {
-        match self.scale {
-            None => Pair { weight, base_nanos: 0 },
-            Some(scale) => {
-                Pair { weight: Weight::default(), base_nanos: (weight.nanos as f64 * scale) as u64 }
-            }
-        }
-    }
-}
-
-/// With no base, every `base_nanos` is zero.
+/// A profile, and its base if it has one.
 #[derive(Clone, Copy)]
 pub struct Compared<'a> {
     pub profile: &'a Profile,
     pub base: Option<&'a Base>,
 }
 
+/// One of the two profiles of a comparison.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub profile: &'a Profile,
+    /// Set if this side is the base.
+    base: Option<&'a Base>,
+}
+
+impl Side<'_> {
+    /// Converts a weight from this side's profile.
+    pub fn weigh(self, weight: Weight) -> ComparedWeight {
+        match self.base {
+            None => ComparedWeight { samples: weight.samples, nanos: weight.nanos, base_nanos: 0 },
+            Some(base) => ComparedWeight { samples: 0, nanos: 0, base_nanos: base.scale(weight) },
+        }
+    }
+}
+
 pub struct ComparedFunction<'a> {
     pub frame: &'a Frame,
-    pub own: Pair,
-    /// In the window, and not in its base.
-    pub own_states: States,
-    pub total: Pair,
+    pub self_weight: ComparedWeight,
+    /// Of the window alone, without its base.
+    pub self_states: StateTimes,
+    pub total_weight: ComparedWeight,
 }
 
 impl<'a> Compared<'a> {
-    pub fn sides(self) -> Vec<Side<'a>> {
-        let base = self.base.map(|base| Side {
-            profile: &base.profile,
-            scale: Some(base.scaled_to_millis as f64 / base.profile.watched_millis as f64),
-        });
-        std::iter::once(Side { profile: self.profile, scale: None }).chain(base).collect()
+    /// The window's side, then the base's.
+    pub fn sides(self) -> impl Iterator<Item = Side<'a>> {
+        let base = self.base.map(|base| Side { profile: &base.profile, base: Some(base) });
+        std::iter::once(Side { profile: self.profile, base: None }).chain(base)
     }
 
-    /// The `limit` functions whose own time changed most, from the largest rise to the largest fall.
+    pub fn profiles(self) -> Vec<&'a Profile> {
+        self.sides().map(|side| side.profile).collect()
+    }
+
+    /// Combines a weight from the window with one from the base.
+    pub fn weigh(self, [weight, base_weight]: [Weight; 2]) -> ComparedWeight {
+        let base_nanos = self.base.map_or(0, |base| base.scale(base_weight));
+        ComparedWeight { samples: weight.samples, nanos: weight.nanos, base_nanos }
+    }
+
+    /// The `limit` functions whose self time changed most, from the largest rise to the largest fall.
     pub fn functions(self, limit: usize) -> Vec<ComparedFunction<'a>> {
-        let (mut functions, mut places) = (vec![], HashMap::default());
+        let mut functions = vec![];
+        let mut indices = HashMap::default();
         for side in self.sides() {
             for ranked in rank_functions(side.profile) {
-                let place = *places.entry(ranked.frame.hash).or_insert_with(|| {
-                    let none = Pair::default();
+                let index = *indices.entry(ranked.frame.hash).or_insert(functions.len());
+                if index == functions.len() {
                     functions.push(ComparedFunction {
                         frame: ranked.frame,
-                        own: none,
-                        own_states: States::default(),
-                        total: none,
+                        self_weight: ComparedWeight::default(),
+                        self_states: StateTimes::default(),
+                        total_weight: ComparedWeight::default(),
                     });
-                    functions.len() - 1
-                });
-                if side.scale.is_none() {
-                    functions[place].own_states = ranked.own_states;
                 }
-                functions[place].own += side.pair(ranked.own);
-                functions[place].total += side.pair(ranked.total);
+                let function = &mut functions[index];
+                if side.base.is_none() {
+                    function.self_states = ranked.self_states;
+                }
+                function.self_weight += side.weigh(ranked.self_weight);
+                function.total_weight += side.weigh(ranked.total_weight);
             }
         }
         // Both sorts are stable, so with no base the order stays that of `rank_functions`.
-        functions.sort_by_key(|it| Reverse((it.own.change().abs(), it.total.change().abs())));
+        functions.sort_by_key(|function| {
+            Reverse((function.self_weight.change().abs(), function.total_weight.change().abs()))
+        });
         functions.truncate(limit);
-        functions.sort_by_key(|it| Reverse((it.own.change(), it.total.change())));
+        functions.sort_by_key(|function| {
+            Reverse((function.self_weight.change(), function.total_weight.change()))
+        });
         functions
     }
 }

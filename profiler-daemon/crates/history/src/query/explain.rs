@@ -3,7 +3,7 @@
 use anyhow::Result;
 use model::{Effect, Filter, Process, Reason, Window};
 
-use super::{Profile, Selection};
+use super::{profile::Profile, selection::Selection};
 use crate::store::{History, ScanRequest};
 
 /// What is known of the host only while it is being sampled.

@@ -1,51 +1,59 @@
-//! Ranks functions.
+//! The self time and total time of each function.
+
+use std::cmp::Reverse;
 
 use model::{Frame, FrameKind, Node, State};
 
-use super::{Profile, States, Weight};
+use super::profile::{Entry, Profile, StateTimes, Weight};
 
 pub struct Function<'a> {
     pub frame: &'a Frame,
-    pub own: Weight,
-    pub own_states: States,
-    pub total: Weight,
+    pub self_weight: Weight,
+    pub self_states: StateTimes,
+    pub total_weight: Weight,
 }
 
-/// By their own time, then by their total.
+/// Sorted by self time, then by total time.
 pub fn rank_functions(profile: &Profile) -> Vec<Function<'_>> {
-    let none = Weight::default();
-    let mut functions: Vec<_> = profile
-        .frames
-        .iter()
-        .map(|frame| Function { frame, own: none, own_states: States::default(), total: none })
-        .collect();
+    let functions = profile.frames.iter().map(|frame| Function {
+        frame,
+        self_weight: Weight::default(),
+        self_states: StateTimes::default(),
+        total_weight: Weight::default(),
+    });
+    let mut functions: Vec<_> = functions.collect();
     // A recursive function counts once for each stack.
-    let mut last_seen_in = vec![usize::MAX; functions.len()];
+    let mut last_stack = vec![usize::MAX; functions.len()];
     for (stack, entry) in profile.entries.iter().enumerate() {
-        let path = || Node::path(&profile.nodes, entry.node);
-        let first_of = |kinds: &[FrameKind]| {
-            path().find(|&it| kinds.contains(&profile.frames[it as usize].kind))
-        };
-        // Every wait ends in the scheduler, so it belongs to the function that entered the kernel.
-        let owner = match entry.state {
-            State::Running => path().next(),
-            _ => first_of(&[FrameKind::Native, FrameKind::Managed])
-                .or_else(|| first_of(&[FrameKind::Kernel])),
-        };
-        if let Some(function) = owner.map(|frame| &mut functions[frame as usize]) {
-            function.own += entry.weight;
-            function.own_states[entry.state as usize] += entry.weight.nanos;
-        }
-        for frame in path() {
+        if let Some(frame) = self_frame(profile, entry) {
             let function = &mut functions[frame as usize];
-            if std::mem::replace(&mut last_seen_in[frame as usize], stack) != stack {
-                function.total += entry.weight;
+            function.self_weight += entry.weight;
+            function.self_states[entry.state as usize] += entry.weight.nanos;
+        }
+        for frame in Node::path(&profile.nodes, entry.node) {
+            if last_stack[frame as usize] != stack {
+                last_stack[frame as usize] = stack;
+                functions[frame as usize].total_weight += entry.weight;
             }
         }
     }
     functions.retain(|function| function.frame.kind != FrameKind::Marker);
-    functions.sort_unstable_by_key(|it| {
-        (std::cmp::Reverse((it.own.nanos, it.total.nanos)), &it.frame.name)
+    functions.sort_unstable_by_key(|function| {
+        (Reverse((function.self_weight.nanos, function.total_weight.nanos)), &function.frame.name)
     });
     functions
+}
+
+/// The frame that gets the entry's self time. For a CPU sample that is the leaf. Every wait ends in
+/// the scheduler, so a wait goes to the function that entered the kernel.
+fn self_frame(profile: &Profile, entry: &Entry) -> Option<u32> {
+    let path = || Node::path(&profile.nodes, entry.node);
+    let innermost = |kinds: &[FrameKind]| {
+        path().find(|&frame| kinds.contains(&profile.frames[frame as usize].kind))
+    };
+    match entry.state {
+        State::Running => path().next(),
+        _ => innermost(&[FrameKind::Native, FrameKind::Managed])
+            .or_else(|| innermost(&[FrameKind::Kernel])),
+    }
 }

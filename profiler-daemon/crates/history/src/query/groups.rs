@@ -1,11 +1,12 @@
-//! Processes, containers and threads as people think of them, across restarts.
+//! Groups samples by process name, container, host or thread. All but the last go by names and not
+//! by ids, so a group lasts across restarts.
 
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use model::{Filter, Process, Thread, label};
 
-use super::{Compared, Pair};
+use super::compare::{Compared, ComparedWeight};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Grouping {
@@ -21,7 +22,7 @@ pub enum Group {
         name: String,
         app: Option<String>,
     },
-    /// `name` is the id of a container that has none.
+    /// If the container has no name, `name` holds its id.
     Container {
         name: String,
         has_name: bool,
@@ -38,19 +39,23 @@ pub enum Group {
 }
 
 impl Group {
-    /// A process is no one thread, so `Grouping::Thread` gives the process too.
+    /// `Grouping::Thread` is treated as `Grouping::Process`. Use `of_thread` for a thread.
     pub fn of_process(grouping: Grouping, process: &Process) -> Self {
         let get = |key| process.label(key).map(String::from);
-        if grouping == Grouping::Host {
-            return Self::Host(get(label::HOST));
+        match grouping {
+            Grouping::Host => Self::Host(get(label::HOST)),
+            Grouping::Process | Grouping::Thread => {
+                Self::Process { name: process.name.clone(), app: get(label::APP) }
+            }
+            Grouping::Container => {
+                let pod = get(label::POD_NAME);
+                match (get(label::CONTAINER_NAME), get(label::CONTAINER_ID)) {
+                    (Some(name), _) => Self::Container { name, has_name: true, pod },
+                    (None, Some(id)) => Self::Container { name: id, has_name: false, pod },
+                    (None, None) => Self::NoContainer,
+                }
+            }
         }
-        if grouping != Grouping::Container {
-            return Self::Process { name: process.name.clone(), app: get(label::APP) };
-        }
-        let name = get(label::CONTAINER_NAME);
-        let (has_name, pod) = (name.is_some(), get(label::POD_NAME));
-        (name.or_else(|| get(label::CONTAINER_ID)))
-            .map_or(Self::NoContainer, |name| Self::Container { name, has_name, pod })
     }
 
     pub fn of_thread(process: &Process, thread: &Thread) -> Self {
@@ -58,7 +63,7 @@ impl Group {
         Self::Thread { process: process.name.clone(), name, tid, ns_tid }
     }
 
-    /// A thread's id is given as `outer` would take it.
+    /// `outer` is the query's filter. If it names a container, a thread shows its id inside that.
     pub fn name(&self, outer: &Filter) -> String {
         match self {
             Self::Process { name, app: None } => name.clone(),
@@ -79,7 +84,8 @@ impl Group {
         }
     }
 
-    /// The fields to set in `outer` to narrow it to this group.
+    /// The fields to set in the query's filter, `outer`, to narrow it to this group. `None` if no
+    /// filter can select the group.
     pub fn filter(&self, outer: &Filter) -> Option<Filter> {
         let none = Filter::default();
         Some(match self.clone() {
@@ -100,17 +106,17 @@ impl Group {
 }
 
 /// Busiest first.
-pub fn rank_groups(compared: Compared<'_>, grouping: Grouping) -> Vec<(Group, Pair)> {
-    let mut groups = HashMap::<Group, Pair>::default();
+pub fn rank_groups(compared: Compared<'_>, grouping: Grouping) -> Vec<(Group, ComparedWeight)> {
+    let mut groups = HashMap::<Group, ComparedWeight>::default();
     for side in compared.sides() {
         for totals in &side.profile.processes {
             let group = Group::of_process(grouping, &totals.process);
-            *groups.entry(group).or_default() += side.pair(totals.weight);
+            *groups.entry(group).or_default() += side.weigh(totals.weight);
         }
     }
     let mut groups = Vec::from_iter(groups);
-    groups.sort_by_cached_key(|(group, it)| {
-        (Reverse((it.weight.nanos, it.base_nanos)), group.clone())
+    groups.sort_by_cached_key(|(group, weight)| {
+        (Reverse((weight.nanos, weight.base_nanos)), group.clone())
     });
     groups
 }

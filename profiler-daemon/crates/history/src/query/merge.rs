@@ -1,204 +1,279 @@
-//! Adds partitions up.
+//! Adds up the partitions of a window to one profile.
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use model::{Counts, Node, Process, Progress, State, Window, stack_hash};
+use model::{Counts, Node, Process, Progress, Refusal, State, Window, stack_hash};
 
 use super::{
-    Entry, Grain, ProcessTotals, Profile, Refusal, Selection, States, Weight,
-    candidates::Candidates,
-    stacks::{EMPTY, Stack, Stacks, UNSET},
+    advice,
+    container_match::ContainerMatch,
+    profile::{Entry, ProcessTotals, Profile, StateTimes, Weight},
+    selection::{Granularity, Selection},
+    stack_table::{EMPTY_STACK, Stack, StackTable, UNSET},
     watched::Watched,
 };
-use crate::store::Snapshot;
+use crate::store::{History, Snapshot};
 
-/// About 1 GiB of tree and totals.
+/// The most nodes and totals that one profile may have. They take about 1 GiB.
 const MAX_ITEMS: usize = 30_000_000;
+/// The user is warned if the stored samples end this long before the window does.
+const MAX_LAG_MILLIS: i64 = 2000;
 
-pub struct Merger<'a> {
-    selection: &'a Selection,
-    profile: Profile,
-    processes: HashMap<u64, u32>,
-    stacks: Stacks,
-    totals: Totals,
-    watched: Vec<Window>,
-    /// The latest sampling period with which waits were recorded, and the time in which they were not.
-    wait_period: Option<u64>,
-    without_waits: Option<Window>,
-    pub candidates: Candidates,
+/// Adds up the selected samples. `progress` comes from a running daemon that has just flushed its
+/// samples to the store. `is_cancelled` is called between partitions.
+pub fn profile(
+    history: &dyn History,
+    selection: &Selection,
+    progress: Option<&Progress>,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<Profile> {
+    let mut merger = Merger::default();
+    let damage = history.scan(&selection.scan_request(is_cancelled), &mut |snapshot| {
+        merger.ensure_room()?;
+        Ok(merger.add(selection, snapshot))
+    })?;
+    if let Some(corrected) = merger.containers.correction(selection)? {
+        drop(merger);
+        return profile(history, &corrected, progress, is_cancelled);
+    }
+    let mut profile = merger.finish(selection, progress);
+    if progress.is_some_and(|it| it.complete_until + MAX_LAG_MILLIS < selection.window.to) {
+        profile.warnings.push(
+            "the latest samples are missing: the daemon is waiting for a disk or a file".into(),
+        );
+    }
+    profile.warnings.extend(damage);
+    profile.warnings.extend(advice::warnings(&profile));
+    Ok(profile)
 }
 
-/// By stack and process. Most stacks are of one process, and need no hashing.
+#[derive(Default)]
+struct Merger {
+    processes: Vec<Process>,
+    process_numbers: HashMap<u64, u32>,
+    stacks: StackTable,
+    totals: Totals,
+    counts: Counts,
+    watched: Vec<Window>,
+    /// The sampling period of the latest partition that recorded waits.
+    wait_period: Option<u64>,
+    /// Spans all the partitions that did not record waits.
+    without_waits: Option<Window>,
+    containers: ContainerMatch,
+}
+
+/// The weight of each pair of stack and process. Most stacks occur in only one process, so the
+/// first process of each is kept in a list, which needs no hashing.
 #[derive(Default)]
 struct Totals {
+    /// For each stack, a process and its weight.
     first: Vec<(u32, Weight)>,
+    /// By stack and process.
     others: HashMap<(u32, u32), Weight>,
 }
 
 impl Totals {
     fn add(&mut self, stack: u32, process: u32, weight: Weight) {
-        match &mut self.first[stack as usize] {
-            (owner, total) if *owner == process || *owner == UNSET => {
-                *owner = process;
-                *total += weight;
-            }
-            _ => *self.others.entry((stack, process)).or_default() += weight,
+        let (first_process, total) = &mut self.first[stack as usize];
+        if *first_process == process || *first_process == UNSET {
+            *first_process = process;
+            *total += weight;
+        } else {
+            *self.others.entry((stack, process)).or_default() += weight;
         }
     }
 
     fn into_entries(self, stacks: &[Stack]) -> Vec<Entry> {
-        let mut entries = Vec::with_capacity(self.first.len() + self.others.len());
-        let first =
-            (0..).zip(self.first).map(|(stack, (process, weight))| ((stack, process), weight));
-        for ((stack, process), weight) in first.filter(|it| it.0.1 != UNSET).chain(self.others) {
+        let entry = |stack: u32, process, weight| {
             let Stack { node, state, flaws } = stacks[stack as usize];
-            entries.push(Entry { process, node, state, flaws, weight });
+            Entry { process, node, state, flaws, weight }
+        };
+        let mut entries = Vec::with_capacity(self.first.len() + self.others.len());
+        for (stack, (process, weight)) in (0..).zip(self.first) {
+            if process != UNSET {
+                entries.push(entry(stack, process, weight));
+            }
+        }
+        for ((stack, process), weight) in self.others {
+            entries.push(entry(stack, process, weight));
         }
         entries
     }
 }
 
-impl<'a> Merger<'a> {
-    pub fn new(selection: &'a Selection) -> Self {
-        let profile = Profile { selection: selection.clone(), ..Profile::default() };
-        let (processes, stacks, totals, watched, wait_period, without_waits, candidates) =
-            Default::default();
-        Self {
-            selection,
-            profile,
-            processes,
-            stacks,
-            totals,
-            watched,
-            wait_period,
-            without_waits,
-            candidates,
-        }
-    }
+/// Which of a partition's processes and stacks its rows refer to.
+struct Usage {
+    /// For each process, whether it has rows in the window.
+    is_process_sampled: Vec<bool>,
+    /// For each process, whether any of those rows is selected.
+    is_process_selected: Vec<bool>,
+    is_stack_selected: Vec<bool>,
+}
 
-    pub fn ensure_room(&self) -> Result<()> {
+impl Usage {
+    fn of(selection: &Selection, snapshot: &Snapshot, threads: &[bool]) -> Result<Self> {
+        let mut usage = Self {
+            is_process_sampled: vec![false; snapshot.processes.len()],
+            is_process_selected: vec![false; snapshot.processes.len()],
+            is_stack_selected: vec![false; snapshot.stack_hashes.len()],
+        };
+        snapshot.for_each_batch(|rows| {
+            for row in rows {
+                let process = snapshot.threads[row.thread as usize].0 as usize;
+                usage.is_process_sampled[process] = true;
+                if selection.includes(row, threads) {
+                    usage.is_process_selected[process] = true;
+                    // A snapshot has no stacks if the query did not ask for them.
+                    if let Some(is_selected) = usage.is_stack_selected.get_mut(row.stack as usize) {
+                        *is_selected = true;
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        Ok(usage)
+    }
+}
+
+impl Merger {
+    fn ensure_room(&self) -> Result<()> {
         let advice = "the window holds too many different stacks: shorten it, or add a filter";
         let items = self.stacks.tree.nodes.len() + self.totals.others.len();
         ensure!(items < MAX_ITEMS, Refusal::TooLarge(advice.into()));
         Ok(())
     }
 
-    /// Adds nothing of a partition that turns out to be damaged.
-    pub fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let selected = self.selection.threads(snapshot);
-        let mut is_active = vec![false; snapshot.processes.len()];
-        let (mut is_used, mut has_samples) =
-            (vec![false; snapshot.stack_hashes.len()], is_active.clone());
-        // Unpacking the rows twice costs less than keeping them.
-        snapshot.for_each_batch(|rows| {
-            for row in rows {
-                let process = snapshot.threads[row.thread as usize].0 as usize;
-                is_active[process] = true;
-                if self.selection.takes(row, &selected) {
-                    has_samples[process] = true;
-                    is_used.get_mut(row.stack as usize).into_iter().for_each(|it| *it = true);
-                }
-            }
-            Ok(())
-        })?;
-        let mut stacks = self.stacks.import(snapshot, &is_used)?;
-        if matches!(self.selection.grain, Grain::Processes | Grain::Weights | Grain::ProgramWeights)
-        {
-            let mut stand_ins = HashMap::default();
-            for number in stacks.iter_mut().filter(|it| **it != UNSET) {
-                let Stack { state, flaws, .. } = self.stacks.stacks[*number as usize];
-                *number = *stand_ins.entry((state as u8, flaws)).or_insert(*number);
+    /// Reads the rows twice, which costs less than keeping them. Any damage shows in the first pass
+    /// or in the names, so a damaged partition adds nothing.
+    fn add(&mut self, selection: &Selection, snapshot: &Snapshot) -> Result<()> {
+        let threads = selection.threads(snapshot);
+        let usage = Usage::of(selection, snapshot, &threads)?;
+        let mut stacks = self.stacks.import(snapshot, &usage.is_stack_selected)?;
+        if !selection.granularity.keeps_stacks() {
+            self.merge_by_state_and_flaws(&mut stacks);
+        }
+        let mut processes = vec![UNSET; snapshot.processes.len()];
+        for (index, process) in snapshot.processes.iter().enumerate() {
+            if usage.is_process_selected[index] {
+                processes[index] = self.add_process(process, selection.granularity);
             }
         }
-        let processes = snapshot.processes.iter().zip(has_samples);
-        let processes: Vec<_> =
-            processes.map(|(it, has)| if has { self.process(it) } else { UNSET }).collect();
         self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
         snapshot.for_each_batch(|rows| {
-            for row in rows.iter().filter(|row| self.selection.takes(row, &selected)) {
+            for row in rows.iter().filter(|row| selection.includes(row, &threads)) {
                 let process = processes[snapshot.threads[row.thread as usize].0 as usize];
-                let stack = stacks.get(row.stack as usize).copied().unwrap_or(EMPTY);
+                let stack = stacks.get(row.stack as usize).copied().unwrap_or(EMPTY_STACK);
                 self.totals.add(stack, process, Weight::of(row));
             }
             Ok(())
         })?;
 
-        self.candidates.add(self.selection, snapshot, is_active);
-        for (reason, count) in
-            snapshot.counts.iter().filter(|it| it.0.concerns_host(self.selection.thread_time))
-        {
-            self.profile.counts.add(reason, count);
+        self.containers.add(selection, snapshot, &usage.is_process_sampled);
+        for (reason, count) in snapshot.counts.iter() {
+            if reason.concerns_host(selection.thread_time) {
+                self.counts.add(reason, count);
+            }
         }
         self.watched.extend(&snapshot.watched);
-        self.wait_period = snapshot.wait_period.or(self.wait_period);
-        if snapshot.wait_period.is_none() {
-            self.without_waits =
-                snapshot.watched.iter().copied().chain(self.without_waits).reduce(Window::union);
+        if snapshot.wait_period.is_some() {
+            self.wait_period = snapshot.wait_period;
+        } else {
+            let windows = snapshot.watched.iter().copied().chain(self.without_waits);
+            self.without_waits = windows.reduce(Window::union);
         }
         Ok(())
     }
 
-    /// The latest name and labels win.
-    fn process(&mut self, process: &Process) -> u32 {
-        let known = &mut self.profile.processes;
+    /// Replaces each stack's number by that of the first stack with the same state and flaws.
+    fn merge_by_state_and_flaws(&self, numbers: &mut [u32]) {
+        let mut first = HashMap::default();
+        for number in numbers.iter_mut().filter(|number| **number != UNSET) {
+            let Stack { state, flaws, .. } = self.stacks.stacks[*number as usize];
+            *number = *first.entry((state as u8, flaws)).or_insert(*number);
+        }
+    }
+
+    /// Returns the process's number. One that is already known takes the newer name and labels.
+    fn add_process(&mut self, process: &Process, granularity: Granularity) -> u32 {
         let key =
-            if self.selection.grain == Grain::Stacks { process.program_key() } else { process.id };
-        let number = *self.processes.entry(key).or_insert(known.len() as u32);
-        let totals = ProcessTotals {
-            process: process.clone(),
-            weight: Weight::default(),
-            states: States::default(),
-            flaws: Counts::default(),
-        };
-        match known.get_mut(number as usize) {
-            Some(earlier) => *earlier = totals,
-            None => known.push(totals),
+            if granularity == Granularity::Stacks { process.program_key() } else { process.id };
+        let number = *self.process_numbers.entry(key).or_insert(self.processes.len() as u32);
+        match self.processes.get_mut(number as usize) {
+            Some(known) => known.clone_from(process),
+            None => self.processes.push(process.clone()),
         }
         number
     }
 
-    pub fn finish(mut self, progress: Option<&Progress>) -> Profile {
-        let profile = &mut self.profile;
-        profile.entries = self.totals.into_entries(&self.stacks.stacks);
-        (profile.frames, profile.nodes) = (self.stacks.frames, self.stacks.tree.nodes);
-        profile.cpu_samples = profile.entries.iter().map(|entry| entry.weight.samples).sum();
-        profile.has_waits = self.wait_period.is_some();
-        if let Some(period) = self.wait_period.filter(|_| self.selection.thread_time) {
-            count_waits(profile, period);
-            profile.warnings.extend(self.without_waits.map(|it| format!("blocked time is missing in some or all of {it}, when the profiler ran without --thread-time")));
+    fn finish(self, selection: &Selection, progress: Option<&Progress>) -> Profile {
+        let entries = self.totals.into_entries(&self.stacks.stacks);
+        let processes = self.processes.into_iter().map(|process| ProcessTotals {
+            process,
+            weight: Weight::default(),
+            states: StateTimes::default(),
+            flaws: Counts::default(),
+        });
+        let watched = Watched::new(self.watched, progress, selection.window);
+        let mut profile = Profile {
+            selection: selection.clone(),
+            watched: watched.whole(),
+            watched_millis: watched.millis_within(Window::ALL),
+            cpu_samples: entries.iter().map(|entry| entry.weight.samples).sum(),
+            has_waits: self.wait_period.is_some(),
+            counts: self.counts,
+            processes: processes.collect(),
+            frames: self.stacks.frames,
+            nodes: self.stacks.tree.nodes,
+            entries,
+            ..Profile::default()
+        };
+        if selection.thread_time
+            && let Some(period) = self.wait_period
+        {
+            convert_waits_to_samples(&mut profile, period);
+            if let Some(window) = self.without_waits {
+                profile.warnings.push(format!(
+                    "blocked time is missing in some or all of {window}, when the profiler ran \
+                     without --thread-time"
+                ));
+            }
         }
-        for entry in &profile.entries {
-            let totals = &mut profile.processes[entry.process as usize];
-            totals.weight += entry.weight;
-            totals.states[entry.state as usize] += entry.weight.nanos;
-            profile.states[entry.state as usize] += entry.weight.nanos;
-            totals.flaws.add_flaws(entry.flaws.into_iter().flatten(), entry.weight.samples);
-        }
-        for totals in &profile.processes {
-            profile.weight += totals.weight;
-            profile.counts.add_all(&totals.flaws);
-        }
-
-        let watched = Watched::new(self.watched, progress, self.selection.window);
-        (profile.watched, profile.watched_millis) =
-            (watched.whole(), watched.millis_within(Window::ALL));
+        add_up_entries(&mut profile);
         profile.warnings.extend(watched.gaps());
-        self.profile
+        profile
     }
 }
 
-/// What is rounded off one stack is carried to the next, so that many short waits still show.
-fn count_waits(profile: &mut Profile, period: u64) {
+/// Fills in the totals of each process, and those of the whole profile.
+fn add_up_entries(profile: &mut Profile) {
+    for entry in &profile.entries {
+        let totals = &mut profile.processes[entry.process as usize];
+        totals.weight += entry.weight;
+        totals.states[entry.state as usize] += entry.weight.nanos;
+        totals.flaws.add_flaws(entry.flaws.into_iter().flatten(), entry.weight.samples);
+        profile.states[entry.state as usize] += entry.weight.nanos;
+    }
+    for totals in &profile.processes {
+        profile.weight += totals.weight;
+        profile.counts.add_all(&totals.flaws);
+    }
+}
+
+/// Gives each wait one sample for each `period` of its time. The remainder is carried over to the
+/// next stack, so that many short waits are not all rounded to nothing.
+fn convert_waits_to_samples(profile: &mut Profile, period: u64) {
     let Profile { entries, processes, nodes, frames, .. } = profile;
-    let mut waits: Vec<_> = entries.iter_mut().filter(|it| it.state != State::Running).collect();
-    // The same window must give the same numbers each time.
-    waits.sort_by_cached_key(|it| {
-        let hash = stack_hash(Node::path(nodes, it.node).map(|frame| frames[frame as usize].hash));
-        (processes[it.process as usize].process.id, it.state as u8, hash)
+    let mut waits: Vec<_> =
+        entries.iter_mut().filter(|entry| entry.state != State::Running).collect();
+    // The order decides which stack gets a remainder, and must be the same each time.
+    waits.sort_by_cached_key(|wait| {
+        let frame_hashes = Node::path(nodes, wait.node).map(|frame| frames[frame as usize].hash);
+        (processes[wait.process as usize].process.id, wait.state as u8, stack_hash(frame_hashes))
     });
-    let mut carried = period / 2;
+    let mut remainder = period / 2;
     for wait in waits {
-        let nanos = wait.weight.nanos.saturating_add(carried);
-        (wait.weight.samples, carried) = (nanos / period, nanos % period);
+        let nanos = wait.weight.nanos.saturating_add(remainder);
+        wait.weight.samples = nanos / period;
+        remainder = nanos % period;
     }
 }

@@ -1,13 +1,17 @@
-//! CPU time as it went, in buckets, for the busiest groups.
+//! CPU time in each bucket of a window, for the busiest groups.
 
 use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use model::{Counts, Progress, Window};
+use model::{Counts, Progress, Refusal, Window};
 
 use super::{
-    Group, Grouping, Refusal, Selection, Weight, candidates::Candidates, watched::Watched,
+    container_match::ContainerMatch,
+    groups::{Group, Grouping},
+    profile::Weight,
+    selection::Selection,
+    watched::Watched,
 };
 use crate::store::{GroupBy, History, ScanRequest, Snapshot, StackDetail};
 
@@ -15,7 +19,7 @@ const SECOND: i64 = 1000;
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
-/// Whole days follow.
+/// The lengths that a bucket can have. A longer one is a whole number of days.
 #[rustfmt::skip]
 const BUCKETS_MILLIS: [i64; 23] = [
     10, 20, 50, 100, 200, 500,
@@ -23,16 +27,17 @@ const BUCKETS_MILLIS: [i64; 23] = [
     MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE,
     HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR,
 ];
-/// 128 MiB, in which a group takes the room of `GROUP_CELLS`.
+/// This many take 128 MiB.
 const MAX_CELLS: usize = 8 << 20;
+/// A group takes about as much memory as this many cells.
 const GROUP_CELLS: usize = 16;
-/// If a store can give this many cheaply, it is not asked for more.
+/// If the store's precomputed sums give this many buckets, finer ones are not read from raw samples.
 const ENOUGH_BUCKETS: i64 = 40;
 
 #[derive(Clone, Copy)]
 pub struct Resolution {
     pub grouping: Grouping,
-    /// At least 2, since even the shortest window can lie across an edge.
+    /// At least 2, since even the shortest window can span the boundary of two buckets.
     pub max_buckets: usize,
     pub max_groups: usize,
 }
@@ -49,27 +54,33 @@ pub struct Bucket {
 
 #[derive(Default)]
 pub struct Timeline {
-    /// As it was understood.
+    /// The selection that was applied, after any ambiguous container name was resolved.
     pub selection: Selection,
     pub weight: Weight,
     pub counts: Counts,
     pub warnings: Vec<String>,
     pub bucket_millis: i64,
-    /// With their time, busiest first.
+    /// Each with its total nanoseconds, busiest first.
     pub groups: Vec<(Group, u64)>,
     pub buckets: Vec<Bucket>,
 }
 
-/// Buckets, each with a time. Most groups are in few, and one may come more than once.
-type Cells = Vec<(u32, u64)>;
+/// Some of one group's time in one bucket. Most groups are active in few buckets, so each has a
+/// list of these, in which a bucket may occur more than once.
+#[derive(Clone)]
+struct Cell {
+    bucket: u32,
+    nanos: u64,
+}
 
 struct Builder {
     timeline: Timeline,
     grouping: Grouping,
-    cells: HashMap<Group, Cells>,
-    size: usize,
+    cells: HashMap<Group, Vec<Cell>>,
+    /// What counts towards `MAX_CELLS`.
+    cell_count: usize,
     watched: Vec<Window>,
-    candidates: Candidates,
+    containers: ContainerMatch,
 }
 
 pub fn timeline(
@@ -79,35 +90,34 @@ pub fn timeline(
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Timeline> {
-    let (finest, cheap) =
-        (bucket_millis(selection.window, resolution.max_buckets), history.cheap_step_millis());
+    let finest = bucket_millis(selection.window, resolution.max_buckets);
+    let cheap = history.cheap_step_millis();
     let size = if selection.window.millis() >= ENOUGH_BUCKETS * cheap {
         finest.max(cheap)
     } else {
         finest
     };
     let mut builder = Builder::new(selection, resolution.grouping, size);
-    let owners = match resolution.grouping {
+    let group_by = match resolution.grouping {
         Grouping::Process => GroupBy::Programs,
         Grouping::Container => GroupBy::Processes,
         Grouping::Host => GroupBy::Hosts,
         Grouping::Thread => GroupBy::Threads,
     };
-    let (step_millis, all) = (Some(builder.timeline.bucket_millis), selection.need(is_cancelled));
-    let need = ScanRequest {
-        group_by: owners,
+    let request = ScanRequest {
+        group_by,
         stacks: StackDetail::None,
-        step_millis,
+        step_millis: Some(size),
         waits: false,
-        ..all
+        ..selection.scan_request(is_cancelled)
     };
-    let damage = history.scan(&need, &mut |snapshot| {
+    let damage = history.scan(&request, &mut |snapshot| {
         let advice = "the window holds too many threads or processes: shorten it, or add a filter";
-        ensure!(builder.size < MAX_CELLS, Refusal::TooLarge(advice.into()));
+        ensure!(builder.cell_count < MAX_CELLS, Refusal::TooLarge(advice.into()));
         Ok(builder.add(snapshot))
     })?;
 
-    if let Some(selection) = builder.candidates.correction(selection)? {
+    if let Some(selection) = builder.containers.correction(selection)? {
         return timeline(history, &selection, resolution, progress, is_cancelled);
     }
     let mut timeline = builder.finish(resolution.max_groups, progress);
@@ -115,14 +125,15 @@ pub fn timeline(
     Ok(timeline)
 }
 
-/// The shortest of which at most `max_buckets` cover the window.
+/// The shortest bucket with which the window needs no more than `max_buckets`.
 fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
     let count = |size: i64| (window.to - 1).max(0) / size - window.from / size + 1;
     let days = || (window.millis() / (max_buckets as i64 - 1) / DAY + 1) * DAY;
     BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)
 }
 
-/// In fractions, since a bucket whose share was rounded to nothing would pass for idle.
+/// Spreads `count` samples, lost at unknown times `during` a period, evenly over its buckets. The
+/// shares are fractions, because a bucket whose share was rounded to zero would look idle.
 fn spread_loss(buckets: &mut [Bucket], size: i64, window: Window, during: Window, count: u64) {
     let seen = during.within(window);
     let first = buckets.partition_point(|it| it.from + size <= seen.from);
@@ -144,23 +155,31 @@ impl Builder {
             buckets,
             ..Timeline::default()
         };
-        let (cells, size, watched, candidates) = Default::default();
-        Self { timeline, grouping, cells, size, watched, candidates }
+        Self {
+            timeline,
+            grouping,
+            cells: HashMap::default(),
+            cell_count: 0,
+            watched: vec![],
+            containers: ContainerMatch::default(),
+        }
     }
 
     /// Adds nothing of a partition that turns out to be damaged.
     fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
         let Timeline { selection, bucket_millis, buckets, .. } = &mut self.timeline;
         let Some(start) = buckets.first().map(|it| it.from) else { return Ok(()) };
-        let (selected, by_thread) =
-            (selection.threads(snapshot), self.grouping == Grouping::Thread);
+        let selected = selection.threads(snapshot);
+        let by_thread = self.grouping == Grouping::Thread;
         let owners = if by_thread { snapshot.threads.len() } else { snapshot.processes.len() };
-        let (mut cells, mut weight) = (vec![Cells::new(); owners], Weight::default());
-        let mut is_active = vec![false; snapshot.processes.len()];
+        // For each thread or each process of the partition.
+        let mut cells = vec![Vec::<Cell>::new(); owners];
+        let mut weight = Weight::default();
+        let mut was_sampled = vec![false; snapshot.processes.len()];
         snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| row.kind == 0) {
                 let process = snapshot.threads[row.thread as usize].0;
-                is_active[process as usize] = true;
+                was_sampled[process as usize] = true;
                 if !selected[row.thread as usize] {
                     continue;
                 }
@@ -169,14 +188,17 @@ impl Builder {
                     ((row.time - start) / *bucket_millis).clamp(0, buckets.len() as i64 - 1) as u32;
                 let cells = &mut cells[if by_thread { row.thread } else { process } as usize];
                 match cells.last_mut() {
-                    Some((last, nanos)) if *last == bucket => *nanos += row.weight_ns,
-                    _ => cells.push((bucket, row.weight_ns)),
+                    Some(last) if last.bucket == bucket => last.nanos += row.weight_ns,
+                    _ => cells.push(Cell { bucket, nanos: row.weight_ns }),
                 }
             }
             Ok(())
         })?;
 
-        for (owner, mut cells) in cells.into_iter().enumerate().filter(|it| !it.1.is_empty()) {
+        for (owner, mut cells) in cells.into_iter().enumerate() {
+            if cells.is_empty() {
+                continue;
+            }
             let group = if by_thread {
                 let (process, thread) = &snapshot.threads[owner];
                 Group::of_thread(&snapshot.processes[*process as usize], thread)
@@ -184,10 +206,10 @@ impl Builder {
                 Group::of_process(self.grouping, &snapshot.processes[owner])
             };
             let known = self.cells.entry(group).or_default();
-            self.size += cells.len() + if known.is_empty() { GROUP_CELLS } else { 0 };
+            self.cell_count += cells.len() + if known.is_empty() { GROUP_CELLS } else { 0 };
             known.append(&mut cells);
         }
-        self.candidates.add(selection, snapshot, is_active);
+        self.containers.add(selection, snapshot, &was_sampled);
         for &(during, count) in &snapshot.losses {
             spread_loss(buckets, *bucket_millis, selection.window, during, count);
         }
@@ -203,10 +225,13 @@ impl Builder {
 
     fn finish(self, max_groups: usize, progress: Option<&Progress>) -> Timeline {
         let mut timeline = self.timeline;
-        let total = |cells: &Cells| cells.iter().map(|it| it.1).sum::<u64>();
-        let mut ranked: Vec<_> =
-            self.cells.into_iter().map(|(group, it)| (Reverse(total(&it)), group, it)).collect();
-        ranked.sort_unstable();
+        let total = |cells: &[Cell]| cells.iter().map(|cell| cell.nanos).sum::<u64>();
+        let mut ranked: Vec<_> = self
+            .cells
+            .into_iter()
+            .map(|(group, cells)| (Reverse(total(&cells)), group, cells))
+            .collect();
+        ranked.sort_unstable_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
 
         let watched = Watched::new(self.watched, progress, timeline.selection.window);
         for bucket in &mut timeline.buckets {
@@ -215,11 +240,13 @@ impl Builder {
             bucket.nanos = vec![0; ranked.len().min(max_groups)];
         }
         for (rank, (Reverse(total), group, cells)) in ranked.into_iter().enumerate() {
-            for (bucket, nanos) in cells {
+            for Cell { bucket, nanos } in cells {
                 let bucket = &mut timeline.buckets[bucket as usize];
                 *bucket.nanos.get_mut(rank).unwrap_or(&mut bucket.other_nanos) += nanos;
             }
-            timeline.groups.extend((rank < max_groups).then_some((group, total)));
+            if rank < max_groups {
+                timeline.groups.push((group, total));
+            }
         }
         timeline.warnings.extend(watched.gaps());
         timeline

@@ -1,18 +1,18 @@
-//! Each view, from a real store, against the same thing worked out the slow way.
+//! Computes each view from a real store, and compares it with a naive computation.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
 };
 
-use model::{FrameKind, SampleHead, Sink};
+use model::{Filter, Frame, FrameKind, Process, SampleHead, Sink, State, Window};
 use proptest::prelude::*;
 
 use super::*;
 use crate::store::{Limits, Reader, Recorder, Writer};
 
 /// Milliseconds after `START`, a PID, and function numbers from the outermost.
-type Made = (i64, u32, Vec<u8>);
+type TestSample = (i64, u32, Vec<u8>);
 /// For each path: its own time and its total, in the window and in the scaled base.
 type Tree = BTreeMap<Vec<String>, [u64; 4]>;
 
@@ -22,11 +22,11 @@ const BASE: Window = Window { from: START, to: START + 250 };
 const WINDOW: Window = Window { from: START + 250, to: START + 1000 };
 const SCALE: u64 = 3;
 
-fn made() -> impl Strategy<Value = Vec<Made>> {
+fn samples() -> impl Strategy<Value = Vec<TestSample>> {
     prop::collection::vec((0_i64..1000, 1_u32..5, prop::collection::vec(0_u8..3, 0..5)), 1..150)
 }
 
-fn store(samples: &[Made]) -> (tempfile::TempDir, Reader) {
+fn store(samples: &[TestSample]) -> (tempfile::TempDir, Reader) {
     let folder = tempfile::tempdir().unwrap();
     // Two partitions, which number their processes and frames differently.
     for half in samples.chunks(samples.len().div_ceil(2)) {
@@ -61,7 +61,7 @@ fn select(window: Window) -> Selection {
     Selection { window, ..Selection::default() }
 }
 
-fn read_both(samples: &[Made]) -> (Profile, Base) {
+fn read_both(samples: &[TestSample]) -> (Profile, Base) {
     let (_folder, reader) = store(samples);
     let read = |window| profile(&reader, &select(window), None, &|| false).unwrap();
     (
@@ -71,7 +71,7 @@ fn read_both(samples: &[Made]) -> (Profile, Base) {
 }
 
 /// Each stack from its process inwards, with its time in the window and in the scaled base.
-fn stacks(samples: &[Made]) -> impl Iterator<Item = (Vec<String>, [u64; 2])> {
+fn stacks(samples: &[TestSample]) -> impl Iterator<Item = (Vec<String>, [u64; 2])> {
     samples.iter().map(|(time, pid, functions)| {
         let frames = functions.iter().map(|it| format!("f{it}"));
         let nanos = if BASE.contains(START + time) { [0, SCALE * NANOS] } else { [NANOS, 0] };
@@ -80,17 +80,18 @@ fn stacks(samples: &[Made]) -> impl Iterator<Item = (Vec<String>, [u64; 2])> {
 }
 
 fn name(label: Label<'_>) -> String {
-    flame_view::identity(label).0.into()
+    label.key().0.into()
 }
 
-fn paths(view: &FlameView<'_>) -> Vec<(Vec<String>, [u64; 4])> {
+fn paths(view: &FlameGraph<'_>) -> Vec<(Vec<String>, [u64; 4])> {
     let mut path = vec![];
     let each = view.nodes.iter().map(|node| {
         assert!(node.depth as usize <= path.len(), "a node has no parent");
         path.truncate(node.depth as usize);
         path.push(name(view.labels[node.label as usize]));
-        let (own, total) = (node.own, node.total);
-        (path.clone(), [own.weight.nanos, own.base_nanos, total.weight.nanos, total.base_nanos])
+        let own = node.self_weight;
+        let total = node.total_weight;
+        (path.clone(), [own.nanos, own.base_nanos, total.nanos, total.base_nanos])
     });
     each.collect()
 }
@@ -99,7 +100,7 @@ proptest! {
     #![proptest_config(proptest::test_runner::Config::with_cases(25))]
 
     #[test]
-    fn a_flame_graph_is_exact_and_leaves_out_only_what_it_says(samples in made(), max_nodes in 1_usize..60) {
+    fn a_flame_graph_is_exact_and_leaves_out_only_what_it_says(samples in samples(), max_nodes in 1_usize..60) {
         let (profile, base) = read_both(&samples);
         let compared = Compared { profile: &profile, base: Some(&base) };
         for is_inverted in [false, true] {
@@ -114,12 +115,12 @@ proptest! {
                     sums.iter_mut().zip([own * nanos, own * base, nanos, base]).for_each(|(sum, it)| *sum += it);
                 }
             }
-            let build = if is_inverted { FlameView::inverted } else { FlameView::top_down };
-            let whole = build(compared, usize::MAX);
+            let build = if is_inverted { FlameGraph::inverted } else { FlameGraph::top_down };
+            let whole = build(compared, usize::MAX).unwrap();
             prop_assert_eq!(paths(&whole), Vec::from_iter(expected.clone()));
             prop_assert_eq!(whole.widest_omitted_nanos, 0);
 
-            let cut = build(compared, max_nodes);
+            let cut = build(compared, max_nodes).unwrap();
             prop_assert_eq!(cut.nodes.len(), max_nodes.min(expected.len()));
             for (path, sums) in paths(&cut) {
                 prop_assert_eq!(expected.remove(&path), Some(sums));
@@ -130,7 +131,7 @@ proptest! {
     }
 
     #[test]
-    fn a_call_counts_once_for_each_stack(samples in made()) {
+    fn a_call_counts_once_for_each_stack(samples in samples()) {
         let (profile, base) = read_both(&samples);
         let found = calls(Compared { profile: &profile, base: Some(&base) }, |it| &*it.name == "f1");
         for (found, (own, other)) in found.iter().zip([(1, 0), (0, 1)]) {
@@ -142,13 +143,13 @@ proptest! {
                     *sums = [sums[0] + nanos, sums[1] + base];
                 }
             }
-            let found = found.iter().map(|it| (name(it.label), [it.weight.weight.nanos, it.weight.base_nanos]));
+            let found = found.iter().map(|it| (name(it.label), [it.weight.nanos, it.weight.base_nanos]));
             prop_assert_eq!(BTreeMap::from_iter(found), expected);
         }
     }
 
     #[test]
-    fn a_timeline_has_each_sample_in_its_bucket(samples in made(), from in 0_i64..900, len in 1_i64..999, max_buckets in 2_usize..120) {
+    fn a_timeline_has_each_sample_in_its_bucket(samples in samples(), from in 0_i64..900, len in 1_i64..999, max_buckets in 2_usize..120) {
         let (_folder, reader) = store(&samples);
         let window = Window { from: START + from, to: START + from + len };
         let resolution = Resolution { grouping: Grouping::Process, max_buckets, max_groups: 2 };

@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     export::{Export, Format},
     query,
-    query::{Grain, Grouping, Profile, Resolution, Selection},
+    query::{Granularity, Grouping, Profile, Resolution, Selection},
 };
 
 /// Milliseconds after `START`, a PID, and function numbers from the leaf.
@@ -132,15 +132,15 @@ proptest! {
         let window = Window { from: START + from, to: START + from + len };
         let [rolled_up, raw] = [vec![], (10..70).collect()].map(|tids| {
             let selection = Selection { window, filter: Filter { tids, ..Filter::default() }, ..Selection::default() };
-            let with = |grain| query::profile(&reader, &Selection { grain, ..selection.clone() }, None, &|| false).unwrap();
+            let with = |granularity| query::profile(&reader, &Selection { granularity, ..selection.clone() }, None, &|| false).unwrap();
             let mut folded = vec![];
-            Export { format: Format::Folded, name: "", profile: &with(Grain::Stacks), history: &reader }.write(&mut folded).unwrap();
-            let processes = BTreeMap::from_iter(with(Grain::Processes).processes.iter().map(|it| (it.process.pid, it.weight)));
+            Export { format: Format::Folded, name: "", profile: &with(Granularity::Stacks), history: &reader }.write(&mut folded).unwrap();
+            let processes = BTreeMap::from_iter(with(Granularity::Processes).processes.iter().map(|it| (it.process.pid, it.weight)));
             let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3 };
             let timeline = query::timeline(&reader, &selection, resolution, None, &|| false).unwrap();
             assert!(timeline.bucket_millis >= 60_000);
             let buckets = Vec::from_iter(timeline.buckets.into_iter().map(|it| it.nanos));
-            (stacks(&with(Grain::Full)), folded, processes, timeline.groups, buckets)
+            (stacks(&with(Granularity::Full)), folded, processes, timeline.groups, buckets)
         });
         let selected = samples.iter().filter(|it| window.contains(START + it.0)).count();
         prop_assert_eq!(raw.0.values().sum::<u64>(), selected as u64);
@@ -235,7 +235,7 @@ fn assert_opens_whole(fixture: &str) {
         let all = Selection {
             window: Window::ALL,
             thread_time: true,
-            grain: Grain::Stacks,
+            granularity: Granularity::Stacks,
             ..Selection::default()
         };
         let profile = query::profile(&reader, &all, None, &|| false).unwrap();

@@ -10,13 +10,12 @@ use tokio_rustls::TlsConnector;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{
-    Client,
+    client::{Bearer, Client, channel_over},
     proto::profiler_client::ProfilerClient,
-    transport::{Bearer, channel_over},
 };
 use crate::{net, net::Token};
 
-/// That of `--listen`, if it names none.
+/// The port of `--listen` and `--server`, if the address has none.
 pub const DEFAULT_PORT: u16 = 7098;
 
 #[derive(Debug, PartialEq)]
@@ -28,7 +27,7 @@ pub struct ServerUrl {
 }
 
 impl ServerUrl {
-    /// With no scheme, only a server on loopback is taken to be unencrypted, unless `wants_tls`.
+    /// With no scheme, TLS is used if `wants_tls` is set or the host is not loopback.
     /// An error does not quote the input, which may hold a password.
     pub fn parse(input: &str, wants_tls: bool) -> Result<Self, &'static str> {
         let expected = "--server must be like https://HOST:7098, or http://127.0.0.1:7098";
@@ -60,7 +59,7 @@ impl ServerUrl {
         self.host == "localhost" || self.name().parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 
-    /// It is encrypted if and only if there is a `tls`.
+    /// The connection is encrypted if and only if `tls` is given.
     pub async fn connect(&self, tls: Option<TlsConnector>, token: Option<Token>) -> Result<Client> {
         let bearer = Bearer::new(token)?;
         let channel = time::timeout(net::REQUEST_TIMEOUT, self.open(tls)).await;
@@ -86,7 +85,7 @@ impl ServerUrl {
                 (channel_over(stream, origin).await, advice)
             }
         };
-        // TLS 1.3 refuses a client only after the handshake, so it takes a call to find out.
+        // TLS 1.3 refuses a client only after the handshake, so only a first call shows whether it did.
         let hung_up = || anyhow!("the server hung up: {advice}");
         let channel = channel.map_err(|_| hung_up())?;
         match HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await {

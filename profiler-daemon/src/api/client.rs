@@ -1,17 +1,11 @@
 //! How clients reach the service: over a Unix socket, or within one process.
 
-use std::{
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::{DirBuilderExt, FileTypeExt},
-    path::{Path, PathBuf},
-};
+use std::{io, path::Path};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use axum::http::Uri;
 use hyper_util::rt::TokioIo;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio_stream::StreamExt;
 use tonic::{
     Request, Status,
@@ -21,10 +15,10 @@ use tonic::{
 };
 
 use super::{
-    Service,
     proto::{profiler_client::ProfilerClient, profiler_server::ProfilerServer},
+    service::Service,
 };
-use crate::net::{Listener, Stream, Token};
+use crate::net::{Stream, Token};
 
 pub type Client = ProfilerClient<InterceptedService<Channel, Bearer>>;
 
@@ -50,51 +44,6 @@ impl Interceptor for Bearer {
     }
 }
 
-/// The daemon's socket. Its file goes when it does.
-pub struct Socket {
-    pub path: PathBuf,
-    pub listener: Listener,
-}
-
-impl Socket {
-    pub fn bind(path: &Path) -> Result<Self> {
-        let shown = path.display();
-        match std::os::unix::net::UnixStream::connect(path) {
-            Ok(_) => bail!(
-                "another daemon already answers on {shown}: stop it, or choose another --socket"
-            ),
-            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                if !fs::symlink_metadata(path)?.file_type().is_socket() {
-                    bail!("{shown} exists and is not a socket: choose another --socket");
-                }
-                fs::remove_file(path)?;
-            }
-            Err(_) => {}
-        }
-        let listener =
-            listen_privately(path).with_context(|| format!("cannot listen on {shown}"))?;
-        Ok(Self { path: path.into(), listener: Listener::unix(listener) })
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
-    }
-}
-
-fn listen_privately(path: &Path) -> io::Result<UnixListener> {
-    let address = SocketAddrUnix::new(path)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(Path::new("")))?;
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    // Linux gives the file the mode of the socket, so there is no moment at which it is open to all.
-    rustix::fs::fchmod(&socket, 0o600.into())?;
-    rustix::net::bind(&socket, &address)?;
-    rustix::net::listen(&socket, 128)?;
-    UnixListener::from_std(socket.into())
-}
-
 pub async fn connect(path: &Path) -> Result<Client> {
     let shown = path.display();
     let stream = UnixStream::connect(path).await.map_err(|error| match error.kind() {
@@ -108,10 +57,10 @@ pub async fn connect(path: &Path) -> Result<Client> {
 }
 
 pub async fn connect_in_process(service: Service) -> Result<Client> {
-    let (near, far) = tokio::io::duplex(256 << 10);
-    let connections = tokio_stream::once(io::Result::Ok(far)).chain(tokio_stream::pending());
+    let (client_end, server_end) = tokio::io::duplex(256 << 10);
+    let connections = tokio_stream::once(io::Result::Ok(server_end)).chain(tokio_stream::pending());
     tokio::spawn(Server::builder().serve_with_incoming(ProfilerServer::new(service), connections));
-    client_over(near).await
+    client_over(client_end).await
 }
 
 async fn client_over(stream: impl Stream) -> Result<Client> {

@@ -1,0 +1,72 @@
+//! The samples of a window, added up.
+
+use model::{Counts, Frame, Node, Process, Reason, State, Window};
+
+use super::selection::Selection;
+use crate::store::Row;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub samples: u64,
+    pub nanos: u64,
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.nanos = self.nanos.saturating_add(other.nanos);
+    }
+}
+
+impl Weight {
+    pub fn of(row: &Row) -> Self {
+        Self { samples: row.count, nanos: row.weight_ns }
+    }
+}
+
+/// Nanoseconds in each thread state, indexed by `State`.
+pub type StateTimes = [u64; 4];
+
+/// Why a stack is truncated, and why its innermost unnamed frame has no name.
+pub type Flaws = [Option<Reason>; 2];
+
+/// The samples of one process that have one stack.
+pub struct Entry {
+    /// An index into `Profile::processes`.
+    pub process: u32,
+    /// The stack's leaf, as an index into `Profile::nodes`.
+    pub node: u32,
+    pub state: State,
+    pub flaws: Flaws,
+    pub weight: Weight,
+}
+
+pub struct ProcessTotals {
+    pub process: Process,
+    pub weight: Weight,
+    pub states: StateTimes,
+    pub flaws: Counts,
+}
+
+#[derive(Default)]
+pub struct Profile {
+    /// The selection that was applied, after any ambiguous container name was resolved.
+    pub selection: Selection,
+    /// From the first to the last moment in the window at which the daemon was sampling.
+    pub watched: Window,
+    /// The length of `watched` without its gaps. Rates divide by this, so a gap does not look idle.
+    pub watched_millis: u64,
+    /// A wait counts as many samples as the same time on a CPU would have produced.
+    pub weight: Weight,
+    pub cpu_samples: u64,
+    pub states: StateTimes,
+    /// Whether waits were recorded in any part of the window.
+    pub has_waits: bool,
+    pub counts: Counts,
+    pub warnings: Vec<String>,
+    pub processes: Vec<ProcessTotals>,
+    pub frames: Vec<Frame>,
+    /// The stacks of all processes, as one prefix tree over `frames`.
+    pub nodes: Vec<Node>,
+    pub entries: Vec<Entry>,
+}

@@ -1,0 +1,77 @@
+//! Which samples a query wants, and in how much detail.
+
+use model::{Filter, Window};
+
+use crate::store::{GroupBy, Row, ScanRequest, Snapshot, StackDetail};
+
+#[derive(Clone, Default)]
+pub struct Selection {
+    pub window: Window,
+    pub filter: Filter,
+    /// Whether time off a CPU counts too.
+    pub thread_time: bool,
+    pub granularity: Granularity,
+}
+
+/// What a query groups its samples by. A coarser query is quicker, because the store can answer it
+/// from sums that it computed earlier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Granularity {
+    /// By process and stack.
+    #[default]
+    Full,
+    /// By stack and process name, as a flame graph does. Processes of one name are merged.
+    Stacks,
+    /// By process, thread state and flaw. Stacks that agree in the last two are merged.
+    Processes,
+    /// By process. The counts of flaws may be missing.
+    ProcessTotals,
+    /// By process name and `app` label. The counts of flaws may be missing.
+    ProgramTotals,
+}
+
+impl Granularity {
+    pub(super) fn keeps_stacks(self) -> bool {
+        matches!(self, Self::Full | Self::Stacks)
+    }
+}
+
+impl Selection {
+    /// What to ask of the store.
+    pub fn scan_request<'a>(&'a self, is_cancelled: &'a dyn Fn() -> bool) -> ScanRequest<'a> {
+        let (group_by, stacks) = match self.granularity {
+            Granularity::Full => (GroupBy::Processes, StackDetail::Whole),
+            Granularity::Stacks => (GroupBy::Programs, StackDetail::Whole),
+            Granularity::Processes => (GroupBy::Processes, StackDetail::Flaws),
+            Granularity::ProcessTotals => (GroupBy::Processes, StackDetail::None),
+            Granularity::ProgramTotals => (GroupBy::Programs, StackDetail::None),
+        };
+        let without_rows = ScanRequest::without_rows(self.window, &self.filter);
+        ScanRequest {
+            group_by,
+            stacks,
+            waits: self.thread_time,
+            rows: true,
+            is_cancelled,
+            ..without_rows
+        }
+    }
+
+    /// For each thread of a partition, whether it passes the filter.
+    pub fn threads(&self, snapshot: &Snapshot) -> Vec<bool> {
+        if snapshot.is_filtered {
+            return vec![true; snapshot.threads.len()];
+        }
+        let processes: Vec<_> =
+            snapshot.processes.iter().map(|process| self.filter.matches_process(process)).collect();
+        let threads = snapshot.threads.iter().map(|(process, thread)| {
+            processes[*process as usize] && self.filter.matches_thread(thread.tid, thread.ns_tid)
+        });
+        threads.collect()
+    }
+
+    /// `threads` is the result of [`Self::threads`] for the row's partition.
+    pub fn includes(&self, row: &Row, threads: &[bool]) -> bool {
+        (row.kind == 0 || self.thread_time) && threads[row.thread as usize]
+    }
+}

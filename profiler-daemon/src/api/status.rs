@@ -12,6 +12,9 @@ pub fn response(
     live: Option<&Live>,
 ) -> proto::GetStatusResponse {
     let mut warnings = stored.warnings;
+    for warning in progress.iter().flat_map(|progress| &progress.warnings) {
+        warnings.push(warning.text.clone());
+    }
     let is_stuck = progress.as_ref().is_some_and(|it| it.complete_until == 0);
     if is_stuck {
         warnings.push("the daemon is waiting for the disk, so these are the stored figures".into());

@@ -25,7 +25,7 @@ pub use frame::{Frame, FrameKind, stack_hash};
 pub use process::{Labels, Process, Thread, label};
 pub use reason::{Counts, Effect, Reason};
 pub use refusal::Refusal;
-pub use sink::{OnCommit, Progress, SampleHead, Sink};
+pub use sink::{OnCommit, Progress, SampleHead, Sink, StoreWarning};
 pub use state::State;
 pub use text::{name_of, printable};
 pub use tree::{Node, TreeBuilder};

@@ -24,10 +24,19 @@ pub struct SampleHead {
 pub struct Progress {
     /// Every sample before this time has been written or counted as lost.
     pub complete_until: i64,
-    /// The daemon has been watching since this time, and has had nothing to write.
-    pub idle_since: Option<i64>,
+    /// The time since the last write, in which the daemon was watching and had nothing to write.
+    pub idle: Option<Window>,
     pub samples: u64,
     pub counts: Counts,
+    pub warnings: Vec<StoreWarning>,
+}
+
+/// Something that has gone wrong with the store, such as a full disk.
+#[derive(Clone)]
+pub struct StoreWarning {
+    /// Queries that overlap this time show the warning. `profiler status` always does.
+    pub window: Window,
+    pub text: String,
 }
 
 /// Called once queries can see all that was committed.
@@ -74,6 +83,7 @@ pub trait Sink {
     /// Publishes all that was added, as the record of the time up to `now`.
     fn commit(&mut self, now: i64, waiting: Vec<OnCommit>);
 
-    /// Returns when everything is on disk.
+    /// Returns when everything is on disk. The watched time ends at the last commit, so commit
+    /// first, with the time at which sampling stopped.
     fn finish(self: Box<Self>) -> anyhow::Result<()>;
 }

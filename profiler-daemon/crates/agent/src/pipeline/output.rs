@@ -138,7 +138,7 @@ impl Output {
     /// Returns when everything is on disk.
     pub fn finish(mut self, counts: &Counts, stopped: u64) -> Result<()> {
         self.waits.accounts.close(stopped);
-        self.gather(counts, stopped);
+        self.commit(counts, stopped, None, vec![]);
         drop((self.waits, self.unnamed));
         self.sink.finish()
     }

@@ -9,77 +9,126 @@ use crate::store::{History, ScanRequest};
 /// What is known of the host only while it is being sampled.
 pub struct Sampling {
     pub filter: Filter,
+    /// Whether only the command of `profiler record` is sampled.
     pub only_commands: bool,
     pub running: Vec<Process>,
 }
 
 /// How far around the window to look for the process at other times.
 const NEARBY_MILLIS: i64 = 3_600_000;
+/// A window with no more unwatched time than this counts as watched throughout.
+const MAX_UNWATCHED_MILLIS: u64 = 10;
 
+/// The error message for a query that found no samples. It never calls time idle unless the daemon
+/// was watching then, and kept all that it sampled.
 pub fn why_empty(
     history: &dyn History,
     profile: &Profile,
     sampling: Option<Sampling>,
 ) -> Result<String> {
     let Selection { window, filter, thread_time, .. } = &profile.selection;
+    let lost = profile.counts.total(Effect::Lost);
+    let outside = profile.counts.get(Reason::OutsideNamespace);
     let was_watched = profile.watched.millis() > 0;
-    let (lost, outside) =
-        (profile.counts.total(Effect::Lost), profile.counts.get(Reason::OutsideNamespace));
-    let mut why = match if was_watched { None } else { history.overview()?.window } {
-        None if !was_watched => "that is outside the stored range: the store is empty".into(),
-        Some(_) if !was_watched && history.delay_millis().is_some() && !filter.labels.is_empty() => {
-            format!("no host that matches {filter} has shipped anything from then")
+
+    let mut reasons = vec![if !was_watched {
+        why_unwatched(history, &profile.selection)?
+    } else if *thread_time && !profile.has_waits {
+        "blocked time was not recorded then: start `profiler run` with --thread-time, or leave it out here".into()
+    } else if !filter.is_empty() && !has_match(history, &profile.selection, sampling.as_ref())? {
+        format!(
+            "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"
+        )
+    } else if lost > 0 && filter.is_empty() {
+        "none was kept".into()
+    } else if lost > 0 {
+        format!("if {filter} had any, none was kept")
+    } else {
+        let idle = what_was_idle(filter, sampling.as_ref(), outside > 0);
+        match watched_part(profile) {
+            Some(part) => format!("{part}, and in that time {idle}"),
+            None => idle,
         }
-        Some(stored) if !was_watched && stored.overlaps(*window) => {
-            "the profiler was not running then, or could not write".into()
-        }
-        Some(stored) if !was_watched => {
-            format!("that is outside the stored range, which is {stored}")
-        }
-        _ if *thread_time && !profile.has_waits => {
-            "blocked time was not recorded then: start `profiler run` with --thread-time, or leave it out here".into()
-        }
-        _ if lost > 0 && filter.is_empty() => "none was kept".into(),
-        _ if sampling.as_ref().is_some_and(|it| it.only_commands) && filter.is_empty() => {
-            "the command was idle, or too short for this --frequency".into()
-        }
-        _ if filter.is_empty() => "the CPUs were idle".into(),
-        _ => {
-            let mut exists =
-                sampling.iter().flat_map(|it| &it.running).any(|it| filter.matches_process(it));
-            let nearby =
-                Window { from: window.from - NEARBY_MILLIS, to: window.to + NEARBY_MILLIS };
-            let any_thread = Filter { tids: vec![], ..filter.clone() };
-            history.scan(&ScanRequest::without_rows(nearby, &any_thread), &mut |snapshot| {
-                let mut processes = snapshot.processes.iter();
-                exists |= processes.any(|it| snapshot.is_filtered || filter.matches_process(it));
-                Ok(Ok(()))
-            })?;
-            match exists {
-                true if filter.tids.is_empty() => {
-                    format!("the process that matches {filter} was idle, or not running then")
-                }
-                true => format!(
-                    "no thread that matches {filter} used a CPU: it was idle, or there is no such thread"
-                ),
-                false => format!(
-                    "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"
-                ),
-            }
-        }
-    };
-    if let Some(only) =
-        sampling.map(|it| it.filter).filter(|it| was_watched && !it.is_empty() && it != filter)
+    }];
+    if let Some(Sampling { filter: only, .. }) = &sampling
+        && was_watched
+        && !only.is_empty()
+        && only != filter
     {
-        why += &format!("; only {only} is being sampled");
+        reasons.push(format!("only {only} is being sampled"));
     }
     if lost > 0 {
-        why += &format!("; {lost} samples were lost, and `profiler status` says why");
+        reasons.push(format!("{lost} samples were lost, and `profiler status` says why"));
     }
     if outside > 0 {
-        why +=
-            &format!("; {outside} samples were of processes outside the profiler's PID namespace");
+        reasons.push(format!(
+            "{outside} samples were of processes outside the profiler's PID namespace"
+        ));
     }
-    profile.warnings.iter().for_each(|warning| why += &format!("; {warning}"));
-    Ok(format!("no samples from {window}: {why}"))
+    reasons.extend(profile.warnings.iter().cloned());
+    Ok(format!("no samples from {window}: {}", reasons.join("; ")))
+}
+
+fn why_unwatched(history: &dyn History, selection: &Selection) -> Result<String> {
+    let Selection { window, filter, .. } = selection;
+    let is_fleet = history.delay_millis().is_some();
+    Ok(match history.overview()?.window {
+        None => "that is outside the stored range: the store is empty".into(),
+        Some(_) if is_fleet && !filter.labels.is_empty() => {
+            format!("no host that matches {filter} has shipped anything from then")
+        }
+        Some(stored) if stored.overlaps(*window) => {
+            "the profiler was not running then, or could not write".into()
+        }
+        Some(stored) => format!("that is outside the stored range, which is {stored}"),
+    })
+}
+
+/// Whether a process that matches the filter is running, or was sampled near the window.
+fn has_match(
+    history: &dyn History,
+    selection: &Selection,
+    sampling: Option<&Sampling>,
+) -> Result<bool> {
+    let Selection { window, filter, .. } = selection;
+    let mut running = sampling.iter().flat_map(|sampling| &sampling.running);
+    let mut exists = running.any(|process| filter.matches_process(process));
+    let nearby = Window { from: window.from - NEARBY_MILLIS, to: window.to + NEARBY_MILLIS };
+    let any_thread = Filter { tids: vec![], ..filter.clone() };
+    history.scan(&ScanRequest::without_rows(nearby, &any_thread), &mut |snapshot| {
+        let mut processes = snapshot.processes.iter();
+        exists |= processes.any(|process| snapshot.is_filtered || filter.matches_process(process));
+        Ok(Ok(()))
+    })?;
+    Ok(exists)
+}
+
+fn what_was_idle(
+    filter: &Filter,
+    sampling: Option<&Sampling>,
+    has_unseen_processes: bool,
+) -> String {
+    if !filter.tids.is_empty() {
+        format!(
+            "no thread that matches {filter} used a CPU: it was idle, or there is no such thread"
+        )
+    } else if !filter.is_empty() {
+        format!("the process that matches {filter} was idle, or not running then")
+    } else if sampling.is_some_and(|sampling| sampling.only_commands) {
+        "the command was idle, or too short for this --frequency".into()
+    } else if has_unseen_processes || sampling.is_some_and(|sampling| !sampling.filter.is_empty()) {
+        "the processes that the profiler samples were idle".into()
+    } else {
+        "the CPUs were idle".into()
+    }
+}
+
+/// Says how much of the window was watched, unless that is nearly all of it.
+fn watched_part(profile: &Profile) -> Option<String> {
+    let whole = profile.selection.window.millis() as u64;
+    let unwatched = whole.saturating_sub(profile.watched_millis);
+    (unwatched > MAX_UNWATCHED_MILLIS).then(|| {
+        let seconds = profile.watched_millis as f64 / 1000.0;
+        format!("the profiler was watching for only {seconds:.2} s of it")
+    })
 }

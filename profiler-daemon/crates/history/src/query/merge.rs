@@ -239,7 +239,7 @@ impl Merger {
             }
         }
         add_up_entries(&mut profile);
-        profile.warnings.extend(watched.gaps());
+        profile.warnings.extend(watched.warnings());
         profile
     }
 }

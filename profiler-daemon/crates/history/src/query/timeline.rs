@@ -248,7 +248,7 @@ impl Builder {
                 timeline.groups.push((group, total));
             }
         }
-        timeline.warnings.extend(watched.gaps());
+        timeline.warnings.extend(watched.warnings());
         timeline
     }
 }

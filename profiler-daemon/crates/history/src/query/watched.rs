@@ -9,14 +9,17 @@ pub struct Watched {
     window: Window,
     /// In order, and none touches another.
     parts: Vec<Window>,
+    /// The writer's warnings that bear on the window.
+    store_warnings: Vec<String>,
 }
 
 impl Watched {
-    /// `stored` is what the store covers.
+    /// `stored` is the time that the store's blocks cover. `progress` comes from a running daemon.
     pub fn new(mut stored: Vec<Window>, progress: Option<&Progress>, window: Window) -> Self {
-        let idle_since = progress.and_then(|it| it.idle_since);
-        stored.extend(idle_since.map(|from| Window { from, to: i64::MAX }));
-        stored.iter_mut().for_each(|it| *it = it.within(window));
+        stored.extend(progress.and_then(|progress| progress.idle));
+        for part in &mut stored {
+            *part = part.within(window);
+        }
         stored.retain(|it| it.millis() > 0);
         stored.sort_unstable_by_key(|it| it.from);
         stored.dedup_by(|next, kept| {
@@ -26,20 +29,31 @@ impl Watched {
             }
             touches
         });
-        Self { window, parts: stored }
+        let warnings = progress.iter().flat_map(|progress| &progress.warnings);
+        let warnings = warnings.filter(|warning| warning.window.overlaps(window));
+        Self {
+            window,
+            parts: stored,
+            store_warnings: warnings.map(|warning| warning.text.clone()).collect(),
+        }
     }
 
     pub fn millis_within(&self, window: Window) -> u64 {
         self.parts.iter().map(|it| it.within(window).millis().max(0) as u64).sum()
     }
 
-    /// From the first moment to the last.
+    /// From the first watched moment to the last.
     pub fn whole(&self) -> Window {
         self.parts.iter().copied().reduce(Window::union).unwrap_or_default()
     }
 
-    /// A warning about the rest of the window, unless that is all of it.
-    pub fn gaps(&self) -> Option<String> {
+    /// Says which parts of the window lack history and, if the daemon knows, why.
+    pub fn warnings(&self) -> Vec<String> {
+        self.gaps().into_iter().chain(self.store_warnings.iter().cloned()).collect()
+    }
+
+    /// Names the unwatched parts of the window, unless that is all of it.
+    fn gaps(&self) -> Option<String> {
         let starts = [self.window.from].into_iter().chain(self.parts.iter().map(|it| it.to));
         let ends = self.parts.iter().map(|it| it.from).chain([self.window.to]);
         let gaps = starts.zip(ends).map(|(from, to)| Window { from, to });
@@ -57,9 +71,9 @@ impl Watched {
 #[test]
 fn overlaps_count_once_and_gaps_not_at_all() {
     let window = |from, to| Window { from, to };
-    let progress = Progress { idle_since: Some(90), ..Progress::default() };
+    let progress = Progress { idle: Some(window(90, 100)), ..Progress::default() };
     let stored = vec![window(50, 60), window(10, 30), window(20, 40), window(22, 25)];
-    let watched = Watched::new(stored, Some(&progress), window(0, 100));
+    let watched = Watched::new(stored, Some(&progress), window(0, 200));
     assert_eq!(watched.millis_within(Window::ALL), 30 + 10 + 10);
     assert_eq!(watched.millis_within(window(35, 55)), 10);
 }

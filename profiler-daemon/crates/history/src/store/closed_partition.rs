@@ -7,7 +7,12 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{damage, database, files, finish::finish};
+use super::{
+    damage, database,
+    database::{NewerFormat, UnknownFormat},
+    files,
+    finish::finish,
+};
 
 /// Finishing takes CPU time even if the disk then has no room, so it is not tried again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -17,6 +22,8 @@ pub struct ClosedPartition {
     pub bytes: u64,
     /// The time of its latest sample, at most.
     pub ends: i64,
+    /// Its format is not ours, so it must not be written, renamed or deleted.
+    pub is_foreign: bool,
     /// When to finish it. `None` once it is finished or set aside.
     finish_at: Option<Instant>,
     /// A write to it failed, so its provisional samples are written again to a later partition.
@@ -34,6 +41,7 @@ impl ClosedPartition {
             bytes: files::bytes(&path),
             ends: files::modified(&path),
             path,
+            is_foreign: false,
             finish_at,
             was_abandoned,
             kept_open: None,
@@ -51,6 +59,9 @@ impl ClosedPartition {
 
     /// Checks it if it is suspect, and finishes it if that is due. Returns any damage that is found.
     pub fn check_and_finish(&mut self, is_suspect: bool) -> Option<anyhow::Error> {
+        if (is_suspect || self.is_due()) && self.has_foreign_format() {
+            return None;
+        }
         if is_suspect
             && let Some(damage) = damage::check(&self.path).err().filter(damage::is_damage)
         {
@@ -78,6 +89,19 @@ impl ClosedPartition {
         }
         self.bytes = files::bytes(&self.path);
         None
+    }
+
+    fn has_foreign_format(&mut self) -> bool {
+        let error = database::peek_format(&self.path).err();
+        let error = error.filter(|error| error.is::<UnknownFormat>() || error.is::<NewerFormat>());
+        if let Some(error) = &error
+            && !self.is_foreign
+        {
+            tracing::warn!("{} is skipped, and left untouched: {error}", self.path.display());
+            self.finish_at = None;
+        }
+        self.is_foreign = error.is_some();
+        self.is_foreign
     }
 
     pub fn set_aside(&mut self, damage: &anyhow::Error) {

@@ -13,7 +13,7 @@ use sys::lock;
 
 use super::{
     database,
-    database::NewerFormat,
+    database::{NewerFormat, UnknownFormat},
     snapshot::{Detail, Snapshot},
 };
 
@@ -27,13 +27,14 @@ pub fn take_suspects(folder: &Path) -> Vec<PathBuf> {
     lock(&SUSPECTS).extract_if(.., |path| path.starts_with(folder)).collect()
 }
 
-/// Whether the file's bytes are at fault, and not the disk, a lock or a lack of memory.
+/// Whether the file is to be set aside. It is not if the disk, a lock or a lack of memory is at
+/// fault, or if its format is not ours.
 pub fn is_damage(error: &anyhow::Error) -> bool {
     match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
         // A missing table or column has no code of its own.
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => true,
         Some(_) => false,
-        None => !error.is::<NewerFormat>(),
+        None => !error.is::<NewerFormat>() && !error.is::<UnknownFormat>(),
     }
 }
 

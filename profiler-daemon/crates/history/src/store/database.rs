@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use model::Window;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags, params};
@@ -15,6 +15,11 @@ use super::{columns, files, format, format::Row};
 
 /// "PROF".
 pub const APPLICATION_ID: i32 = 0x5052_4f46;
+
+/// No SQLite database is shorter than its header.
+const HEADER_BYTES: u64 = 100;
+/// No later format will have a higher number than this.
+const MAX_FORMAT: i32 = 9999;
 
 /// Entering and leaving WAL mode changes only the header, and is done without a rollback journal.
 /// After a kill, such a journal would keep every reader out until a writer had rolled it back.
@@ -49,6 +54,52 @@ impl std::fmt::Display for NewerFormat {
 
 impl std::error::Error for NewerFormat {}
 
+/// A format number that no profiler writes. The rest of the file is probably sound, and the user
+/// can repair it, so it is skipped but never changed, renamed or deleted.
+#[derive(Debug)]
+pub struct UnknownFormat(i32);
+
+impl std::fmt::Display for UnknownFormat {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            out,
+            "its format number is {}, which no profiler writes, so its header is damaged; \
+             delete it, or repair it with SQLite's `PRAGMA user_version = {}`",
+            self.0,
+            format::VERSION
+        )
+    }
+}
+
+impl std::error::Error for UnknownFormat {}
+
+/// Later formats skip the numbers that differ from ours in one bit, so that a flipped bit cannot
+/// pass for one of them.
+fn is_later_format(version: i32) -> bool {
+    (format::VERSION + 1..=MAX_FORMAT).contains(&version)
+        && (version ^ format::VERSION).count_ones() > 1
+}
+
+fn check_format(connection: &Connection, path: &Path) -> Result<()> {
+    match connection.query_row("PRAGMA user_version", [], |row| row.get(0))? {
+        format::VERSION => Ok(()),
+        version if is_later_format(version) => bail!(NewerFormat(path.into(), version)),
+        0 if !connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? => {
+            bail!("it has no tables")
+        }
+        version => bail!(UnknownFormat(version)),
+    }
+}
+
+/// SQLite takes a file of 0 or 1 byte for a new database, and deletes its log. A partition has its
+/// tables before it has its name, so such a file has been cut short.
+fn check_length(path: &Path) -> Result<()> {
+    if let Ok(metadata) = path.metadata() {
+        ensure!(metadata.len() >= HEADER_BYTES, "it has been cut to {} bytes", metadata.len());
+    }
+    Ok(())
+}
+
 pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(5))?;
@@ -57,31 +108,34 @@ pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Gives `None` for a file that has been deleted, or has no tables yet.
+/// Gives `None` for a file that has been deleted.
 pub fn open(path: &Path, access: OpenFlags) -> Result<Option<Connection>> {
-    let opened = connect(path, access).and_then(|connection| {
-        let version: i32 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-        ensure!(version <= format::VERSION, NewerFormat(path.into(), version));
-        Ok((version > 0).then_some(connection))
+    let opened = check_length(path).and_then(|()| {
+        let connection = connect(path, access)?;
+        check_format(&connection, path)?;
+        Ok(Some(connection))
     });
     opened.or_else(|error| if path.exists() { Err(error) } else { Ok(None) })
 }
 
-/// Unlike `open`, it changes no file: even a reader makes a log and its index, or rewrites them.
-pub fn refuse_newer(path: &Path) -> Result<(), NewerFormat> {
+/// Checks the format as `open` does, but changes no file. Even a read-only `open` makes a log and
+/// its index, or rewrites the index.
+pub fn peek_format(path: &Path) -> Result<()> {
+    check_length(path)?;
     let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
-    let version = |option| {
+    let check = |option| {
         let access = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-        let connection = connect(format!("file:{name}?{option}").as_ref(), access).ok()?;
-        connection.query_row("PRAGMA user_version", [], |row| row.get(0)).ok()
+        check_format(&connect(format!("file:{name}?{option}").as_ref(), access)?, path)
     };
+    let without_log = check("immutable=1");
     let [_, log, ..] = files::with_side_files(path);
-    // After a crash, the version may be only in the log. If that lacks its index, one has to be made.
-    let in_log = || version("readonly_shm=1").or_else(|| version("mode=ro"));
-    let found = version("immutable=1").filter(|&it| it > format::VERSION || !log.exists());
-    match found.or_else(|| log.exists().then(in_log)?) {
-        Some(found) if found > format::VERSION => Err(NewerFormat(path.into(), found)),
-        _ => Ok(()),
+    if !log.exists() || without_log.as_ref().is_err_and(anyhow::Error::is::<NewerFormat>) {
+        return without_log;
+    }
+    // After a crash, the number may be only in the log. If that lacks its index, one has to be made.
+    match check("readonly_shm=1") {
+        Err(error) if error.is::<rusqlite::Error>() => check("mode=ro"),
+        outcome => outcome,
     }
 }
 

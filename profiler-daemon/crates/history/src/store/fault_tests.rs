@@ -71,6 +71,80 @@ fn a_newer_format_is_refused_and_no_byte_of_its_folder_changes() {
 }
 
 #[test]
+fn a_partition_cut_to_any_length_is_damage() {
+    for length in [0, 1, 99, 100, 4096] {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        (1..=2).for_each(|pid| write(folder, &[(0, pid, vec![1])], 1));
+        let file = fs::File::options().write(true).open(files::path(folder, 1)).unwrap();
+        file.set_len(length).unwrap();
+        let (answering, told) = pids(folder);
+        assert!(
+            answering == [2] && told.contains("01.profile.db cannot be read"),
+            "{length}: {told}"
+        );
+
+        write(folder, &[], 1);
+        assert!(pids(folder).1.contains("0000000001.damaged.db is damaged"), "{length}");
+    }
+}
+
+#[test]
+fn a_partition_with_a_flipped_bit_in_its_format_is_skipped_and_left_untouched() {
+    const NAME: &str = "0000000001.profile.db";
+    let sound = tempfile::tempdir().unwrap();
+    (1..=2).for_each(|pid| write(sound.path(), &[(0, pid, vec![1])], 1));
+    for bit in 0..32 {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let mut before = contents(sound.path());
+        // SQLite keeps `user_version` in the bytes 60 to 63.
+        before.get_mut(NAME).unwrap()[60 + bit / 8] ^= 1 << (bit % 8);
+        before.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+
+        write(folder, &[(0, 3, vec![1])], 1);
+        let (answering, told) = pids(folder);
+        assert!(
+            answering == [2, 3] && told.contains(NAME) && told.contains("format number"),
+            "{bit}: {told}"
+        );
+        let overview = Reader::open(folder, None).unwrap().overview().unwrap();
+        assert!(overview.warnings.concat().contains(NAME));
+        let unreadable =
+            Tail::new(folder, Default::default()).read(Position::default()).err().unwrap();
+        assert!(unreadable.downcast_ref::<Unreadable>().unwrap().is_lost);
+
+        Writer::open(folder, Limits { max_bytes: 0, ..Limits::NONE }).unwrap().recover();
+        let after = contents(folder);
+        assert_eq!(Vec::from_iter(after.keys()), [NAME, "lock"]);
+        assert!(after[NAME] == before[NAME]);
+    }
+}
+
+#[test]
+fn only_time_up_to_the_last_commit_is_called_idle() {
+    let folder = tempfile::tempdir().unwrap();
+    let began = model::now() - 10_000;
+    let writer = Writer::open(folder.path(), Limits::NONE).unwrap();
+    let mut recorder = Recorder::start_at(writer, None, began).unwrap();
+    // Sampling stops after 4 seconds, and the recorder 6 seconds later.
+    commit_at(&mut recorder, began + 4000);
+    recorder.finish().unwrap();
+    let why = |from: i64, to: i64| {
+        let profile = read(folder.path(), Window { from: began + from, to: began + to }).unwrap();
+        crate::query::why_empty(&Reader::open(folder.path(), None).unwrap(), &profile, None)
+            .unwrap()
+    };
+    assert!(why(0, 4000).ends_with(": the CPUs were idle"), "{}", why(0, 4000));
+    assert!(why(4000, 6000).contains("outside the stored range"), "{}", why(4000, 6000));
+    let partly = why(3500, 4200);
+    assert!(
+        partly.contains("watching for only 0.50 s of it, and in that time the CPUs"),
+        "{partly}"
+    );
+}
+
+#[test]
 fn samples_that_pile_up_past_the_limit_are_counted() {
     let folder = tempfile::tempdir().unwrap();
     let mut recorder =

@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -40,6 +41,17 @@ fn number_before(path: &Path, extension: &str) -> Option<u64> {
 
 pub fn path(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("{number:010}{EXTENSION}"))
+}
+
+/// Where a new partition is prepared before it gets its name.
+pub fn draft_path(folder: &Path) -> PathBuf {
+    folder.join("partition-draft.db")
+}
+
+/// The device and inode that `path` leads to, which tell whether a file was deleted or replaced.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    let metadata = fs::metadata(path).ok()?;
+    Some((metadata.dev(), metadata.ino()))
 }
 
 /// The database, and the files that SQLite keeps beside it: the log, its index and the journal.

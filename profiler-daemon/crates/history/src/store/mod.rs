@@ -16,11 +16,14 @@ mod closed_partition;
 mod columns;
 mod damage;
 mod database;
+#[cfg(test)]
+mod deletion_tests;
 mod dictionary;
 #[cfg(test)]
 mod fault_tests;
 mod files;
 mod finish;
+mod folder;
 mod format;
 mod history;
 mod interner;
@@ -33,6 +36,7 @@ mod snapshot;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod warnings;
 mod writer;
 
 pub use dictionary::Tree;

@@ -1,15 +1,22 @@
 //! The partition that is being written.
 
-use std::{fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::PathBuf, time::Instant};
+use std::{
+    fs,
+    fs::OpenOptions,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
+use model::Window;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::{
     columns,
     database::{APPLICATION_ID, NO_JOURNAL, SCHEMA, connect, set_provisional},
-    format,
+    files, format,
     format::{Block, Hashes, Row, pack},
     rollup,
 };
@@ -20,7 +27,11 @@ const SEAL_AFTER_ROWS: usize = 65_536;
 
 pub struct OpenPartition {
     pub path: PathBuf,
+    /// The time that its blocks cover, if it has any.
+    pub window: Option<Window>,
     connection: Connection,
+    /// The files that `connection` has open, with what `files::identity` gave for each.
+    identities: Vec<(PathBuf, (u64, u64))>,
     /// The blocks that are not yet sealed, as one.
     unsealed: Block,
     /// When the first of them was written.
@@ -33,21 +44,37 @@ pub struct OpenPartition {
 }
 
 impl OpenPartition {
-    pub fn create(path: PathBuf, log_bytes: u64) -> Result<Self> {
-        // SQLite gives its other files the same mode.
-        OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+    pub fn create(folder: &Path, number: u64, log_bytes: u64) -> Result<Self> {
+        let path = files::path(folder, number);
+        ensure!(!path.exists(), "{} exists already", path.display());
+        let draft = files::draft_path(folder);
+        let created = create_tables(&draft).and_then(|()| {
+            fs::rename(&draft, &path)?;
+            Self::open(path.clone(), log_bytes)
+        });
+        if created.is_err() {
+            files::remove(&draft);
+            files::remove(&path);
+        }
+        created
+    }
+
+    fn open(path: PathBuf, log_bytes: u64) -> Result<Self> {
         let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        let version = format::VERSION;
         let log_pages = log_bytes / 4096;
+        // The read makes SQLite create its log and the log's index.
         connection.execute_batch(&format!(
-            "{NO_JOURNAL}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-             PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {log_bytes};
-             BEGIN; {SCHEMA}
-             PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;"
+            "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {log_pages};
+             PRAGMA journal_size_limit = {log_bytes}; SELECT 1 FROM blocks"
         ))?;
+        let with_identity = |file: PathBuf| files::identity(&file).map(|identity| (file, identity));
+        let identities =
+            files::with_side_files(&path).into_iter().filter_map(with_identity).collect();
         Ok(Self {
             path,
+            window: None,
             connection,
+            identities,
             unsealed: Block::default(),
             unsealed_since: None,
             has_provisional: false,
@@ -56,7 +83,16 @@ impl OpenPartition {
         })
     }
 
+    /// One of its files that has been deleted or replaced, if any. Writes to such a file still
+    /// succeed, but no query can see them.
+    pub fn deleted_file(&self) -> Option<&Path> {
+        let mut opened = self.identities.iter();
+        let (file, _) = opened.find(|(file, identity)| files::identity(file) != Some(*identity))?;
+        Some(file)
+    }
+
     pub fn append(&mut self, mut block: Block, provisional: &[Row]) -> Result<()> {
+        self.window = Some(self.window.map_or(block.window, |window| window.union(block.window)));
         for thread in &block.keys.threads {
             let number = self.leaders.len() as u32;
             let leader = *self.first_threads.entry(thread.process).or_insert(number);
@@ -97,6 +133,20 @@ impl OpenPartition {
         set_provisional(&self.connection, &[])?;
         self.seal()
     }
+}
+
+/// A partition is made under another name, so that one without its tables is always damage, and
+/// never one that is still being made.
+fn create_tables(draft: &Path) -> Result<()> {
+    // SQLite gives its other files the same mode.
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft)?;
+    let version = format::VERSION;
+    connect(draft, OpenFlags::SQLITE_OPEN_READ_WRITE)?.execute_batch(&format!(
+        "{NO_JOURNAL}; BEGIN; {SCHEMA}
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;
+         PRAGMA journal_mode = WAL"
+    ))?;
+    Ok(())
 }
 
 /// With `leaders`, the block is written as a sealed one, with its roll-up by minute.

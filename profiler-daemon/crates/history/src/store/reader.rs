@@ -14,8 +14,8 @@ use sys::{lock, memory, memory::Use};
 
 use super::{
     damage, database,
-    database::NewerFormat,
-    files,
+    database::{NewerFormat, UnknownFormat},
+    files, folder,
     format::{CounterRecords, unpack},
     history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail},
     snapshot::{Detail, Snapshot},
@@ -68,6 +68,11 @@ impl Reader {
                     visit(&path, connection)?
                 }
                 Err(error) if error.is::<NewerFormat>() => return Err(error),
+                Err(error)
+                    if error.is::<UnknownFormat>() && files::modified(&path) < window.from =>
+                {
+                    continue;
+                }
                 other => other.map(drop),
             };
             if let Err(error) = outcome {
@@ -82,6 +87,7 @@ impl Reader {
                 warnings.push(format!("{} is damaged, and is left out", path.display()));
             }
         }
+        warnings.extend(folder::full_disk_warning(&self.folder));
         Ok(warnings)
     }
 }

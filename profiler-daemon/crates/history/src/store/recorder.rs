@@ -101,9 +101,10 @@ impl Recorder {
         })
     }
 
-    /// Returns when everything is on disk.
+    /// Returns when everything is on disk. The time since the last commit does not count as
+    /// watched: the agent may have spent it waiting for names, with sampling stopped.
     pub fn finish(mut self) -> Result<()> {
-        let last = self.prepare(model::now(), vec![], true);
+        let last = self.prepare(self.counted_since, vec![], true);
         self.commits.send(last).ok();
         drop(self.commits);
         self.writer.join().map_err(|_| anyhow!("the store's writer crashed"))?
@@ -162,12 +163,14 @@ impl Recorder {
         // is known to last only until the end of the last block, so with thread time each commit writes.
         let has_news = is_last
             || self.wait_period.is_some()
+            || self.feedback.is_failing.load(Ordering::Relaxed)
             || self.had_provisional
             || !self.is_blank()
             || !self.block.counters.entries.is_empty();
         self.had_provisional = !self.provisional.is_empty();
         let block = has_news.then(|| self.take_block(since_last_commit));
-        self.progress.idle_since = Some(self.watched_since);
+        // A query that asked for this commit may end within the millisecond `now`.
+        self.progress.idle = Some(Window { from: self.watched_since, to: now + 1 });
         let provisional = std::mem::take(&mut self.provisional);
         Commit { epoch: self.epoch, block, provisional, progress: self.progress.clone(), waiting }
     }
@@ -268,7 +271,7 @@ impl Sink for Recorder {
             // The next commit takes this block along.
             self.block = unsent.block.unwrap_or_default();
             self.had_provisional = true;
-            let stalled = Progress { complete_until: 0, idle_since: None, ..unsent.progress };
+            let stalled = Progress { complete_until: 0, idle: None, ..unsent.progress };
             for reply in unsent.waiting {
                 reply(stalled.clone());
             }

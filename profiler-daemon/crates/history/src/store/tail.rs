@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     columns::Unpacker,
     damage, database,
+    database::UnknownFormat,
     dictionary::{Tree, add_processes_and_threads},
     files,
     format::{CounterRecord, CounterRecords, Hashes, Keys, Row, WaitRecord, unpack},
@@ -145,7 +146,7 @@ impl Tail {
         if let Err(error) = self.read_blocks(&path, start.block, is_newest) {
             self.start_over(0);
             damage::suspect(&path);
-            let is_lost = !is_newest && damage::is_damage(&error);
+            let is_lost = !is_newest && (damage::is_damage(&error) || error.is::<UnknownFormat>());
             return Err(error.context(Unreadable { partition, path, is_lost }));
         }
         Ok((self.batch.end.block > start.block).then_some(&self.batch))

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::Path, rc::Rc, time::Duration};
 
-use model::{Filter, Frame, FrameKind, Node, Process, SampleHead, Sink, State, Window};
+use model::{Filter, Frame, FrameKind, Node, Process, Progress, SampleHead, Sink, State, Window};
 use proptest::prelude::*;
 
 use super::*;
@@ -49,10 +49,10 @@ fn commit(recorder: &mut Recorder) {
     commit_at(recorder, model::now());
 }
 
-pub(super) fn commit_at(recorder: &mut Recorder, time: i64) {
+pub(super) fn commit_at(recorder: &mut Recorder, time: i64) -> Progress {
     let (reply, done) = std::sync::mpsc::channel();
     recorder.commit(time, vec![Box::new(move |progress| drop(reply.send(progress)))]);
-    done.recv().unwrap();
+    done.recv().unwrap()
 }
 
 /// Writes one partition.

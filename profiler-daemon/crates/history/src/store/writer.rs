@@ -2,25 +2,25 @@
 
 use std::{
     collections::VecDeque,
-    fs::{DirBuilder, File, OpenOptions, TryLockError},
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
         mpsc::{Receiver, RecvTimeoutError},
     },
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use model::{Counts, Labels, OnCommit, Progress, Window};
 
 use super::{
     closed_partition::ClosedPartition,
-    damage, database, files,
+    damage, files, folder,
+    folder::FolderLock,
     format::{Block, Row},
     open_partition::OpenPartition,
+    warnings::Warnings,
 };
 
 /// SQLite's shared memory and the first pages of a new partition.
@@ -77,6 +77,8 @@ pub(super) struct Feedback {
     pub next_epoch: AtomicU64,
     /// Samples that could not be written.
     pub lost: AtomicU64,
+    /// Asks for a block even if nothing was sampled, to find out whether writing works again.
+    pub is_failing: AtomicBool,
 }
 
 pub struct Writer {
@@ -90,59 +92,72 @@ pub struct Writer {
     /// The recorder's epoch for the open partition, or for the last one that was open.
     epoch: Option<u64>,
     next_number: u64,
-    /// Why writing fails, until it works again.
-    failure: Option<anyhow::Error>,
+    warnings: Warnings,
     /// The counters of blocks that could not be written, for the next one that can.
     unwritten: Counts,
     host: Labels,
     followers: Vec<Arc<dyn Follower>>,
     /// Whether the followers are due to be woken.
     has_sealed: bool,
-    /// Keeps a second writer out. The file also holds `next_number`, so that no number is used twice
-    /// even if all partitions are deleted.
-    lock: File,
+    /// `None` after the lock's file was deleted, until the folder can be locked again.
+    lock: Option<FolderLock>,
 }
 
 impl Writer {
     pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
-        let cannot_use = || format!("cannot use {} as the data folder", folder.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(cannot_use)?;
-        for (_, path) in files::list(folder).with_context(cannot_use)? {
-            database::refuse_newer(&path)?;
-        }
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let lock = options.open(folder.join("lock")).with_context(cannot_use)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "another profiler is already writing to {}: stop it, or choose another --data-dir",
-                    folder.display()
-                )
-            }
-            outcome => outcome.with_context(cannot_use)?,
-        }
-        let mut files = files::list(folder).with_context(cannot_use)?;
-        files.extend(files::list_damaged(folder).with_context(cannot_use)?);
-        files.sort();
-        let noted = std::io::read_to_string(&lock).ok().and_then(|text| text.trim().parse().ok());
-        let after_last = files.last().map_or(1, |(number, _)| number.saturating_add(1));
-        Ok(Self {
+        let mut writer = Self {
             limits,
             feedback: Arc::default(),
             folder: folder.into(),
-            next_number: after_last.max(noted.unwrap_or(0)),
-            closed: files.into_iter().map(|(_, path)| ClosedPartition::new(path, false)).collect(),
+            next_number: 1,
+            closed: VecDeque::new(),
             most_bytes: 0,
             open: None,
             epoch: None,
-            failure: None,
+            warnings: Warnings::default(),
             unwritten: Counts::default(),
             host: Labels::new(),
             followers: vec![],
             has_sealed: true,
-            lock,
-        })
+            lock: None,
+        };
+        writer.lock_folder()?;
+        Ok(writer)
+    }
+
+    fn lock_folder(&mut self) -> Result<()> {
+        let (lock, contents) = FolderLock::take(&self.folder)?;
+        self.lock = Some(lock);
+        self.next_number = self.next_number.max(contents.next_number);
+        let open = self.open.as_ref().map(|open| &open.path);
+        let closed = contents.partitions.into_iter().filter(|path| Some(path) != open);
+        self.closed = closed.map(|path| ClosedPartition::new(path, false)).collect();
+        self.most_bytes = 0;
+        Ok(())
+    }
+
+    /// Notices if someone has deleted the open partition, the lock or the whole folder.
+    fn check_files(&mut self) {
+        if let Some(open) = &self.open
+            && let Some(file) = open.deleted_file()
+        {
+            let now = model::now();
+            let until_now = Window { from: now, to: now + 1 };
+            let window = open.window.map_or(until_now, |window| window.union(until_now));
+            self.warnings.add_deletion(file, window);
+            if !open.path.exists() {
+                files::remove(&open.path);
+            }
+            self.give_up_partition();
+        }
+        if !self.lock.as_ref().is_some_and(FolderLock::is_in_place) {
+            self.lock = None;
+            if let Err(error) = self.lock_folder() {
+                self.fail(error);
+                // They may now be another writer's.
+                self.closed.clear();
+            }
+        }
     }
 
     /// Labels that every process is to have.
@@ -174,7 +189,7 @@ impl Writer {
         loop {
             if self.until_seal() == Some(Duration::ZERO) {
                 if let Some(Err(error)) = self.open.as_mut().map(OpenPartition::seal) {
-                    self.abandon(error);
+                    self.fail(error);
                 }
                 self.has_sealed = true;
             }
@@ -185,16 +200,17 @@ impl Writer {
             let patience = self.until_seal().unwrap_or(Duration::from_secs(60));
             match commits.recv_timeout(self.limits.partition_life().min(patience)) {
                 Ok(commit) => self.handle(commit),
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => self.check_files(),
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
         self.close();
         self.tidy(0);
-        self.failure.map_or(Ok(()), Err)
+        self.warnings.failure.map_or(Ok(()), Err)
     }
 
     fn handle(&mut self, commit: Commit) {
+        self.check_files();
         // Only the recorder can end a partition, however old: its blocks rely on the earlier ones.
         if self.epoch != Some(commit.epoch) {
             self.close();
@@ -205,32 +221,40 @@ impl Writer {
             let counts = block.counters.within(Window::ALL);
             // The last partition gets its roll-ups first, since they take room too.
             self.tidy(block.largest_size());
-            match self.write(commit.epoch, block, &commit.provisional) {
-                Ok(()) if self.failure.take().is_some() => {
-                    tracing::info!("writing to the data folder works again");
-                    self.closed.iter_mut().for_each(ClosedPartition::retry);
-                }
-                Ok(()) => {}
-                Err(error) => {
-                    self.abandon(error);
-                    self.unwritten = counts;
-                    self.feedback.lost.fetch_add(samples, Ordering::Relaxed);
-                }
+            let is_written =
+                self.write(commit.epoch, block, &commit.provisional).unwrap_or_else(|error| {
+                    self.fail(error);
+                    false
+                });
+            if !is_written {
+                self.unwritten = counts;
+                self.feedback.lost.fetch_add(samples, Ordering::Relaxed);
+            } else if self.warnings.failure.take().is_some() {
+                tracing::info!("writing to the data folder works again");
+                self.feedback.is_failing.store(false, Ordering::Relaxed);
+                self.closed.iter_mut().for_each(ClosedPartition::retry);
             }
         }
+        let progress =
+            Progress { warnings: self.warnings.list(self.oldest_kept()), ..commit.progress };
         for reply in commit.waiting {
-            reply(commit.progress.clone());
+            reply(progress.clone());
         }
     }
 
-    /// Gives up the open partition after a failed write. Later blocks could refer to what the lost
-    /// one defined, so the recorder is asked for a new partition.
-    fn abandon(&mut self, error: anyhow::Error) {
+    fn fail(&mut self, error: anyhow::Error) {
         let error = error.context(format!("cannot write to {}", self.folder.display()));
-        if self.failure.is_none() {
+        if self.warnings.failure.is_none() {
             tracing::error!("{error:#}; samples are lost until that works again");
-            self.failure = Some(error);
         }
+        self.warnings.failure = Some(error);
+        self.feedback.is_failing.store(true, Ordering::Relaxed);
+        self.give_up_partition();
+    }
+
+    /// Once a block is missing from the open partition, later ones could refer to what it defined.
+    /// So the recorder is asked for a new partition.
+    fn give_up_partition(&mut self) {
         if let Some(path) = self.open.take().map(|open| open.path) {
             self.closed.push_back(ClosedPartition::new(path, true));
         }
@@ -241,19 +265,26 @@ impl Writer {
         self.feedback.next_epoch.store(self.epoch.map_or(0, |it| it + 1), Ordering::Relaxed);
     }
 
-    fn write(&mut self, epoch: u64, mut block: Block, provisional: &[Row]) -> Result<()> {
+    /// Returns false if the block belongs to a partition that has been given up, or the folder is
+    /// not locked. The cause of either has been reported.
+    fn write(&mut self, epoch: u64, mut block: Block, provisional: &[Row]) -> Result<bool> {
         if self.epoch != Some(epoch) {
             self.epoch = Some(epoch);
-            let path = files::path(&self.folder, self.next_number);
+            let Some(lock) = &self.lock else {
+                self.ask_for_partition();
+                return Ok(false);
+            };
+            let number = self.next_number;
             self.next_number += 1;
+            lock.note_next_number(self.next_number);
             block.keys.host = self.host.clone();
             block.keys.salt = fastrand::u64(..);
             self.has_sealed = true;
-            self.lock.write_all_at(format!("{}\n", self.next_number).as_bytes(), 0).ok();
-            let created = OpenPartition::create(path.clone(), self.limits.log_bytes());
-            self.open = Some(created.inspect_err(|_| files::remove(&path))?);
+            self.open = Some(OpenPartition::create(&self.folder, number, self.limits.log_bytes())?);
         }
-        self.open.as_mut().context("an earlier write failed")?.append(block, provisional)
+        let Some(open) = &mut self.open else { return Ok(false) };
+        open.append(block, provisional)?;
+        Ok(true)
     }
 
     fn close(&mut self) {
@@ -286,17 +317,18 @@ impl Writer {
 
     /// The room on the disk. What the file system reserves for root counts until a write has failed.
     fn free_bytes(&self) -> u64 {
-        let disk = rustix::fs::fstatvfs(&self.lock).ok().filter(|disk| disk.f_blocks > 0);
-        disk.map_or(u64::MAX, |disk| {
-            let blocks = if self.failure.is_some() { disk.f_bavail } else { disk.f_bfree };
-            blocks.saturating_mul(disk.f_frsize)
-        })
+        folder::free_bytes(&self.folder, self.warnings.failure.is_none()).unwrap_or(u64::MAX)
+    }
+
+    /// The time before which history is past the retention.
+    fn oldest_kept(&self) -> i64 {
+        model::now().saturating_sub(self.limits.retention.as_millis() as i64)
     }
 
     /// Finishes closed partitions, and deletes those that are past a limit. It also makes room for a
     /// block of `incoming` bytes.
     fn tidy(&mut self, incoming: u64) {
-        let oldest = model::now().saturating_sub(self.limits.retention.as_millis() as i64);
+        let oldest = self.oldest_kept();
         self.check_and_finish_closed();
 
         let open_bytes = self.open.as_ref().map_or(0, |open| files::bytes(&open.path));
@@ -312,12 +344,15 @@ impl Writer {
         self.most_bytes = self.most_bytes.max(total);
         let mut may_delete_early = true;
         self.closed.retain(|closed| {
+            if closed.is_foreign {
+                return closed.path.exists();
+            }
             // Whoever filled the disk may take all that we free, so we keep half of the history.
             may_delete_early &= total - closed.bytes >= self.most_bytes.div_ceil(2);
             let is_deleted_early = may_delete_early && total > room_on_disk;
             let keep = total <= room && closed.ends >= oldest && !is_deleted_early;
             if is_deleted_early {
-                tracing::warn!("the disk is full, so {} is deleted early", closed.path.display());
+                self.warnings.add_early_deletion(&closed.path, closed.ends);
             }
             if !keep {
                 if let Some(number) = files::number(&closed.path) {

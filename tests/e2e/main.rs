@@ -26,6 +26,7 @@ mod packages;
 mod perfcollect;
 mod perfview;
 mod runtimes;
+mod store;
 mod thread_time;
 mod unwinding;
 mod web;

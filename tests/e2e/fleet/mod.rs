@@ -1,5 +1,6 @@
 //! Shipping to ClickHouse, and queries over it.
 
+mod collisions;
 mod same_answers;
 mod servers;
 mod shipping;

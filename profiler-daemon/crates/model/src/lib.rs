@@ -11,6 +11,7 @@
 
 mod filter;
 mod frame;
+mod hash;
 mod process;
 mod reason;
 mod refusal;
@@ -21,7 +22,7 @@ mod tree;
 mod window;
 
 pub use filter::Filter;
-pub use frame::{Frame, FrameKind, stack_hash};
+pub use frame::{Frame, FrameKind, stack_hash, stack_sort_key};
 pub use process::{Labels, Process, Thread, label};
 pub use reason::{Counts, Effect, Reason};
 pub use refusal::Refusal;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use crate::hash::keyed_hash;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -42,9 +42,9 @@ impl Process {
     }
 
     /// Equal for the processes of one program: those with the same name and advice. A flame graph
-    /// shows them as one.
+    /// shows them as one. The key differs between runs of the profiler.
     pub fn program_key(&self) -> u64 {
-        xxh3_64_with_seed(self.name.as_bytes(), xxh3_64_with_seed(self.advice.as_bytes(), 0))
+        keyed_hash((&self.name, &self.advice))
     }
 }
 

@@ -3,9 +3,9 @@
 use foldhash::{HashMap, HashSet};
 use history::store::{Batch, SealedBlock, without_suspends};
 use model::{Effect, Labels, Process, Reason, State, Window, label};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
+    keys::{Keys, host_key, process_key},
     native::Encoder,
     schema::{
         Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of,
@@ -49,19 +49,10 @@ pub struct Records<'a> {
     /// The partition's stacks that are in the rows, each with the day of its dictionary.
     pub stacks: HashSet<(u16, u32)>,
     /// By the number of a process in the partition: its key, its group's and its program's.
-    keys: HashMap<u32, [u64; 3]>,
+    owner_keys: HashMap<u32, [u64; 3]>,
     flaws: HashMap<u32, Shape>,
     /// The count and the weight of each sum. In the key, those two fields are zero.
     sums: HashMap<Record<'a>, (u64, u64)>,
-}
-
-/// Equal for equal names, advice and labels, on every host.
-pub fn content_key(process: &Process) -> u64 {
-    let labels = process.labels.iter().flat_map(|(key, value)| [key, value]);
-    let texts = [&process.name, &process.advice].into_iter().chain(labels);
-    texts.fold(xxh3_64(&process.ns_pid.to_le_bytes()), |key, text| {
-        xxh3_64_with_seed(text.as_bytes(), key)
-    })
 }
 
 impl Record<'_> {
@@ -73,12 +64,14 @@ impl Record<'_> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(batch: &'a Batch, blocks: &[&SealedBlock]) -> Self {
-        let mut records = Self::default();
-        records.host =
-            records.add_owner(Process { labels: batch.host.clone(), ..Process::default() });
+    pub fn new(batch: &'a Batch, blocks: &[&SealedBlock], keys: &mut Keys) -> Self {
+        let mut records = Self { host: host_key(&batch.host), ..Self::default() };
+        records
+            .owners
+            .insert(records.host, Process { labels: batch.host.clone(), ..Process::default() });
+        keys.start_batch(batch);
         for block in blocks {
-            records.add_block(batch, block);
+            records.add_block(batch, block, keys);
         }
         let sums = std::mem::take(&mut records.sums).into_iter();
         records.rows.extend(sums.map(|(record, (count, weight))| Record {
@@ -95,15 +88,15 @@ impl<'a> Records<'a> {
         *sum = (sum.0.saturating_add(count), sum.1.saturating_add(weight));
     }
 
-    fn add_owner(&mut self, process: Process) -> u64 {
-        let key = content_key(&process);
+    fn add_owner(&mut self, process: Process, keys: &Keys) -> u64 {
+        let key = keys.owner(&process);
         self.owners.insert(key, process);
         key
     }
 
-    fn keys(&mut self, batch: &Batch, number: u32) -> [u64; 3] {
-        if let Some(&keys) = self.keys.get(&number) {
-            return keys;
+    fn owner_keys(&mut self, batch: &Batch, number: u32, keys: &Keys) -> [u64; 3] {
+        if let Some(&known) = self.owner_keys.get(&number) {
+            return known;
         }
         let process = &batch.processes[number as usize];
         let shared = process.labels.iter().filter(|it| !INSTANCE_LABELS.contains(&it.0.as_str()));
@@ -113,14 +106,12 @@ impl<'a> Records<'a> {
             advice: process.advice.clone(),
             ..Process::default()
         };
-        let group = self.add_owner(Process { labels, ..program.clone() });
-        // A host's processes sort side by side, so they compress well, and the index finds them.
-        let key = self.host & !(u64::MAX >> 16)
-            | xxh3_64_with_seed(&process.id.to_le_bytes(), self.host) >> 16;
+        let group = self.add_owner(Process { labels, ..program.clone() }, keys);
+        let key = process_key(self.host, process);
         self.owners.insert(key, process.clone());
-        let keys = [key, group, self.add_owner(program)];
-        self.keys.insert(number, keys);
-        keys
+        let all = [key, group, self.add_owner(program, keys)];
+        self.owner_keys.insert(number, all);
+        all
     }
 
     fn shape(&mut self, batch: &Batch, stack: u32, state: u32) -> u32 {
@@ -135,7 +126,7 @@ impl<'a> Records<'a> {
         flawed.pack() | state & 0xff
     }
 
-    fn add_block(&mut self, batch: &'a Batch, block: &SealedBlock) {
+    fn add_block(&mut self, batch: &'a Batch, block: &SealedBlock, keys: &mut Keys) {
         let blank = Record { day: day_of(block.window.to), ..Record::default() };
         let kept =
             Window { from: block.window.to.saturating_sub(MAX_BLOCK_MILLIS), ..block.window };
@@ -151,9 +142,9 @@ impl<'a> Records<'a> {
 
         for row in &block.rows {
             let (owner, thread) = &batch.threads[row.thread as usize];
-            let [process, group, program] = self.keys(batch, *owner);
+            let [process, group, program] = self.owner_keys(batch, *owner, keys);
             let shape = self.shape(batch, row.stack, row.kind);
-            let stack = batch.stack_hashes[row.stack as usize];
+            let stack = keys.stack(&batch.tree, row.stack);
             for (slot, window) in parts(row.span()) {
                 let part = row.within(window);
                 let count = part.count;
@@ -249,7 +240,7 @@ fn a_suspend_is_not_watched_but_each_slot_still_counts_the_block() {
         vec![history::store::CounterRecord { from: 12_000, to: 47_000, reason, count: 35 }];
     let block = SealedBlock { window, was_watched: true, counters, ..SealedBlock::default() };
     let batch = Batch::default();
-    let records = Records::new(&batch, &[&block]);
+    let records = Records::new(&batch, &[&block], &mut Keys::new([0, 0]));
     let marks = records.rows.iter().filter(|it| it.kind == Kind::Block as u8);
     assert_eq!(
         Vec::from_iter(marks.map(|it| (

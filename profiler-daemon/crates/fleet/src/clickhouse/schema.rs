@@ -87,6 +87,10 @@ impl Kind {
     }
 }
 
+/// Under this `day`, `STACKS` holds the secret of `keys` as a stack of two frames. It is later than
+/// any day that `day_of` gives, so no query reads it and retention never drops it.
+pub const SECRET_DAY: u16 = 49_007;
+
 /// No sample lasts beyond its slot.
 pub const SLOT_MILLIS: i64 = 15_000;
 const DAY_MILLIS: i64 = 86_400_000;

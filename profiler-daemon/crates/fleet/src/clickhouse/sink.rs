@@ -9,8 +9,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     client::Client,
+    keys::Keys,
     native::Encoder,
-    records::{Records, content_key},
+    records::Records,
     schema,
     schema::{FRAMES, Kind, OWNERS, SAMPLES, STACKS, dictionary_day, slot_of, slot_window},
     split,
@@ -29,7 +30,8 @@ const FRESH_MILLIS: i64 = 60_000;
 
 pub struct Inserter {
     client: Client,
-    has_tables: bool,
+    /// `None` until the server has been checked, and its tables created.
+    keys: Option<Keys>,
     /// Whether the server may have stored blocks without our hearing its answer.
     is_in_doubt: bool,
     /// The stacks and frames that the server is known to hold, by `dated_key`.
@@ -59,29 +61,41 @@ impl Inserter {
         let client = client.with_patience(PATIENCE);
         Self {
             client,
-            has_tables: false,
+            keys: None,
             is_in_doubt: true,
             known: HashSet::default(),
             owners: HashMap::default(),
         }
     }
 
-    fn insert(&mut self, batch: &Batch) -> Result<()> {
-        if !self.has_tables {
-            // Some other kind of server might accept every request, and keep nothing.
-            let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
-            ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
-            schema::create_missing(&self.client)?;
-            self.has_tables = true;
-        }
-        let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| split::is_needed(it));
-        for piece in long.into_iter().flat_map(split::pieces) {
-            self.insert_blocks(batch, vec![&piece])?;
-        }
-        self.insert_blocks(batch, usual)
+    fn connect(&self) -> Result<Keys> {
+        // Some other kind of server might accept every request, and keep nothing.
+        let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
+        ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
+        schema::create_missing(&self.client)?;
+        Keys::from_server(&self.client)
     }
 
-    fn insert_blocks(&mut self, batch: &Batch, mut blocks: Vec<&SealedBlock>) -> Result<()> {
+    fn insert(&mut self, batch: &Batch) -> Result<()> {
+        let mut keys = match self.keys.take() {
+            Some(keys) => keys,
+            None => self.connect()?,
+        };
+        let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| split::is_needed(it));
+        for piece in long.into_iter().flat_map(split::pieces) {
+            self.insert_blocks(batch, vec![&piece], &mut keys)?;
+        }
+        self.insert_blocks(batch, usual, &mut keys)?;
+        self.keys = Some(keys);
+        Ok(())
+    }
+
+    fn insert_blocks(
+        &mut self,
+        batch: &Batch,
+        mut blocks: Vec<&SealedBlock>,
+        keys: &mut Keys,
+    ) -> Result<()> {
         // An earlier insert can still land after this check. Queries subtract such duplicates.
         let is_backlog = blocks.iter().any(|it| it.window.to < model::now() - FRESH_MILLIS);
         if !blocks.is_empty() && (self.is_in_doubt || is_backlog) {
@@ -96,12 +110,13 @@ impl Inserter {
             self.known.clear();
             self.owners.clear();
         }
-        let records = Records::new(batch, &blocks);
+        let records = Records::new(batch, &blocks, keys);
         for day in BTreeSet::from_iter(records.stacks.iter().map(|it| it.0)) {
             let stacks = records.stacks.iter().filter(|it| it.0 == day).map(|it| it.1);
-            self.insert_stacks(batch, day, stacks)?;
+            self.insert_stacks(batch, day, stacks, keys)?;
         }
-        self.insert_owners(&records, blocks.iter().map(|it| it.window.to).max().unwrap_or(0))?;
+        let seen = blocks.iter().map(|block| block.window.to).max().unwrap_or(0);
+        self.insert_owners(&records, seen, keys)?;
         self.client.insert(SAMPLES, records.encode())
     }
 
@@ -144,26 +159,31 @@ impl Inserter {
         batch: &Batch,
         day: u16,
         stacks: impl Iterator<Item = u32>,
+        keys: &mut Keys,
     ) -> Result<()> {
-        let keyed = stacks.map(|stack| (batch.stack_hashes[stack as usize], stack));
-        for stacks in self.missing(STACKS, day, keyed)?.chunks(STACKS_PER_INSERT) {
-            let mut frames = HashMap::default();
-            let mut path = |stack| -> Vec<u64> {
-                let hash =
-                    |frame| frames.entry(frame).or_insert_with(|| batch.tree.frame(frame)).hash;
-                let mut path: Vec<_> = batch.tree.stack(stack).map(hash).collect();
+        let keyed = stacks.map(|stack| (keys.stack(&batch.tree, stack), stack));
+        for chunk in self.missing(STACKS, day, keyed)?.chunks(STACKS_PER_INSERT) {
+            let mut frames_by_key = HashMap::default();
+            let mut stacks = vec![];
+            for &(stack_key, stack) in chunk {
+                let mut path = vec![];
+                for frame in batch.tree.stack(stack) {
+                    let frame_key = keys.frame(&batch.tree, frame);
+                    frames_by_key.insert(frame_key, frame);
+                    path.push(frame_key);
+                }
                 path.reverse();
-                path
-            };
-            let mut stacks: Vec<_> =
-                stacks.iter().map(|&(key, stack)| (path(stack), key)).collect();
+                stacks.push((path, stack_key));
+            }
             // Similar stacks compress far better side by side.
             stacks.sort_unstable();
 
-            let frames = self.missing(FRAMES, day, frames.into_values().map(|it| (it.hash, it)))?;
-            if !frames.is_empty() {
-                let each = || frames.iter().map(|it| &it.1);
-                let block = dictionary(each().map(|it| (day, it.hash)))
+            let missing = self.missing(FRAMES, day, frames_by_key.into_iter())?;
+            if !missing.is_empty() {
+                let frames =
+                    Vec::from_iter(missing.iter().map(|&(_, frame)| batch.tree.frame(frame)));
+                let each = || frames.iter();
+                let block = dictionary(missing.iter().map(|&(key, _)| (day, key)))
                     .numbers("kind", "UInt8", each().map(|it| it.kind as u64))
                     .numbers("flaw", "UInt32", each().map(|it| it.flaw.map_or(0, |it| it as u64)))
                     .texts("name", each().map(|it| &*it.name))
@@ -178,7 +198,7 @@ impl Inserter {
     }
 
     /// A process's record is sent again whenever it changes, and the latest wins.
-    fn insert_owners(&mut self, records: &Records<'_>, seen: i64) -> Result<()> {
+    fn insert_owners(&mut self, records: &Records<'_>, seen: i64, keys: &Keys) -> Result<()> {
         let mut used = HashSet::default();
         for row in records.rows.iter().filter(|row| !row.has_stack()) {
             let day = dictionary_day(OWNERS, slot_window(row.slot).from);
@@ -188,7 +208,7 @@ impl Inserter {
             used.into_iter().filter_map(|(day, key)| Some((day, key, records.owners.get(&key)?)));
         let new: Vec<_> = owners
             .filter(|&(day, key, it)| {
-                let content = content_key(it);
+                let content = keys.owner(it);
                 self.owners.insert(dated_key(day, key), content) != Some(content)
             })
             .collect();

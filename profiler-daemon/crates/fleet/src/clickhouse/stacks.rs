@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use history::store::Tree;
-use model::{Frame, FrameKind, Reason, Refusal, State, TreeBuilder, Window, stack_hash};
+use model::{Frame, FrameKind, Node, Reason, Refusal, State, TreeBuilder, Window, stack_hash};
 
 use super::{
     client::Client,
@@ -19,9 +19,9 @@ const MAX_NODES: usize = 30_000_000;
 #[derive(Default)]
 pub struct Dictionary {
     tree: TreeBuilder,
-    /// The node of each stack, by its hash.
+    /// The node of each stack, by its key.
     leaves: HashMap<u64, u32>,
-    /// The hash of each frame in the tree, and the other way round.
+    /// The key of each frame in the tree, and the other way round.
     hashes: Vec<u64>,
     numbers: HashMap<u64, u32>,
     frames: HashMap<u64, Frame>,
@@ -84,7 +84,7 @@ impl Dictionary {
             }
         };
         let (hashes, leaves) = stacks.iter().map(place).unzip();
-        // Each has a name of its own, since the nodes of a tree must differ.
+        // Each has a name of its own, so that different lost frames are not merged.
         let lost = |hash: &u64| {
             Frame::new(FrameKind::Native, &format!("[unknown {hash:016x}]"), "", missing)
         };
@@ -92,9 +92,7 @@ impl Dictionary {
             .hashes
             .iter()
             .map(|hash| self.frames.get(hash).cloned().unwrap_or_else(|| lost(hash)));
-        let tree = Tree::new(frames, self.tree.nodes.clone(), leaves);
-
-        (tree, hashes)
+        (merged_tree(frames, &self.tree.nodes, leaves), hashes)
     }
 
     /// Call this after each query.
@@ -125,4 +123,30 @@ impl Dictionary {
         self.frames.extend(frames.into_iter().flatten().map(|it| (it.hash, it)));
         (stack_hash(path.iter().copied()), self.add_path(&path))
     }
+}
+
+/// One frame has several keys if hosts used different secrets. Its nodes are merged here, since a
+/// query relies on no two nodes being equal.
+fn merged_tree(frames: impl Iterator<Item = Frame>, nodes: &[Node], leaves: Vec<u32>) -> Tree {
+    let mut distinct = vec![];
+    let mut numbers_by_hash = HashMap::default();
+    let mut new_frames = vec![];
+    for frame in frames {
+        new_frames.push(*numbers_by_hash.entry(frame.hash).or_insert_with(|| {
+            distinct.push(frame);
+            distinct.len() as u32 - 1
+        }));
+    }
+    if distinct.len() == new_frames.len() {
+        return Tree::new(distinct.into_iter(), nodes.into(), leaves);
+    }
+
+    let mut merged = TreeBuilder::default();
+    let mut new_nodes = vec![0];
+    for node in &nodes[1..] {
+        new_nodes
+            .push(merged.child(new_nodes[node.parent as usize], new_frames[node.frame as usize]));
+    }
+    let leaves = leaves.iter().map(|&leaf| new_nodes[leaf as usize]).collect();
+    Tree::new(distinct.into_iter(), merged.nodes, leaves)
 }

@@ -18,7 +18,7 @@ pub struct Call<'a> {
 }
 
 #[derive(Default)]
-struct Calls<'a>(HashMap<(&'a str, Option<u64>), Call<'a>>);
+struct Calls<'a>(HashMap<(&'a str, Option<&'a Frame>), Call<'a>>);
 
 /// The callers, then the callees, each with the busiest first.
 pub fn calls<'a>(compared: Compared<'a>, is_wanted: impl Fn(&Frame) -> bool) -> [Vec<Call<'a>>; 2] {

@@ -12,10 +12,10 @@ pub enum Label<'a> {
 
 impl<'a> Label<'a> {
     /// Sorts by name, and keeps frames of one name apart if their modules differ.
-    pub fn key(self) -> (&'a str, Option<u64>) {
+    pub fn key(self) -> (&'a str, Option<&'a Frame>) {
         match self {
             Self::Process(name) => (name, None),
-            Self::Frame(frame) => (&frame.name, Some(frame.hash)),
+            Self::Frame(frame) => (&frame.name, Some(frame)),
         }
     }
 }

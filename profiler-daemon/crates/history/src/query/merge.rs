@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use model::{Counts, Node, Process, Progress, Refusal, State, Window, stack_hash};
+use model::{Counts, Node, Process, Progress, Refusal, State, Window, stack_sort_key};
 
 use super::{
     advice,
@@ -266,9 +266,10 @@ fn convert_waits_to_samples(profile: &mut Profile, period: u64) {
     let mut waits: Vec<_> =
         entries.iter_mut().filter(|entry| entry.state != State::Running).collect();
     // The order decides which stack gets a remainder, and must be the same each time.
+    let frame_keys: Vec<_> = frames.iter().map(|frame| frame.sort_key()).collect();
     waits.sort_by_cached_key(|wait| {
-        let frame_hashes = Node::path(nodes, wait.node).map(|frame| frames[frame as usize].hash);
-        (processes[wait.process as usize].process.id, wait.state as u8, stack_hash(frame_hashes))
+        let keys = Node::path(nodes, wait.node).map(|frame| frame_keys[frame as usize]);
+        (processes[wait.process as usize].process.id, wait.state as u8, stack_sort_key(keys))
     });
     let mut remainder = period / 2;
     for wait in waits {

@@ -26,6 +26,8 @@ pub struct StackTable {
     pub stacks: Vec<Stack>,
     frames_by_hash: HashMap<u64, u32>,
     stacks_by_hash: HashMap<u64, u32>,
+    /// The stack that ends at each node, or `UNSET`. A stack has another hash after each restart.
+    stacks_by_node: Vec<u32>,
     /// The flaws of the stack that ends at each node.
     node_flaws: Vec<Flaws>,
     frame_summaries: Vec<FrameSummary>,
@@ -47,6 +49,7 @@ impl Default for StackTable {
             stacks: vec![empty],
             frames_by_hash: HashMap::default(),
             stacks_by_hash: HashMap::default(),
+            stacks_by_node: vec![],
             node_flaws: vec![empty.flaws],
             frame_summaries: vec![],
         }
@@ -74,15 +77,19 @@ impl StackTable {
         let nodes = self.copy_nodes(&tree, &is_needed);
         self.stacks_by_hash.reserve(new_stacks.len());
         self.stacks.reserve(new_stacks.len());
+        self.stacks_by_node.resize(self.tree.nodes.len(), UNSET);
         for stack in new_stacks {
             let node = nodes[tree.leaves[stack] as usize];
             let state = match Node::path(&self.tree.nodes, node).next() {
                 Some(leaf) => self.frame_summaries[leaf as usize].state,
                 None => State::Running,
             };
-            numbers[stack] = self.stacks.len() as u32;
+            if self.stacks_by_node[node as usize] == UNSET {
+                self.stacks_by_node[node as usize] = self.stacks.len() as u32;
+                self.stacks.push(Stack { node, state, flaws: self.node_flaws[node as usize] });
+            }
+            numbers[stack] = self.stacks_by_node[node as usize];
             self.stacks_by_hash.insert(snapshot.stack_hashes[stack], numbers[stack]);
-            self.stacks.push(Stack { node, state, flaws: self.node_flaws[node as usize] });
         }
         Ok(numbers)
     }

@@ -134,7 +134,8 @@ pub struct ThreadRecord {
     pub name: String,
 }
 
-/// A hash for each stack that is new in a block. Stacks are numbered in this order.
+/// A hash for each stack that is new in a block. Stacks are numbered in this order. Equal hashes
+/// mean equal stacks, but equal stacks have the same hash only within one run of the daemon.
 #[derive(Clone, Message)]
 pub struct Hashes {
     #[prost(fixed64, repeated, tag = "1")]

@@ -82,7 +82,7 @@ impl Interner {
 
     /// `frames` start at the leaf. A stack that has been seen costs one look-up.
     pub fn stack(&mut self, frames: &[Rc<Frame>], block: &mut Block) -> u32 {
-        let hash = stack_hash(frames.iter().rev().map(|frame| frame.hash));
+        let hash = stack_hash(frames.iter().map(|frame| frame.hash));
         let number = self.stacks.len() as u32;
         match self.stacks.entry(hash) {
             Entry::Occupied(known) => return *known.get(),

@@ -13,6 +13,8 @@
 //! `docs/storage.md` describes the format.
 
 mod closed_partition;
+#[cfg(test)]
+mod collision_tests;
 mod columns;
 mod damage;
 mod database;

@@ -18,7 +18,7 @@ use super::{
     database::UnknownFormat,
     dictionary::{Tree, add_processes_and_threads},
     files,
-    format::{CounterRecord, CounterRecords, Hashes, Keys, Row, WaitRecord, unpack},
+    format::{CounterRecord, CounterRecords, Keys, Row, WaitRecord, unpack},
 };
 
 /// A batch takes no further block once it has this many rows, or this many blocks.
@@ -70,7 +70,7 @@ pub struct Batch {
     pub processes: Vec<Process>,
     /// Each with the number of its process.
     pub threads: Vec<(u32, Thread)>,
-    pub stack_hashes: Vec<u64>,
+
     pub tree: Tree,
     pub blocks: Vec<SealedBlock>,
     /// The position after the last block.
@@ -172,7 +172,7 @@ impl Tail {
         // On a full disk a partition may stay unfinished, but it gets no more blocks.
         let is_final = is_finished || !is_newest;
         let mut statement = transaction.prepare(
-            "SELECT id, from_ms, to_ms, keys, hashes, names, tallies, iif(id > ?3, samples, NULL)
+            "SELECT id, from_ms, to_ms, keys, names, tallies, iif(id > ?3, samples, NULL)
              FROM blocks WHERE id > ?1 AND (sealed OR ?2) ORDER BY id",
         )?;
         let mut blocks = statement.query((self.batch.end.block, is_final, shipped))?;
@@ -196,13 +196,13 @@ impl Tail {
                 &mut batch.processes,
                 &mut batch.threads,
             )?;
-            batch.stack_hashes.extend(unpack::<Hashes>(blob(4)?)?.of_stacks);
-            batch.tree.extend(unpack(blob(5)?)?)?;
+
+            batch.tree.extend(unpack(blob(4)?)?)?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
-                    rows: Unpacker::default().rows(blob(7)?)?.chain(waits).collect(),
-                    counters: unpack::<CounterRecords>(blob(6)?)?.entries,
+                    rows: Unpacker::default().rows(blob(6)?)?.chain(waits).collect(),
+                    counters: unpack::<CounterRecords>(blob(5)?)?.entries,
                     wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
                     was_watched: true,
                     window,
@@ -234,8 +234,8 @@ impl Tail {
     }
 
     fn add(&mut self, block: SealedBlock) -> Result<()> {
-        let Batch { threads, stack_hashes, tree, .. } = &self.batch;
-        let stacks = stack_hashes.len().min(tree.leaves.len());
+        let Batch { threads, tree, .. } = &self.batch;
+        let stacks = tree.leaves.len();
         let is_defined =
             |row: &Row| (row.thread as usize) < threads.len() && (row.stack as usize) < stacks;
         ensure!(block.rows.iter().all(is_defined), "a sample has no thread or no stack");

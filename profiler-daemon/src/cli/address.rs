@@ -30,6 +30,14 @@ pub fn for_grpc(input: &str) -> Result<Address, String> {
     parse(input, api::DEFAULT_PORT)
 }
 
+/// Whether listening on one of these keeps us from listening on the other.
+pub fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let has_wildcard = one.ip().is_unspecified() || other.ip().is_unspecified();
+    let shares_ip = one.ip() == other.ip() || has_wildcard && one.is_ipv4() == other.is_ipv4();
+    // Port 0 asks for any free port.
+    one.port() != 0 && one.port() == other.port() && shares_ip
+}
+
 /// A port alone means loopback, so that nothing is exposed to the network by accident.
 fn parse(input: &str, default_port: u16) -> Result<Address, String> {
     let text = input.trim().to_lowercase();

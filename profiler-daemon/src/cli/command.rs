@@ -1,9 +1,11 @@
 //! The list of commands.
 
+use anyhow::Result;
 use clap::Parser;
 
 use super::{
-    daemon, diff, doctor, export, lists, manual, perfcollect, record, serve, ship, status, watch,
+    daemon, diff, doctor, export, lists, manual, perfcollect, record, review::Review, serve, ship,
+    status, watch,
 };
 
 /// An always-on eBPF profiler for Linux
@@ -39,4 +41,24 @@ pub enum Command {
     /// Write the man pages, for packaging
     #[command(hide = true)]
     ManPages(manual::PageArguments),
+}
+
+impl Command {
+    /// Looks at the options together. It reads no file and changes nothing.
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        match self {
+            Self::Run(arguments) => arguments.review(review),
+            Self::Serve(arguments) => arguments.review(review),
+            Self::Ship(arguments) => arguments.review(review),
+            Self::Diff(arguments) => arguments.review(review),
+            Self::Export(arguments) => arguments.query.review(review),
+            Self::Top(arguments) => arguments.query.review(review),
+            Self::Ps(arguments) => arguments.query.review(review),
+            Self::Watch(arguments) => arguments.source.review(review),
+            Self::Status(arguments) => arguments.source.review(review),
+            // This one has a parser of its own, which does the same.
+            Self::Collect(_) => Ok(()),
+            Self::Record(_) | Self::Doctor(_) | Self::Completions(_) | Self::ManPages(_) => Ok(()),
+        }
+    }
 }

@@ -10,6 +10,7 @@ use super::{
     defaults::DEFAULT_DATA_DIR,
     listeners::ListenerArguments,
     report,
+    review::Review,
     sampling::{Interrupts, SamplingArguments, Session},
     shipping,
     shipping::ShippingArguments,
@@ -39,6 +40,13 @@ pub struct Arguments {
     listeners: ListenerArguments,
     #[command(flatten)]
     shipping: ShippingArguments,
+}
+
+impl Arguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.listeners.review(review)?;
+        self.shipping.review(review)
+    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {

@@ -1,6 +1,6 @@
 //! `profiler diff`
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::Args;
 use model::Window;
 use serde_json::{Value, json};
@@ -11,9 +11,9 @@ use super::{
     lists,
     query::Query,
     report,
+    review::Review,
     sampling::Interrupts,
-    time,
-    usage::Usage,
+    time, window,
 };
 use crate::api::proto;
 
@@ -39,6 +39,18 @@ pub struct Arguments {
     query: Query,
 }
 
+impl Arguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.base()?;
+        self.query.review(review)
+    }
+
+    fn base(&self) -> Result<Window> {
+        let base = Window { from: self.base_from, to: self.base_to };
+        window::checked(base, "--base-from must be before --base-to")
+    }
+}
+
 pub async fn run(arguments: Arguments) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     tokio::select! {
@@ -47,16 +59,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
 }
 
-async fn diff(
-    Arguments { base_from, base_to, output, limit, json, query }: Arguments,
-) -> Result<()> {
-    let base = Window { from: base_from, to: base_to };
-    ensure!(
-        base.from < base.to,
-        Usage(format!("--base-from must be before --base-to, but they read as {base}"))
-    );
-    // The API reads zero as "not set".
-    let base = Window { from: base.from.max(1), to: base.to.max(2) };
+async fn diff(arguments: Arguments) -> Result<()> {
+    let base = arguments.base()?;
+    let Arguments { output, limit, json, query, .. } = arguments;
     let mut selection = query.selection()?;
     let outputs = Outputs::prepare(Vec::from_iter(output))?;
 

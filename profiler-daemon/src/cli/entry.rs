@@ -6,12 +6,13 @@ use anyhow::Result;
 
 use super::{
     command::Command, daemon, diff, doctor, export, lists, manual, perfcollect, record, report,
-    serve, settings, ship, status, usage::Usage, watch,
+    review::Review, serve, settings, ship, status, usage::Usage, watch,
 };
+use crate::net::{self, Token};
 
 pub fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    crate::net::resolve_without_plugins();
+    net::resolve_without_plugins();
     match parse_and_run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => report_failure(&error),
@@ -29,6 +30,10 @@ fn parse_and_run() -> Result<()> {
 }
 
 async fn run(command: Command) -> Result<()> {
+    let has_token_variable = Token::is_in_environment();
+    let mut review = Review { has_token_variable, ..Review::default() };
+    command.review(&mut review)?;
+    report::warn(&review.warnings);
     match command {
         Command::Run(args) => daemon::run(args).await,
         Command::Record(args) => record::run(args).await,

@@ -28,7 +28,7 @@ pub struct Arguments {
     #[command(flatten)]
     outputs: OutputArguments,
     #[command(flatten)]
-    query: Query,
+    pub query: Query,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {

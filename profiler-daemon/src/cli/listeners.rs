@@ -7,7 +7,14 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::{address, address::Address, defaults::DEFAULT_SOCKET, page, report, usage::Usage};
+use super::{
+    address,
+    address::Address,
+    defaults::DEFAULT_SOCKET,
+    page, report,
+    review::{Review, certificate_and_key, names, require},
+    usage::Usage,
+};
 use crate::{
     api,
     api::{Service, Socket},
@@ -31,20 +38,20 @@ pub struct ListenerArguments {
     #[arg(long, value_name = "ADDR|off", value_parser = address::for_page)]
     http: Option<Address>,
     /// Encrypt --listen and --http with this certificate chain, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// The key of --tls-cert
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,
     /// Require of clients a certificate that this authority signed
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
     /// Require of clients the token in this file [default: the one in PROFILER_TOKEN]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Allow the network to be used without encryption or authentication
     #[arg(long)]
-    pub insecure: bool,
+    insecure: bool,
 }
 
 pub struct Checked {
@@ -62,6 +69,62 @@ pub struct Listeners {
 }
 
 impl ListenerArguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        let certificate = ("--tls-cert", self.tls_cert.is_some());
+        let key = ("--tls-key", self.tls_key.is_some());
+        let client_ca = ("--tls-client-ca", self.tls_client_ca.is_some());
+        let token = ("--token-file", self.token_file.is_some());
+        let insecure = ("--insecure", self.insecure);
+        certificate_and_key(certificate, key)?;
+        require(&[client_ca], certificate, "client certificates are a part of TLS")?;
+
+        let grpc = self.listen.and_then(Address::get);
+        if let (Some(grpc), Some(Address::At(page))) = (grpc, self.http) {
+            ensure!(
+                !address::overlap(grpc, page),
+                Usage(format!(
+                    "--listen {grpc} cannot be used with --http {page}: gRPC and the page each need a port of their own"
+                ))
+            );
+        }
+        let protections = [certificate, key, client_ca, token];
+        if grpc.is_none() && !self.serves_page() {
+            review.no_effect(
+                &[&protections[..], &[insecure]].concat(),
+                "with --http off unless --listen has an address",
+                "only the socket is served, and its file mode protects it",
+            );
+        } else if !self.insecure_matters(review.has_token_variable) {
+            let mut given = names(&protections);
+            given.extend(names(&[("PROFILER_TOKEN", review.has_token_variable)]));
+            let when = format!("with {}", given.join(" and "));
+            review.no_effect(
+                &[insecure],
+                &when,
+                "it does not turn off protection that is configured",
+            );
+        }
+        Ok(())
+    }
+
+    fn serves_page(&self) -> bool {
+        self.http != Some(Address::Off)
+    }
+
+    /// Whether `--insecure` would change anything in `check` or `bind`.
+    fn insecure_matters(&self, has_token_variable: bool) -> bool {
+        let has_tls = self.tls_cert.is_some();
+        let has_credentials =
+            has_token_variable || self.token_file.is_some() || self.tls_client_ca.is_some();
+        let [grpc, page] = [self.listen, self.http].map(|address| address.and_then(Address::get));
+        let is_exposed = [grpc, page].iter().flatten().any(|address| !address.ip().is_loopback());
+
+        let allows_exposure = is_exposed && !(has_tls && has_credentials);
+        let admits_other_users = grpc.is_some() && !has_credentials;
+        let allows_any_host_name = self.serves_page() && !has_tls;
+        allows_exposure || admits_other_users || allows_any_host_name
+    }
+
     /// Reads the token and the certificates, and refuses an address that would be unprotected. This
     /// has no side effects, so it can run before anything is started.
     pub fn check(self) -> Result<Checked> {

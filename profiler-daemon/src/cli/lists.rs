@@ -17,7 +17,7 @@ pub struct TopArguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    query: Query,
+    pub query: Query,
 }
 
 #[derive(Args)]
@@ -26,7 +26,7 @@ pub struct PsArguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    query: Query,
+    pub query: Query,
 }
 
 pub async fn top(TopArguments { limit, json, query }: TopArguments) -> Result<()> {

@@ -3,6 +3,7 @@
 //! `command` lists the commands, and `entry` runs the one that was chosen. Each command has a module
 //! with its options and its `run`. So does each group of options that several commands take, such as
 //! `source`, `window` and `filter`. `settings` adds options from the environment and a config file.
+//! `review` deals with options that contradict each other or have no effect.
 
 mod address;
 mod command;
@@ -16,12 +17,16 @@ mod filter;
 mod listeners;
 mod lists;
 mod manual;
+#[cfg(test)]
+mod option_pairs;
 mod otlp;
 mod page;
 mod perfcollect;
+mod perfcollect_words;
 mod query;
 mod record;
 mod report;
+mod review;
 mod sampling;
 mod serve;
 mod settings;

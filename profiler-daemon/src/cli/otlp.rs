@@ -10,7 +10,7 @@ use fleet::{
 };
 use tonic::transport::Uri;
 
-use super::{report, usage::Usage, values};
+use super::{report, review::require, usage::Usage, values};
 
 #[derive(Args)]
 #[command(next_help_heading = "Fleet")]
@@ -19,20 +19,35 @@ pub struct OtlpArguments {
     #[arg(long, value_name = "URL")]
     otlp: Option<String>,
     /// The file with its bearer token [default: the token in PROFILER_OTLP_TOKEN]
-    #[arg(long, value_name = "FILE", requires = "otlp")]
+    #[arg(long, value_name = "FILE")]
     otlp_token_file: Option<PathBuf>,
     /// Use basic authentication, with the token as this user's password
-    #[arg(long, value_name = "USER", value_parser = values::text, requires = "otlp")]
+    #[arg(long, value_name = "USER", value_parser = values::text)]
     otlp_user: Option<String>,
     /// A further header for it, such as X-Scope-OrgID=team-a
-    #[arg(long, value_name = "KEY=VALUE", requires = "otlp")]
+    #[arg(long, value_name = "KEY=VALUE")]
     otlp_header: Vec<String>,
 }
 
 impl OtlpArguments {
+    /// Returns whether the receiver is reached over TLS, or `None` if there is no receiver.
+    pub fn review(&self) -> Result<Option<bool>> {
+        let details = [
+            ("--otlp-token-file", self.otlp_token_file.is_some()),
+            ("--otlp-user", self.otlp_user.is_some()),
+            ("--otlp-header", !self.otlp_header.is_empty()),
+        ];
+        require(&details, ("--otlp", self.otlp.is_some()), "it is sent only to that receiver")?;
+        Ok(self.uri()?.map(|uri| uri.scheme_str() == Some("https")))
+    }
+
+    fn uri(&self) -> Result<Option<Uri>> {
+        let uri = self.otlp.as_deref().map(url).transpose();
+        Ok(uri.map_err(|why| Usage(format!("--otlp: {why}")))?)
+    }
+
     pub fn destination(self, trust: &Trust) -> Result<Option<Destination>> {
-        let Some(input) = &self.otlp else { return Ok(None) };
-        let uri = url(input).map_err(|why| Usage(format!("--otlp: {why}")))?;
+        let Some(uri) = self.uri()? else { return Ok(None) };
         let headers = self.otlp_header.iter().map(|input| header(input)).collect::<Result<_>>();
         let headers = headers.map_err(|why| Usage(format!("--otlp-header: {why}")))?;
         let access = Access { token_file: self.otlp_token_file, user: self.otlp_user, headers };

@@ -6,7 +6,12 @@ use agent::capture;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Parser};
 
-use super::{record, report, time, usage::Usage, view};
+use super::{
+    perfcollect_words::{Words, option_name},
+    record, report, time,
+    usage::Usage,
+    view,
+};
 
 const FREQUENCY: u32 = 1000;
 
@@ -53,7 +58,7 @@ pub fn own_arguments() -> Option<Vec<String>> {
 
 pub async fn run(words: Vec<String>) -> Result<()> {
     let action = words.first().map(|word| word.trim().to_lowercase()).unwrap_or_default();
-    let is_help = |word: &String| matches!(&*option_name(word), "h" | "help" | "?");
+    let is_help = |word: &String| matches!(option_name(word).as_deref(), Some("h" | "help" | "?"));
     let refuse = |instead: &str| Usage(format!("`{action}` is not supported: {instead}"));
     match &*action {
         _ if action == "help" || words.iter().any(is_help) => {
@@ -76,90 +81,68 @@ pub async fn run(words: Vec<String>) -> Result<()> {
 }
 
 pub async fn collect(Arguments { words }: Arguments) -> Result<()> {
-    let frequency = FREQUENCY.min(capture::highest_frequency());
-    let mut line = vec![format!("--frequency={frequency}")];
-    let (mut duration, mut thread_time) = (None, false);
-    let name = each_option(&words, |option, value| {
-        match option {
-            "collectsec" => duration = Some(seconds(&value()?)?),
-            "pid" => line.push(format!("--pid={}", value()?)),
-            "threadtime" | "offcpu" => thread_time = true,
-            "buffersize" => drop(value()?),
-            "nolttng" => {}
-            _ => return Ok(false),
-        }
-        Ok(true)
-    })?;
-    line.extend(thread_time.then(|| "--thread-time".into()));
-    line.push(format!("--output={name}"));
-    match RecordLine::try_parse_from(line) {
+    let Collect { mut record_options, duration, warnings } = parse_collect(&words)?;
+    report::warn(&warnings);
+    record_options.push(format!("--frequency={}", FREQUENCY.min(capture::highest_frequency())));
+    match RecordLine::try_parse_from(record_options) {
         Ok(RecordLine { arguments }) => record::run_for(arguments, duration).await,
-        _ => bail!(Usage("-pid needs process ids, as in `-pid 1` or `-pid 7,8`".into())),
+        Err(_) => bail!(Usage("-pid needs process ids, as in `-pid 1` or `-pid 7,8`".into())),
     }
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Collect {
+    record_options: Vec<String>,
+    duration: Option<Duration>,
+    warnings: Vec<String>,
+}
+
+fn parse_collect(words: &[String]) -> Result<Collect> {
+    let mut collect = Collect::default();
+    let mut thread_time = false;
+    let mut words = Words::new(words);
+    while let Some(option) = words.next_option()? {
+        match &*option {
+            "collectsec" => collect.duration = Some(seconds(&words.only_value()?)?),
+            "pid" => collect.record_options.push(format!("--pid={}", words.value()?)),
+            "threadtime" | "offcpu" => thread_time |= words.switch()?,
+            "buffersize" => {
+                words.value()?;
+                words.warn("has no effect: buffers are sized for you");
+            }
+            "nolttng" => {
+                if !words.switch()? {
+                    words.warn("cannot be turned off: LTTng is never used");
+                }
+            }
+            _ => bail!(Usage(refusal(&option))),
+        }
+    }
+    if thread_time {
+        collect.record_options.push("--thread-time".into());
+    }
+    collect.record_options.push(format!("--output={}", words.trace_file()?));
+    collect.warnings = words.warnings;
+    Ok(collect)
 }
 
 fn parse_view(words: &[String]) -> Result<view::Request> {
-    let (mut process, mut by_total) = (None, false);
-    let path = each_option(words, |option, value| {
-        let mut choose = |choices: [&str; 2]| {
-            let (chosen, [first, second]) = (value()?.to_lowercase(), choices);
-            ensure!(
-                choices.contains(&&*chosen),
-                Usage(format!("-{option} is {first} or {second}"))
-            );
-            Ok(chosen == second)
-        };
-        match option {
-            "graphtype" => by_total = choose(["callee", "caller"])?,
+    let mut process = None;
+    let mut by_total = false;
+    let mut words = Words::new(words);
+    while let Some(option) = words.next_option()? {
+        match &*option {
+            "graphtype" => by_total = words.choice(["callee", "caller"])? == "caller",
             "viewer" => ensure!(
-                !choose(["perf", "lttng"])?,
+                words.choice(["perf", "lttng"])? == "perf",
                 Usage(format!("-viewer lttng is not supported: {RUNTIME_EVENTS}"))
             ),
-            "processfilter" => process = Some(value()?),
-            _ => return Ok(false),
+            "processfilter" => process = Some(words.only_value()?),
+            _ => bail!(Usage(refusal(&option))),
         }
-        Ok(true)
-    })?;
-    Ok(view::Request { path: path.into(), process, by_total })
-}
-
-fn option_name(word: &str) -> String {
-    // A runbook that went through a word processor has dashes of its own.
-    let rest = word.trim().trim_start_matches(['-', '–', '—']);
-    if rest.len() < word.trim().len() { rest.to_lowercase() } else { String::new() }
-}
-
-/// Gives the trace's file name. `take` gets each option and a way to its value, and says whether it
-/// knows it.
-fn each_option(
-    words: &[String],
-    mut take: impl FnMut(&str, &mut dyn FnMut() -> Result<String>) -> Result<bool>,
-) -> Result<String> {
-    let (mut words, mut name) = (words.iter().filter(|word| !word.trim().is_empty()), None);
-    while let Some(word) = words.next() {
-        let (start, mut attached) =
-            word.split_once('=').map_or((&**word, None), |it| (it.0, Some(it.1)));
-        let option = option_name(start);
-        if option.is_empty() {
-            let earlier = name.replace(word.trim());
-            ensure!(
-                earlier.is_none(),
-                Usage(format!("`{word}` is a second trace name; options start with `-`"))
-            );
-            continue;
-        }
-        let mut value = || {
-            let next = || words.next().map(|it| &**it).filter(|it| option_name(it).is_empty());
-            let found = attached.take().or_else(next).map(|it| it.trim().to_owned());
-            found.ok_or_else(|| Usage(format!("-{option} needs a value")).into())
-        };
-        ensure!(take(&option, &mut value)?, Usage(refusal(&option)));
     }
-    let Some(name) = name else {
-        bail!(Usage("the trace's name is missing, as in `collect NAME`".into()))
-    };
-    let has_ending = name.to_ascii_lowercase().ends_with(".trace.zip");
-    Ok(format!("{name}{}", if has_ending { "" } else { ".trace.zip" }))
+    report::warn(&words.warnings);
+    Ok(view::Request { path: words.trace_file()?.into(), process, by_total })
 }
 
 fn refusal(option: &str) -> String {
@@ -180,4 +163,55 @@ fn seconds(input: &str) -> Result<Duration> {
     let unit = if input.parse::<f64>().is_ok() { "s" } else { "" };
     time::duration(&format!("{input}{unit}"))
         .map_err(|_| Usage(format!("-collectsec needs a number of seconds, not `{input}`")).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each option of `collect`, and what it adds to the description below.
+    const OPTIONS: [(&str, &str); 6] = [
+        ("-collectsec 2", "Some(2s)"),
+        ("-pid 7,8", "--pid=7,8"),
+        ("-threadtime", "--thread-time"),
+        ("-offcpu", "--thread-time"),
+        ("-buffersize 1M", "-buffersize has no effect"),
+        // It asks for what is always the case.
+        ("-nolttng", ""),
+    ];
+
+    fn describe(options: &str) -> String {
+        let words = Vec::from_iter(format!("name {options}").split(' ').map(String::from));
+        parse_collect(&words)
+            .map_or_else(|error| error.to_string(), |collect| format!("{collect:?}"))
+    }
+
+    #[test]
+    fn each_option_keeps_its_effect_beside_every_other() {
+        let first_word = |line: &'static str| line.split_whitespace().next();
+        let documented =
+            COLLECT_HELP.lines().filter_map(first_word).filter(|word| word.starts_with('-'));
+        assert!(documented.eq(OPTIONS.iter().filter_map(|(option, _)| first_word(option))));
+        for (one, effect) in OPTIONS {
+            for (other, other_effect) in OPTIONS {
+                let description = describe(&format!("{one} {other}"));
+                assert!(description.contains(effect), "{one} {other}: {description}");
+                assert!(description.contains(other_effect), "{one} {other}: {description}");
+            }
+        }
+    }
+
+    #[test]
+    fn no_value_is_dropped_without_a_word() {
+        assert_eq!(describe("-threadtime=false"), describe(""));
+        assert_eq!(describe("-ThreadTime=True"), describe("-threadtime"));
+        for (options, expected) in [
+            ("-threadtime=soon", "-threadtime takes no value"),
+            ("-nolttng=false", "-nolttng cannot be turned off"),
+            ("-collectsec 1 -collectsec=2", "Some(2s), warnings: [\"-collectsec is given twice"),
+            ("-pid 1 -pid 2", "\"--pid=1\", \"--pid=2\""),
+        ] {
+            assert!(describe(options).contains(expected), "{}", describe(options));
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{filter::FilterArguments, source::Source, window::WindowArguments};
+use super::{filter::FilterArguments, review::Review, source::Source, window::WindowArguments};
 use crate::api::proto;
 
 #[derive(Args)]
@@ -20,9 +20,18 @@ pub struct Query {
 }
 
 impl Query {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.selection()?;
+        self.source.review(review)
+    }
+
     pub fn selection(&self) -> Result<proto::Selection> {
+        self.selection_at(model::now())
+    }
+
+    pub fn selection_at(&self, now: i64) -> Result<proto::Selection> {
         Ok(proto::Selection {
-            window: Some(self.window.get()?.into()),
+            window: Some(self.window.get(now)?.into()),
             filter: Some(self.filter.get().into()),
             thread_time: self.thread_time,
         })

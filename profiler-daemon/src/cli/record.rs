@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use history::store::{Limits, Reader};
-use model::Window;
+use model::{Filter, Window};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tokio::process::{Child, Command};
 
@@ -39,7 +39,7 @@ pub struct Arguments {
     duration: Option<Duration>,
     #[command(flatten)]
     outputs: OutputArguments,
-    /// Run this, and record it and its descendants
+    /// Run this, and record it and its descendants; with --pid or --tid, record those until it exits
     #[arg(last = true)]
     command: Vec<OsString>,
     #[command(flatten)]
@@ -56,12 +56,15 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
     let mut interrupts = Interrupts::catch()?;
     let outputs = outputs.prepare()?;
     let folder = scratch_folder(&outputs)?;
+    let filter = sampling.filter.get();
+    let only_commands = !command.is_empty() && !names_host_ids(&filter);
     let Session { mut pipeline, live, file_limit } =
-        sampling.start(folder.path(), Limits::NONE, Shipping::none(), !command.is_empty())?;
-    let began = match command.split_first() {
+        sampling.start(folder.path(), Limits::NONE, Shipping::none(), only_commands)?;
+    let checked = if only_commands { Ok(()) } else { check_filter(&live) };
+    let began = checked.and_then(|()| match command.split_first() {
         Some((program, rest)) => spawn(program, rest, file_limit).map(Some),
-        None => check_filter(&live).map(|()| None),
-    };
+        None => Ok(None),
+    });
     let mut child = match began {
         Ok(child) => child,
         Err(error) => return pipeline.stop().and(Err(error)),
@@ -98,6 +101,12 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
             .await?;
     // Signals are ignored while writing: one Ctrl-C may arrive twice, from the terminal and from sudo.
     let written = outputs.write(client, selection).await;
+    if only_commands && !filter.is_empty() && written.as_ref().is_err_and(is_empty_result) {
+        report::say(&format!(
+            "note: with a COMMAND, {filter} chooses only among that command and its descendants; \
+             to record other processes, give --duration instead"
+        ));
+    }
     match (written, ended) {
         (Err(error), _) if !is_empty_result(&error) => {
             let kept = folder.keep();
@@ -116,6 +125,12 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         }
         (written, _) => written,
     }
+}
+
+/// An id on the host is that of a process which is running already, and so cannot be the command's.
+/// As in `perf record -p PID -- sleep 10`, the command then only sets the length of the recording.
+fn names_host_ids(filter: &Filter) -> bool {
+    !filter.uses_inner_ids() && (!filter.pids.is_empty() || !filter.tids.is_empty())
 }
 
 fn scratch_folder(outputs: &Outputs) -> Result<tempfile::TempDir> {

@@ -19,6 +19,12 @@ pub fn say(text: &str) {
     }
 }
 
+pub fn warn(warnings: &[String]) {
+    for warning in warnings {
+        say(&format!("warning: {warning}"));
+    }
+}
+
 pub fn print(line: &str) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", printable(line.trim_end()))?)
 }

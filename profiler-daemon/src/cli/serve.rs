@@ -7,8 +7,8 @@ use clap::Args;
 use fleet::clickhouse::Fleet;
 
 use super::{
-    listeners::ListenerArguments, report, sampling::Interrupts, shipping::ClickHouseArguments,
-    time, usage::Usage,
+    listeners::ListenerArguments, report, review::Review, sampling::Interrupts,
+    shipping::ClickHouseArguments, time, usage::Usage,
 };
 use crate::api::Service;
 
@@ -27,6 +27,13 @@ pub struct Arguments {
     clickhouse: ClickHouseArguments,
     #[command(flatten)]
     listeners: ListenerArguments,
+}
+
+impl Arguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.listeners.review(review)?;
+        self.clickhouse.review(None, review)
+    }
 }
 
 pub async fn run(Arguments { fleet_retention, clickhouse, listeners }: Arguments) -> Result<()> {

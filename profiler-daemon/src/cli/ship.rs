@@ -8,7 +8,8 @@ use clap::Args;
 use history::store::{History, Limits, Reader, Writer};
 
 use super::{
-    defaults::DEFAULT_DATA_DIR, report, shipping, shipping::ShippingArguments, usage::Usage,
+    defaults::DEFAULT_DATA_DIR, report, review::Review, shipping, shipping::ShippingArguments,
+    usage::Usage,
 };
 
 #[derive(Args)]
@@ -19,6 +20,13 @@ pub struct Arguments {
     data_dir: PathBuf,
     #[command(flatten)]
     shipping: ShippingArguments,
+}
+
+impl Arguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.shipping.review_host_of_stored_samples(review);
+        self.shipping.review(review)
+    }
 }
 
 pub fn run(Arguments { data_dir, shipping }: Arguments) -> Result<()> {

@@ -13,7 +13,13 @@ use history::store::Writer;
 use model::{Labels, label};
 use sys::Secret;
 
-use super::{otlp::OtlpArguments, report, usage::Usage, values};
+use super::{
+    otlp::OtlpArguments,
+    report,
+    review::{Review, certificate_and_key, names},
+    usage::Usage,
+    values,
+};
 
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_BYTES: usize = 1024;
@@ -31,23 +37,50 @@ pub struct ClickHouseArguments {
     #[arg(long, value_name = "FILE")]
     outbound_ca: Option<PathBuf>,
     /// Show this certificate to the servers that we connect to
-    #[arg(long, value_name = "FILE", requires = "outbound_key")]
+    #[arg(long, value_name = "FILE")]
     outbound_cert: Option<PathBuf>,
     /// The key of --outbound-cert
-    #[arg(long, value_name = "FILE", requires = "outbound_cert")]
+    #[arg(long, value_name = "FILE")]
     outbound_key: Option<PathBuf>,
 }
 
 impl ClickHouseArguments {
+    /// `otlp_has_tls` is `None` if there is no OTLP receiver.
+    pub fn review(&self, otlp_has_tls: Option<bool>, review: &mut Review) -> Result<()> {
+        let certificate = ("--outbound-cert", self.outbound_cert.is_some());
+        let key = ("--outbound-key", self.outbound_key.is_some());
+        certificate_and_key(certificate, key)?;
+
+        let has_tls = self.address()?.map(|address| address.is_encrypted());
+        if has_tls.is_none() {
+            let password = ("--clickhouse-password-file", self.clickhouse_password_file.is_some());
+            review.no_effect(&[password], "without --clickhouse", "it is sent only to that server");
+        }
+        if has_tls != Some(true) && otlp_has_tls != Some(true) {
+            let servers =
+                names(&[("--clickhouse", has_tls.is_some()), ("--otlp", otlp_has_tls.is_some())]);
+            let when = match servers[..] {
+                [] => "without --clickhouse or --otlp".into(),
+                _ => format!("with an http:// URL in {}", servers.join(" and ")),
+            };
+            let tls = [("--outbound-ca", self.outbound_ca.is_some()), certificate, key];
+            review.no_effect(&tls, &when, "it is only for a server with an https:// URL");
+        }
+        Ok(())
+    }
+
+    fn address(&self) -> Result<Option<clickhouse::Address>> {
+        let address = self.clickhouse.as_deref().map(clickhouse::Address::parse).transpose();
+        Ok(address.map_err(|why| Usage(format!("--clickhouse: {why}")))?)
+    }
+
     fn trust(&self) -> Result<Trust> {
         let identity = self.outbound_cert.as_deref().zip(self.outbound_key.as_deref());
         Trust::read(self.outbound_ca.as_deref(), identity)
     }
 
     pub fn client(&self) -> Result<Option<clickhouse::Client>> {
-        let Some(url) = &self.clickhouse else { return Ok(None) };
-        let address =
-            clickhouse::Address::parse(url).map_err(|why| Usage(format!("--clickhouse: {why}")))?;
+        let Some(address) = self.address()? else { return Ok(None) };
         let password =
             Secret::read(self.clickhouse_password_file.as_deref(), "PROFILER_CLICKHOUSE_PASSWORD")?;
         if password.is_some() && !address.is_private() {
@@ -97,6 +130,19 @@ pub struct Shipping {
 }
 
 impl ShippingArguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.clickhouse.review(self.otlp.review()?, review)
+    }
+
+    /// For `ship`, which sends samples that were labelled when they were stored.
+    pub fn review_host_of_stored_samples(&self, review: &mut Review) {
+        review.no_effect(
+            &[("--host-name", self.host_name.is_some()), ("--label", !self.label.is_empty())],
+            "on history that already names its host",
+            "samples keep the host name and labels that they were stored with",
+        );
+    }
+
     /// Checks the options and reads the secrets. It contacts no server.
     pub fn check(self) -> Result<Shipping> {
         let mut shipping = Shipping::none();

@@ -16,7 +16,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {

@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     #[command(flatten)]
     filter: FilterArguments,
 }

@@ -13,6 +13,8 @@ use subtle::ConstantTimeEq;
 use sys::Secret;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+const TOKEN_VARIABLE: &str = "PROFILER_TOKEN";
+
 #[derive(Clone)]
 pub struct Token(Arc<str>);
 
@@ -26,12 +28,16 @@ impl Token {
 
     /// Reads the token from `file`, or else from `PROFILER_TOKEN`.
     pub fn configured(file: Option<&Path>) -> Result<Option<Self>> {
-        let Some(secret) = Secret::read(file, "PROFILER_TOKEN")? else { return Ok(None) };
+        let Some(secret) = Secret::read(file, TOKEN_VARIABLE)? else { return Ok(None) };
         ensure!(
             secret.expose().is_ascii(),
             "the token must be ASCII, to fit in a header: make one with `openssl rand -hex 32`"
         );
         Ok(Some(Self(secret.expose().into())))
+    }
+
+    pub fn is_in_environment() -> bool {
+        std::env::var_os(TOKEN_VARIABLE).is_some_and(|token| !token.is_empty())
     }
 
     pub fn expose(&self) -> &str {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{Arg, Command};
 
 use super::{
-    flags::{QUERY_VARIABLES, all_flags, is_list, key, nearest},
+    flags::{all_flags, is_list, key, nearest, query_variables},
     setting::Setting,
 };
 
@@ -46,11 +46,20 @@ impl Environment {
         key(flag).strip_suffix("-file").is_some_and(|key| self.0.contains_key(&variable(key)))
     }
 
+    /// A warning for each secret that has both of its variables set, since only the file is read.
+    pub fn unused_secrets(&self, settings: &[Setting<'_>]) -> Vec<String> {
+        let doubled = settings.iter().filter(|setting| self.has_secret_for(setting.flag));
+        Vec::from_iter(doubled.map(|Setting { origin, .. }| {
+            let secret = origin.trim_end_matches("_FILE");
+            format!("{secret} has no effect with {origin}: the file wins; unset one of them")
+        }))
+    }
+
     /// An unknown variable is only a warning, since other programs set variables too.
     pub fn warnings(&self, root: &Command) -> Vec<String> {
         let keys = || {
             let secrets = all_flags(root).filter_map(|flag| key(flag).strip_suffix("-file"));
-            all_flags(root).map(key).chain(secrets).chain(QUERY_VARIABLES).chain(["config"])
+            all_flags(root).map(key).chain(secrets).chain(query_variables()).chain(["config"])
         };
         // Our tests set variables of their own. Kubernetes sets `PROFILER_PORT`, `PROFILER_SERVICE_HOST`
         // and the like for a Service named `profiler`.

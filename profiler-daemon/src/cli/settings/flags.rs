@@ -6,10 +6,17 @@ use clap::{Arg, ArgAction, Command};
 
 /// The commands that take every option from the environment and from a config file too.
 pub const CONFIGURABLE: [&str; 3] = ["run", "serve", "ship"];
+/// A query has exactly one of these.
+pub const SOURCES: [&str; 3] = ["socket", "data-dir", "server"];
+/// The options of a query that are only for a connection to `--server`.
+pub const SERVER_OPTIONS: [&str; 5] =
+    ["server-ca", "client-cert", "client-key", "token-file", "insecure"];
+
 /// The only options that a query takes from the environment. A filter that was set there for the
 /// daemon must not narrow a query without the user seeing it.
-pub const QUERY_VARIABLES: [&str; 7] =
-    ["socket", "server", "server-ca", "client-cert", "client-key", "token-file", "insecure"];
+pub fn query_variables<'a>() -> impl Iterator<Item = &'a str> {
+    ["socket", "server"].into_iter().chain(SERVER_OPTIONS)
+}
 
 pub fn is_configurable(command: &Command) -> bool {
     CONFIGURABLE.contains(&command.get_name())

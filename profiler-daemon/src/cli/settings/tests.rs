@@ -2,7 +2,7 @@ use clap::{Arg, Command};
 
 use super::{
     environment::Environment,
-    flags::{all_flags, key},
+    flags::{all_flags, flags, key},
     merge::{command, further_words},
 };
 
@@ -109,6 +109,31 @@ fn a_query_takes_only_its_source_from_the_environment() {
     assert_eq!(words("top --data-dir d", "SERVER=a SOCKET=b", ""), "");
     assert!(words("top", "SERVER=a SOCKET=b", "").contains("cannot be used with PROFILER_SERVER"));
     assert_eq!(words("record", variables, ""), "");
+}
+
+#[test]
+fn variables_for_a_server_apply_only_when_one_is_asked() {
+    let variables = "SERVER_CA=a TOKEN_FILE=b";
+    assert_eq!(words("top --server c", variables, ""), "--server-ca=a --token-file=b");
+    assert_eq!(words("top", variables, ""), "");
+    assert_eq!(words("top --data-dir d", &format!("{variables} SERVER=c"), ""), "");
+}
+
+#[test]
+fn a_secret_with_both_of_its_variables_gets_a_warning() {
+    let root = command();
+    let warnings = |variables| {
+        let environment = environment(variables);
+        environment.unused_secrets(
+            &environment.settings(flags(root.find_subcommand("run").unwrap())).unwrap(),
+        )
+    };
+    assert_eq!(
+        warnings("OTLP_TOKEN=hunter2 OTLP_TOKEN_FILE=a TOKEN=hunter2 CLICKHOUSE_PASSWORD_FILE=b"),
+        [
+            "PROFILER_OTLP_TOKEN has no effect with PROFILER_OTLP_TOKEN_FILE: the file wins; unset one of them"
+        ]
+    );
 }
 
 #[test]

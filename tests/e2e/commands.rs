@@ -76,7 +76,7 @@ fn an_empty_result_says_why_and_writes_nothing() {
 
 #[test]
 fn mistakes_get_one_clear_message() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     for (line, code, message) in [
         ("record -o a.txt", 2, "must end in one of .svg"),
         ("record -o a.svg --duration 10", 2, "needs a unit"),
@@ -115,7 +115,7 @@ fn ctrl_c_still_writes_the_file_and_ends_the_command() {
 
 #[test]
 fn record_keeps_a_command_and_its_descendants_only() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("shapes", "shapes", "");
     lab.run("cp shapes bystander");
     let bystander = lab.spawn("./bystander plain 100");

@@ -110,7 +110,7 @@ fn other_obstacles_are_named() {
 
 #[test]
 fn a_process_is_explained_module_by_module() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("shapes", "stripped", "-s");
     let mut subject = lab.spawn("./stripped through_jit 100");
     subject.read_line();

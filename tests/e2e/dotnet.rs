@@ -1,6 +1,6 @@
 //! .NET processes that were started first, with no settings for us.
 
-use std::{collections::BTreeMap, io::Read, sync::Mutex};
+use std::io::Read;
 
 use rustix::process::Signal;
 
@@ -13,25 +13,20 @@ fn host(version: &str) -> String {
 
 /// Builds one of the workloads into `app/rootfs/app`.
 fn build(lab: &Lab, project: &str, version: &str) {
-    lab.run(&format!(
-        "cp -r $SOURCE/workloads/dotnet source; sed -i s/net10.0/net{version}.0/ source/Directory.Build.props
-         export DOTNET_CLI_HOME=$PWD DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_GENERATE_ASPNET_CERTIFICATE=false
-         {} build source/{project} -c Release -o app/rootfs/app --disable-build-servers",
-        host(version)
-    ));
+    lab.build_once(&format!("{project} on .NET {version}"), "app", || {
+        lab.run(&format!(
+            "cp -r $SOURCE/workloads/dotnet source; sed -i s/net10.0/net{version}.0/ source/Directory.Build.props
+             export DOTNET_CLI_HOME=$PWD DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_GENERATE_ASPNET_CERTIFICATE=false
+             {} build source/{project} -c Release -o app/rootfs/app --disable-build-servers",
+            host(version)
+        ));
+    });
 }
 
 /// Compiles `Shop.Core.dll` against the runtime itself, so that old ones need no SDK.
 fn build_shop(lab: &Lab, version: &str) {
-    // The compiler takes seconds to start.
-    static BUILT: Mutex<BTreeMap<String, [Vec<u8>; 2]>> = Mutex::new(BTreeMap::new());
-    let (files, mut built) =
-        (["Shop.Core.dll", "Shop.Core.runtimeconfig.json"], BUILT.lock().unwrap());
-    let contents = built.entry(version.into()).or_insert_with(|| {
-        compile_shop(lab, version);
-        files.map(|file| std::fs::read(lab.path(file)).unwrap())
-    });
-    files.into_iter().zip(contents).for_each(|(file, bytes)| lab.write(file, bytes));
+    let outputs = "Shop.Core.dll Shop.Core.runtimeconfig.json";
+    lab.build_once(&format!("shop on .NET {version}"), outputs, || compile_shop(lab, version));
 }
 
 fn compile_shop(lab: &Lab, version: &str) {
@@ -102,7 +97,7 @@ fn build_for_container(lab: &Lab, project: &str, version: &str) {
 }
 
 fn check_in_container(project: &str, version: &str) {
-    let lab = lab!();
+    let lab = lab!(parallel);
     build_for_container(&lab, project, version);
     for setting in ["NO_SETTING=1", "DOTNET_TieredCompilation=0"] {
         let arguments: &[&str] = if project == "web" {
@@ -112,7 +107,7 @@ fn check_in_container(project: &str, version: &str) {
         };
         let mut container = lab.container(
             "app",
-            "aa",
+            &lab.unique("aa"),
             "docker/ID",
             &["/usr"],
             &[&["env", setting, "/dotnet/dotnet"], arguments].concat(),
@@ -125,8 +120,6 @@ fn check_in_container(project: &str, version: &str) {
                 container.pid
             ))
         });
-        // Start-up frees dynamic methods, which leaves those in samples from before the attach unnamed.
-        sleep(if project == "web" { 2.5 } else { 0.0 });
         let said = lab.run(&format!("profiler record --container {} --name dotnet --duration 8s --frequency 499 -o a.trace.zip", container.id));
         println!("{}", said.stderr);
         let trace = lab.trace("a.trace.zip");
@@ -144,6 +137,7 @@ fn check_in_container(project: &str, version: &str) {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn json_on_8() {
     check_in_container("work", "8");
 }
@@ -154,6 +148,7 @@ fn json_on_10() {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn web_on_8() {
     check_in_container("web", "8");
 }
@@ -163,10 +158,9 @@ fn web_on_10() {
     check_in_container("web", "10");
 }
 
-#[test]
-fn every_version_reads_as_a_developer_expects() {
-    let lab = lab!();
-    for version in ["3.1", "5", "6", "8", "10"] {
+fn check_names(versions: &[&str]) {
+    let lab = lab!(parallel);
+    for version in versions {
         build_shop(&lab, version);
         let app = start(&lab, "", version, "Shop.Core.dll steady 100");
         // This ends before the process is old enough to be asked.
@@ -175,6 +169,17 @@ fn every_version_reads_as_a_developer_expects() {
         lab.trace("a.trace.zip").assert_share("*;Shop.Core!Shop.Cart.Add(int32);*", 0.85);
         assert!(!said.stderr.contains("dropped events"), "{version}: {}", said.stderr);
     }
+}
+
+#[test]
+fn names_read_as_a_developer_expects() {
+    check_names(&["10"]);
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn names_read_as_a_developer_expects_on_older_versions() {
+    check_names(&["3.1", "5", "6", "8"]);
 }
 
 #[test]
@@ -203,7 +208,7 @@ fn early_samples_and_code_that_is_first_called_later_get_their_names() {
 
 #[test]
 fn a_reused_address_gets_the_method_that_was_there() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     build_shop(&lab, "10");
     let app = start(&lab, "DOTNET_TieredCompilation=0", "10", "Shop.Core.dll reuse 100");
     lab.run(&format!(
@@ -220,13 +225,12 @@ fn a_reused_address_gets_the_method_that_was_there() {
         .assert_none("*;[stub];Shop.Cart.Add*");
 }
 
-#[test]
-fn without_a_socket_the_perf_map_is_used_or_the_user_is_told() {
-    let lab = lab!();
-    build_shop(&lab, "8");
-    let app = start(&lab, "DOTNET_EnableDiagnostics=0", "8", "Shop.Core.dll steady 100");
+fn check_without_a_socket(version: &str) {
+    let lab = lab!(parallel);
+    build_shop(&lab, version);
+    let app = start(&lab, "DOTNET_EnableDiagnostics=0", version, "Shop.Core.dll steady 100");
     let daemon = lab.daemon(&format!("--pid {}", app.pid()));
-    sleep(1.0);
+    eventually("it is sampled", || daemon.ask("ps").stderr.contains("no diagnostics socket"));
     for told in [
         daemon.ask("ps").ok().stderr,
         daemon.ask("export -o a.svg").ok().stderr,
@@ -244,16 +248,27 @@ fn without_a_socket_the_perf_map_is_used_or_the_user_is_told() {
     let app = start(
         &lab,
         "DOTNET_EnableDiagnostics_IPC=0 DOTNET_PerfMapEnabled=3",
-        "8",
+        version,
         "Shop.Core.dll steady 100",
     );
-    lab.run(&format!("profiler record --pid {0} --duration 2s -o a.trace.zip; rm /tmp/perf-{0}.map /tmp/perfinfo-{0}.map", app.pid()));
+    lab.run(&format!("profiler record --pid {0} --duration 2s -o a.trace.zip; rm /tmp/perf-{0}.map; rm -f /tmp/perfinfo-{0}.map", app.pid()));
     lab.trace("a.trace.zip").assert_share("*;Shop.Core!Shop.Cart.Add(int32);*", 0.85);
 }
 
 #[test]
+fn without_a_socket_the_perf_map_is_used_or_the_user_is_told() {
+    check_without_a_socket("10");
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn without_a_socket_on_8() {
+    check_without_a_socket("8");
+}
+
+#[test]
 fn attach_none_makes_no_contact() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     build_shop(&lab, "10");
     let app = start(&lab, "", "10", "Shop.Core.dll steady 100");
     let daemon = lab.daemon(&format!("--attach none --pid {}", app.pid()));
@@ -269,7 +284,7 @@ fn attach_none_makes_no_contact() {
 
 #[test]
 fn a_socket_that_is_not_the_process_s_own_gets_no_byte() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     build_shop(&lab, "10");
     let app = start(&lab, "", "10", "Shop.Core.dll steady 100");
     let other = std::os::unix::net::UnixListener::bind(lab.path("other")).unwrap();

@@ -29,10 +29,11 @@ fn without_suffixes(folded: &Folded) -> BTreeMap<String, f64> {
 
 #[test]
 fn pprof_has_blocked_time_too() {
-    let lab = lab!();
-    lab.compile("split", "split", "");
-    let daemon = lab.daemon("--thread-time --name split");
-    lab.run("./split 1 3 100");
+    let lab = lab!(parallel);
+    let name = lab.unique("split");
+    lab.compile("split", &name, "");
+    let daemon = lab.daemon(&format!("--thread-time --name {name}"));
+    lab.run(&format!("./{name} 1 3 100"));
     daemon.ask("export --thread-time -o a.folded a.pb.gz").ok();
     let folded = lab.folded("a.folded");
     folded.assert_share("*;nap;*;[sleeping];", 0.2);
@@ -43,18 +44,21 @@ fn pprof_has_blocked_time_too() {
 
 #[test]
 fn all_formats_agree() {
-    let lab = lab!();
-    lab.compile("shapes", "shapes", "");
-    let daemon = lab.daemon("--frequency 500 --name other --name shapes");
+    let lab = lab!(parallel);
+    let [shapes, other] = ["shapes", "other"].map(|prefix| lab.unique(prefix));
+    lab.compile("shapes", &shapes, "");
+    let daemon = lab.daemon(&format!("--frequency 500 --name {other} --name {shapes}"));
     let began = now();
-    lab.run("cp shapes other; ./other plain 0.6; ./shapes in_syscall 0.2");
+    lab.run(&format!("cp {shapes} {other}; ./{other} plain 0.6; ./{shapes} in_syscall 0.2"));
     daemon
         .ask(&format!(
             "export --from {began} -o a.folded a.svg a.trace.zip a.pb.gz a.speedscope.json"
         ))
         .ok();
     let folded = lab.folded("a.folded");
-    folded.assert_share("other;*;plain;work;*", 0.5).assert_share("shapes;*_[k];*", 0.05);
+    folded
+        .assert_share(&format!("{other};*;plain;work;*"), 0.5)
+        .assert_share(&format!("{shapes};*_[k];*"), 0.05);
     let (samples, millis) = (folded.total(), 2.0 * folded.total());
 
     assert_near(lab.trace("a.trace.zip").total(), millis, 0.01);
@@ -67,11 +71,11 @@ fn all_formats_agree() {
     assert!(top.contains("Type: cpu") && top.contains(&format!("of {millis}ms total")), "{top}");
 
     let table = lab.browse("speedscope", "a.speedscope.json").json();
-    for (name, pattern) in
-        [("other", "other;*"), ("shapes", "shapes;*"), ("work", "*;work;*"), ("plain", "*;plain;*")]
-    {
+    let processes = [&*other, &*shapes].map(|name| (name, format!("{name};*")));
+    let functions = ["work", "plain"].map(|name| (name, format!("*;{name};*")));
+    for (name, pattern) in processes.into_iter().chain(functions) {
         let row = table.as_array().unwrap().iter().find(|row| row[2] == name);
-        let millis = 2.0 * folded.with(pattern).total();
+        let millis = 2.0 * folded.with(&pattern).total();
         let shown = if millis < 1000.0 {
             format!("{millis:.2}ms")
         } else {

@@ -4,7 +4,7 @@ use crate::support::{eventually, source};
 
 #[test]
 fn the_released_api_holds_and_a_break_is_caught() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let check = |edit: &str| {
         lab.try_run(&format!(
             "cp -r $SOURCE/../proto .; sed -i '{edit}' proto/profiler/v1/profiler.proto

@@ -54,7 +54,7 @@ fn rest(mut response: impl Read) -> String {
 
 #[test]
 fn only_the_token_from_our_own_site_gets_in() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let daemon = lab.daemon("--name none");
     let server = Server::of(&daemon);
     let silent = server.send("GET / HTTP/1.1\r\n");
@@ -106,7 +106,8 @@ fn only_the_token_from_our_own_site_gets_in() {
 
 #[test]
 fn the_link_is_told_only_where_others_cannot_read_it() {
-    let (open, private) = (lab!(), lab!());
+    let open = lab!(parallel);
+    let private = open.another();
     open.run("touch log; chmod 644 log");
     private.run("touch log; chmod 600 log");
     let (first, second) = (open.daemon("--name none"), private.daemon("--name none"));

@@ -1,10 +1,8 @@
 //! Real profiles on older kernels, whose verifiers are stricter, and with settings that only a VM may change.
 
-use std::io::Write;
-
 use crate::support::{Folded, Lab, assert_near};
 
-/// Boots with the programs in `root/bin`, and gives what `init` printed, and any crash of the kernel.
+/// Boots with the programs in `root/bin`, and gives what `init` printed. A guest that dies fails the test.
 fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
     lab.run(&format!(
         "cp bin/profiler /bin/busybox root/bin; install $SOURCE/workloads/{init} root/init
@@ -12,12 +10,16 @@ fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
          cp --parents $programs $(ldd bin/profiler $programs | grep -o '/[^ ]*[.]so[^ ]*' | sort -u) root
          cd root; find . | cpio --quiet -o -H newc > ../initramfs",
     ));
+    // With a thread for each CPU, QEMU before 8.1 can keep running code that the guest has replaced.
+    // Linux then dies on a stale `int3` when it patches itself, as it does for hotplug and perf events.
     let console = lab.run(&format!(
-        "timeout 280 qemu-system-x86_64 -accel tcg -smp {cpus} -m 768 -nic none -nographic -no-reboot -initrd initramfs \
+        "timeout 400 qemu-system-x86_64 -accel tcg,thread=single -smp {cpus} -m 768 -nic none -nographic -no-reboot -initrd initramfs \
          -kernel $PROFILER_TEST_KERNELS/vmlinuz-{series} \
          -append 'console=ttyS0 loglevel=1 no_console_suspend oops=panic panic=-1 maxcpus=2' </dev/null"
     ));
-    console.stdout.replace('\r', "")
+    let console = console.stdout.replace('\r', "");
+    assert!(console.contains("=== end\n"), "the guest died:\n{console}");
+    console
 }
 
 fn part_of<'a>(console: &'a str, name: &str) -> &'a str {
@@ -33,7 +35,8 @@ fn check_kernel(series: &str) {
     lab.compile("shapes", "root/bin/shapes", "");
     lab.compile("waits", "root/bin/waits", "");
     lab.run("CGO_ENABLED=0 go build -o root/bin/deep $SOURCE/workloads/deep.go");
-    let console = boot(&lab, series, "vm-init.sh", 2);
+    // Emulated CPUs take turns, and one misses its timer's ticks while another runs.
+    let console = boot(&lab, series, "vm-init.sh", 1);
     let part = |name: &str| part_of(&console, name);
     let profile = |name: &str| {
         assert!(part(&format!("{name} log")).contains("Wrote"), "{}", part(&format!("{name} log")));
@@ -89,25 +92,15 @@ fn linux_6_1() {
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn linux_6_12() {
     check_kernel("6.12");
 }
 
-#[test]
-fn cpus_come_and_go_the_host_sleeps_and_memory_runs_short() {
+fn check_faults(series: &str) {
     let lab = lab!();
     lab.compile("shapes", "root/bin/shapes", "");
-    let mut console = boot(&lab, "6.12", "vm-faults.sh", 3);
-    // An emulated CPU that starts or wakes can, rarely, crash a guest that runs no profiler at all.
-    if !console.contains("=== woken\n") {
-        // Not `eprintln`, which a test that passes would hide.
-        writeln!(
-            std::io::stderr(),
-            "The VM died before it woke, and is booted once more:\n{console}"
-        )
-        .unwrap();
-        console = boot(&lab, "6.12", "vm-faults.sh", 3);
-    }
+    let console = boot(&lab, series, "vm-faults.sh", 3);
     println!("{console}");
     let counter = |part: &str, name: &str| {
         let status: serde_json::Value = serde_json::from_str(part_of(&console, part)).unwrap();
@@ -132,4 +125,15 @@ fn cpus_come_and_go_the_host_sleeps_and_memory_runs_short() {
 
     assert_eq!(counter("roomy", "memory_sheds"), 0.0);
     assert!(counter("short", "memory_sheds") > 0.0);
+}
+
+#[test]
+fn cpus_come_and_go_the_host_sleeps_and_memory_runs_short() {
+    check_faults("6.1");
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn cpus_come_and_go_on_6_12() {
+    check_faults("6.12");
 }

@@ -74,7 +74,8 @@ fn after_each_of_fifty_kills_the_store_opens_and_lacks_only_the_last_seconds() {
     lab.compile("bad_disk", "bad_disk.so", "-shared -fPIC");
     let _steady = lab.spawn("./steady 600 20 50");
     let run_lane = |lane| {
-        let (own, mut random) = (Lab::new().unwrap(), fastrand::Rng::with_seed(lane));
+        let own = lab.another();
+        let mut random = fastrand::Rng::with_seed(lane);
         own.run(&format!("mkdir data; cp {} .", lab.path("bad_disk.so").display()));
         (0..KILLS_PER_LANE).for_each(|round| kill_once(&own, (lane + round) % 4, &mut random));
         let log = own.read("log");

@@ -1,5 +1,5 @@
 //! Tests of the real program against real kernels, containers and runtimes. They need root, and
-//! `cargo xtask test` provides the rest.
+//! `cargo xtask test` provides the rest. `docs/testing.md` says how to write one.
 
 #[macro_use]
 mod support;

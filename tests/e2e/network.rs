@@ -36,7 +36,7 @@ const CURL: &str = "curl -s --noproxy '*' -o body -w '%{http_code}'";
 
 #[test]
 fn the_network_needs_encryption_and_authentication() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     make_credentials(&lab);
     lab.write("empty", "\n");
     let run = |options: &str| {
@@ -66,17 +66,18 @@ fn the_network_needs_encryption_and_authentication() {
 
 #[test]
 fn a_token_over_tls_opens_grpc_the_page_and_the_metrics() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     make_credentials(&lab);
-    lab.compile("shapes", "shapes", "");
-    let options = format!("--name shapes --listen 0.0.0.0 --http 0.0.0.0 {TLS} --token-file token");
+    let name = lab.unique("shapes");
+    lab.compile("shapes", &name, "");
+    let options = format!("--name {name} --listen 0.0.0.0 --http 0.0.0.0 {TLS} --token-file token");
     let daemon = lab.daemon_under(OWN_NETWORK, &options);
     let run = |command: &str| beside(&lab, &daemon, command);
-    lab.run("./shapes plain 0.3");
+    lab.run(&format!("./{name} plain 0.3"));
 
     let (server, trusted) = ("--server 192.0.2.1", "--server 192.0.2.1 --server-ca ca.pem");
     run(&format!("PROFILER_TOKEN={TOKEN} profiler export {trusted} -o remote.folded")).ok();
-    lab.folded("remote.folded").assert_share("shapes;*;plain;work;*", 0.8);
+    lab.folded("remote.folded").assert_share(&format!("{name};*;plain;work;*"), 0.8);
     assert_eq!(lab.folded("remote.folded").0, daemon.export("").0);
     run(&format!("profiler top {trusted}")).fails(1, "token is missing or wrong");
     run(&format!("PROFILER_TOKEN={TOKEN}x profiler top {trusted}")).fails(1, "missing or wrong");
@@ -122,7 +123,7 @@ fn a_token_over_tls_opens_grpc_the_page_and_the_metrics() {
 
 #[test]
 fn a_client_certificate_stands_in_for_a_token() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     make_credentials(&lab);
     lab.run(r"sed -i 's/$/\r/; 1s/^/\xef\xbb\xbf/' ca.pem server.pem server.key");
     let options =
@@ -150,7 +151,7 @@ fn a_client_certificate_stands_in_for_a_token() {
 
 #[test]
 fn without_credentials_loopback_is_as_private_as_the_socket() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let nobody = "setpriv --reuid 65534";
     for address in ["127.0.0.1", "[::1]"] {
         let daemon = lab.daemon_under(OWN_NETWORK, &format!("--name none --listen {address}"));
@@ -178,7 +179,7 @@ fn without_credentials_loopback_is_as_private_as_the_socket() {
 
 #[test]
 fn strangers_who_stall_keep_nobody_out_and_are_dropped() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     make_credentials(&lab);
     let daemon = lab.daemon(&format!("--name none --listen 0 --http 0 {TLS} --token-file token"));
     let (grpc, page) = (grpc_address(&lab), daemon.link());
@@ -215,7 +216,7 @@ fn strangers_who_stall_keep_nobody_out_and_are_dropped() {
 
 #[test]
 fn grpc_refuses_what_is_too_large_or_too_much() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let _daemon = lab.daemon("--name none --listen 0");
     let address = grpc_address(&lab);
     let python = "$TOOLS/python-tools/bin/python";
@@ -230,10 +231,11 @@ fn grpc_refuses_what_is_too_large_or_too_much() {
 
 #[test]
 fn the_page_takes_a_configured_token_over_tls() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     make_credentials(&lab);
-    lab.compile("shapes", "shapes", "");
-    let daemon = lab.daemon(&format!("--name shapes --http 0 {TLS} --token-file token"));
-    lab.run("./shapes plain 0.3");
+    let name = lab.unique("shapes");
+    lab.compile("shapes", &name, "");
+    let daemon = lab.daemon(&format!("--name {name} --http 0 {TLS} --token-file token"));
+    lab.run(&format!("./{name} plain 0.3"));
     lab.browse("sign-in", &serde_json::json!({"link": daemon.link(), "token": TOKEN}).to_string());
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Folded, Lab, Outcome, Running, assert_near, eventually};
+use crate::support::{Folded, Lab, Outcome, Running, assert_near, eventually, free_port};
 
 /// What it accepts goes into the folder `name`.
 struct Receiver<'a> {
@@ -88,9 +88,9 @@ fn ship_afresh(lab: &Lab, url: &str, options: &str) -> Outcome {
 
 #[test]
 fn a_receiver_that_is_late_and_then_restarts_gets_each_sample_once() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("split", "split", "");
-    let port = Receiver::start(&lab, "got", "").port;
+    let port = free_port();
     let program = lab.spawn("./split 100 5 20");
     let daemon = lab.daemon(&format!(
         "--pid {} --otlp http://127.0.0.1:{port} --host-name box --label zone=a",
@@ -124,7 +124,7 @@ fn a_receiver_that_is_late_and_then_restarts_gets_each_sample_once() {
 
 #[test]
 fn a_batch_of_several_requests_meets_each_kind_of_answer() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     // Long names make the dictionary larger than a request may be.
     lab.run(&format!(
         "python3 $SOURCE/tools/make_wide.py | sed 's/step_/{}_/g' > wide.c; cc -O0 wide.c -o wide",
@@ -171,7 +171,7 @@ fn a_batch_of_several_requests_meets_each_kind_of_answer() {
 
 #[test]
 fn waits_are_a_profile_of_their_own() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("waits", "waits", "");
     store(&lab, "--thread-time", "./waits states 100", 100);
     let receiver = Receiver::start(&lab, "got", "");
@@ -191,7 +191,7 @@ fn waits_are_a_profile_of_their_own() {
 
 #[test]
 fn wrong_credentials_cost_no_samples_and_stay_out_of_messages() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("split", "split", "");
     store(&lab, "--frequency 997", "./split 100", 1000);
     lab.run(

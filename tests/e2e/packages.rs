@@ -73,7 +73,7 @@ fn process(command: &Value, variables: Vec<String>, capabilities: Vec<String>) -
 
 #[test]
 fn the_tarball_profiles_a_program_and_has_its_manual() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     unpack(&lab);
     lab.compile("shapes", "shapes", "");
     lab.run("local/bin/profiler record --frequency 499 -o out.folded -- ./shapes plain 0.4");

@@ -42,7 +42,7 @@ fn a_runbook_works_through_a_link() {
 
 #[test]
 fn view_reads_what_perf_script_writes() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let sample = "my app  7/8  [001]  10.001000:  1000000 cpu-clock:pppH: \n\
                   \t    7f01 leaf(int)+0x12 (/usr/lib/libx.so)\n\t    7f02 main+0x4 (/app)\n\n";
     lab.write("a.trace/perf.data.txt", sample.repeat(3));
@@ -55,7 +55,7 @@ fn view_reads_what_perf_script_writes() {
 
 #[test]
 fn what_we_lack_is_refused_by_name() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.run("ln -s bin/profiler perfcollect");
     for (words, message) in [
         (

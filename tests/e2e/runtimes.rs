@@ -25,24 +25,30 @@ fn node_has_whole_stacks_with_javascript_names() {
     assert!(record("").1.contains("--perf-basic-prof"));
 }
 
-#[test]
-fn python_functions_appear_between_the_native_frames() {
-    let lab = lab!();
+fn check_python(version: &str) {
+    let lab = lab!(parallel);
     let script = "import time\ndef leaf(n): return n * n\ndef middle(): return sorted(range(1000), key=leaf)\n\
                   def outer():\n  while time.process_time() < 2: middle()\nouter()";
-    for version in ["3.12", "3.13"] {
-        let profile = lab
-            .record(&format!(
-                "{PRIVATE_TMP} $TOOLS/python-{version}/bin/python -X perf -c '{script}'"
-            ))
-            .with("python;*");
-        profile
-            .assert_whole(0.99)
-            .assert_share("python;_start;*;py::<module>;*;py::outer;*", 0.9)
-            // The rest is `outer` freeing each list.
-            .assert_share("python;_start;*;py::<module>;*;py::outer;*;py::middle;*", 0.7);
-        profile.assert_share("*;py::middle;*sort*;py::leaf;*", 0.05);
-    }
+    let profile = lab
+        .record(&format!("{PRIVATE_TMP} $TOOLS/python-{version}/bin/python -X perf -c '{script}'"))
+        .with("python;*");
+    profile
+        .assert_whole(0.99)
+        .assert_share("python;_start;*;py::<module>;*;py::outer;*", 0.9)
+        // The rest is `outer` freeing each list.
+        .assert_share("python;_start;*;py::<module>;*;py::outer;*;py::middle;*", 0.7);
+    profile.assert_share("*;py::middle;*sort*;py::leaf;*", 0.05);
+}
+
+#[test]
+fn python_functions_appear_between_the_native_frames() {
+    check_python("3.13");
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn python_functions_appear_on_3_12() {
+    check_python("3.12");
 }
 
 const SHOP: &str = "public class Shop {
@@ -54,8 +60,10 @@ const SHOP: &str = "public class Shop {
 const JAVA: &str = "java -Xmx64m -XX:-Inline";
 
 fn compile_shop(lab: &Lab) {
-    lab.write("Shop.java", SHOP);
-    lab.run("javac -d app/rootfs Shop.java");
+    lab.build_once("shop in Java", "app", || {
+        lab.write("Shop.java", SHOP);
+        lab.run("javac -d app/rootfs Shop.java");
+    });
 }
 
 fn start_java(lab: &Lab, flags: &str) -> Running {
@@ -89,7 +97,7 @@ fn a_jvm_in_a_container_is_attached_to_on_request() {
     let command = command.replacen("java", java.trim(), 1);
     let mut container = lab.container(
         "app",
-        "aa",
+        &lab.unique("aa"),
         "docker/ID",
         &["/usr", "/etc/java-17-openjdk"],
         &command.split(' ').collect::<Vec<_>>(),

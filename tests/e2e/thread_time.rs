@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use procfs::CurrentSI;
 use rustix::process::Signal;
 
 use crate::support::{Folded, Lab, Running, assert_near, eventually, sleep};
@@ -33,15 +34,41 @@ fn assert_threads_fill(trace: &Folded, threads: usize, millis: f64, tolerance: f
     by_thread(trace).into_iter().for_each(|it| assert_near(it, millis, millis * tolerance));
 }
 
-/// While a hypervisor runs another guest, no CPU is sampled. That only ever takes time away, so a
-/// recording that comes out short is made again.
-#[track_caller]
-fn collect_filled(lab: &Lab, pid: u32, threads: usize) -> Folded {
-    let is_full = |trace: &Folded| by_thread(trace).iter().all(|&millis| millis >= 3800.0);
-    let trace =
-        (0..3).map(|_| collect(lab, pid, 4)).find(is_full).unwrap_or_else(|| collect(lab, pid, 4));
-    assert_threads_fill(&trace, threads, 4000.0, 0.05);
-    trace
+/// How long the hypervisor has kept this machine's CPUs from running, in all.
+fn stolen_millis() -> f64 {
+    procfs::KernelStats::current().unwrap().total.steal_ms().unwrap_or(0) as f64
+}
+
+/// The whole life of a program. A window within it would not do for waits that are too many to
+/// sample, since their time is spread evenly over up to 5 seconds.
+struct Recording {
+    trace: Folded,
+    stdout: String,
+    /// A CPU that does not run takes no samples, and the scheduler charges that time to nobody.
+    stolen_millis: f64,
+}
+
+impl Recording {
+    fn of(lab: &Lab, command: &str) -> Self {
+        let before = stolen_millis();
+        let line = "profiler record --thread-time --frequency 997 -o a.trace.zip";
+        let stdout = lab.run(&format!("{line} -- {command}")).stdout;
+        let stolen_millis = stolen_millis() - before;
+        Self { trace: lab.trace("--thread-time a.trace.zip"), stdout, stolen_millis }
+    }
+
+    /// Within 5%, apart from what the hypervisor took.
+    #[track_caller]
+    fn assert_threads_fill(&self, threads: usize, life: f64) {
+        let Self { trace, stolen_millis, .. } = self;
+        assert_eq!(by_thread(trace).len(), threads, "{trace}");
+        for millis in by_thread(trace) {
+            assert!(
+                (0.95 * life - stolen_millis..=1.05 * life).contains(&millis),
+                "{millis} ms of {life}, with {stolen_millis} stolen, in\n{trace}"
+            );
+        }
+    }
 }
 
 fn window(from: jiff::Timestamp, millis: i64) -> String {
@@ -65,19 +92,55 @@ fn split_naps_for_three_quarters() {
 }
 
 #[test]
-fn each_thread_of_a_convoy_and_a_ping_pong_fills_the_window() {
+fn each_thread_of_a_convoy_and_a_ping_pong_fills_its_life() {
     let lab = lab!();
-    let convoy = start(&lab, "convoy 60 4");
-    let trace = collect_filled(&lab, convoy.pid(), 5);
-    trace.assert_share("*;waits!queue_up;*mutex_*lock*;kernel!*;BLOCKED_TIME;", 0.4);
-    drop(convoy);
+    lab.compile("waits", "waits", "");
+    let convoy = Recording::of(&lab, "./waits convoy 4 4");
+    convoy.assert_threads_fill(5, 4000.0);
+    convoy.trace.assert_share("*;waits!queue_up;*mutex_*lock*;kernel!*;BLOCKED_TIME;", 0.4);
 
-    let ping_pong = start(&lab, "ping_pong 60");
-    // Between two virtual CPUs the timer misses part of each burst, by as much as the host has it.
-    assert_threads_fill(&collect(&lab, ping_pong.pid(), 4), 2, 4000.0, 0.3);
-    lab.run(&format!("taskset -a -c -p 0 {}", ping_pong.pid()));
-    let trace = collect_filled(&lab, ping_pong.pid(), 2);
-    trace.assert_share("*;waits!p*ng;libc.so.6!*", 0.9);
+    let ping_pong = Recording::of(&lab, "taskset -c 0 ./waits ping_pong 4");
+    ping_pong.assert_threads_fill(2, 4000.0);
+    ping_pong.trace.assert_share("*;waits!p*ng;libc.so.6!*", 0.9);
+}
+
+/// Gives the pair's life, and each thread's id and its time on or in line for a CPU, in milliseconds.
+fn ping_pong_across_cpus(lab: &Lab, burst_micros: u32) -> (Recording, f64, [(String, f64); 2]) {
+    lab.compile("waits", "waits", "");
+    let recording = Recording::of(lab, &format!("./waits apart 4 {burst_micros}"));
+    let said: Vec<_> = recording.stdout.split_whitespace().collect();
+    let ["ready", _trips, life, ping, ping_runnable, pong, pong_runnable] = said[..] else {
+        panic!("{said:?}");
+    };
+    let life = life.parse().unwrap();
+    let threads = [(ping, ping_runnable), (pong, pong_runnable)]
+        .map(|(id, runnable)| (id.to_owned(), runnable.parse().unwrap()));
+    (recording, life, threads)
+}
+
+#[test]
+fn each_thread_of_a_ping_pong_across_cpus_fills_its_life() {
+    let lab = lab!();
+    let (recording, life, _) = ping_pong_across_cpus(&lab, 300);
+    recording.assert_threads_fill(2, life);
+}
+
+/// Samples miss much of bursts this short. The timers of all CPUs fire together, so while a sample
+/// holds up one thread, the other's CPU is found idle. The scheduler's own clock stands in for them.
+#[test]
+fn the_fastest_ping_pong_across_cpus_loses_no_sleep_and_gains_no_time() {
+    let lab = lab!();
+    let (Recording { trace, stolen_millis, .. }, life, threads) = ping_pong_across_cpus(&lab, 0);
+    assert_eq!(by_thread(&trace).len(), 2, "{trace}");
+    for (id, runnable) in threads {
+        let own = trace.with(&format!("*;Thread ({id});*"));
+        let asleep = own.with("*;state![sleeping];*").total();
+        assert!(
+            asleep + runnable + stolen_millis >= 0.95 * life,
+            "{asleep} ms asleep, {runnable} runnable and {stolen_millis} stolen, of {life}"
+        );
+        assert!(own.with("*;CPU_TIME;").total() > 0.0 && own.total() <= 1.05 * life, "{own}");
+    }
 }
 
 #[test]
@@ -133,7 +196,7 @@ fn states_are_told_apart_in_every_result() {
 
 #[test]
 fn a_deadlock_from_before_the_start_is_in_every_window() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let program = start(&lab, "deadlock 600");
     // Partitions last 4 seconds.
     let mut daemon = lab.daemon(&format!("--thread-time --retention 32s --pid {}", program.pid()));
@@ -197,7 +260,7 @@ fn blocked_time_survives_a_full_ring() {
 
 #[test]
 fn asking_for_what_was_not_recorded_is_an_error() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let program = start(&lab, "states 60");
     let daemon = lab.daemon(&format!("--pid {}", program.pid()));
     eventually("it is sampled", || daemon.ask("top").code == Some(0));

@@ -39,7 +39,7 @@ fn deep_stacks_are_whole_within_the_cap_and_marked_beyond_it() {
 
 #[test]
 fn awkward_shapes_unwind_in_every_kind_of_binary() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     for flags in [
         "",
         "-no-pie",
@@ -66,14 +66,14 @@ fn awkward_shapes_unwind_in_every_kind_of_binary() {
 
 #[test]
 fn plt_stubs_have_names() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("shapes", "shapes", "-fno-builtin");
     lab.record("./shapes stuck_in_plt 1").assert_share("*;main;stuck_in_plt;toascii@plt;*", 0.9);
 }
 
 #[test]
 fn threads_reach_their_start() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     // A large thread-local block lies between the stack and the thread pointer, so a hint is set.
     for flags in ["", "-DLARGE_TLS"] {
         lab.compile("shapes", "shapes", flags);
@@ -86,7 +86,7 @@ fn threads_reach_their_start() {
 
 #[test]
 fn a_stack_that_cannot_be_finished_is_marked_and_gains_no_caller() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("shapes", "shapes", "");
     lab.record("./shapes without_table 0.3")
         .with("*;work;*")
@@ -102,7 +102,7 @@ fn a_stack_that_cannot_be_finished_is_marked_and_gains_no_caller() {
 
 #[test]
 fn stock_programs_reach_the_start_of_their_threads() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.write("work.py", "import json, re\nfor i in range(60000): re.findall('[a-z]+', json.dumps({str(k): [k, 'ab'] for k in range(20)}))");
     lab.write(
         "work.pl",
@@ -125,7 +125,7 @@ fn stock_programs_reach_the_start_of_their_threads() {
 
 #[test]
 fn go_has_whole_stacks_and_names_even_when_stripped() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     for flags in ["", "-ldflags='-s -w'", "-buildmode=pie -ldflags='-s -w'"] {
         lab.run(&format!("CGO_ENABLED=0 go build {flags} -o deep $SOURCE/workloads/deep.go"));
         let profile = lab.record("./deep");
@@ -144,7 +144,7 @@ fn go_has_whole_stacks_and_names_even_when_stripped() {
 
 #[test]
 fn cpp_and_rust_names_are_demangled() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.run("c++ -O2 $SOURCE/workloads/names.cpp -o cpp; rustc -O --edition 2024 $SOURCE/workloads/names.rs -o rust");
     lab.record("./cpp").assert_share(
         "*;café::Größe<long>::operator[](long);café::Größe<long>::operator()(long);*",
@@ -157,7 +157,7 @@ fn cpp_and_rust_names_are_demangled() {
 
 #[test]
 fn a_stripped_binary_is_named_by_its_own_debug_file_only() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     for flags in ["", "-Wl,--build-id=none"] {
         lab.compile("shapes", "shapes", flags);
         lab.compile("shapes", "other", &format!("{flags} -DWORK=wrong"));
@@ -174,7 +174,7 @@ fn a_stripped_binary_is_named_by_its_own_debug_file_only() {
 
 #[test]
 fn a_perf_map_names_generated_code() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.compile("shapes", "shapes", "-fno-omit-frame-pointer");
     let recorded = lab.run(
         "profiler record -o a.folded a.svg -- ./shapes through_jit 0.5 'Shop.Cart add<script>; 2'",

@@ -15,7 +15,9 @@ mkdir $group
 echo 128M >$group/memory.max
 limited() { sh -c "echo \$\$ >$group/cgroup.procs; exec $*"; }
 
-limited profiler run --frequency 199 --attach none --data-dir data --socket socket --http off 2>log &
+# An emulated daemon that sampled itself and its clients too could fall behind.
+names="--name returned --name new --name woken --name shapes"
+limited profiler run --frequency 199 --attach none "$names" --data-dir data --socket socket --http off 2>log &
 until [ -S socket ] || ! kill -0 $!; do sleep 1; done
 daemon=$(pidof profiler)
 

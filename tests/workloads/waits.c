@@ -1,8 +1,11 @@
 // Programs that wait in known places. Each prints "ready", and runs for SECONDS.
 //
 //   waits MODE SECONDS [THREADS]
+//   waits apart SECONDS MICROSECONDS
 //
 // ping_pong  two threads that answer each other over pipes; prints the round trips
+// apart      the same on two CPUs, with MICROSECONDS of work before each answer; then prints how many
+//            milliseconds that took, and each thread's id and milliseconds on or in line for a CPU
 // convoy     threads that queue for one lock
 // mixed      very many short waits and a few longer ones, in one thread and at one stack depth, while
 //            another thread waits once for the whole time; prints the seconds off the CPU in each
@@ -25,7 +28,7 @@
 #define CALL(call) do { (void)!(call); sink++; } while (0)
 
 static _Thread_local volatile unsigned long sink;
-static double end;
+static double end, burst;
 static int there[2], back[2];
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
 static pthread_barrier_t both_hold_one;
@@ -54,13 +57,17 @@ KEEP void one_long_wait(void) {
 }
 
 KEEP void *pong(void *unused) {
-    for (char byte; read(there[0], &byte, 1) == 1;) CALL(write(back[1], &byte, 1));
+    for (char byte; read(there[0], &byte, 1) == 1;) {
+        if (burst) work(burst);
+        CALL(write(back[1], &byte, 1));
+    }
     return unused;
 }
 
 KEEP void ping(void) {
     long trips = 0;
     for (char byte = 0; trips % 64 || now() < end; trips++) {
+        if (burst) work(burst);
         CALL(write(there[1], &byte, 1));
         CALL(read(back[0], &byte, 1));
     }
@@ -127,13 +134,45 @@ KEEP void *await_child(void *unused) {
     return unused;
 }
 
-KEEP void *compete(void *cpu) {
+static void pin(int cpu) {
     cpu_set_t only;
     CPU_ZERO(&only);
-    CPU_SET((long)cpu, &only);
+    CPU_SET(cpu, &only);
     sched_setaffinity(0, sizeof only, &only);
+}
+
+KEEP void *compete(void *cpu) {
+    pin((long)cpu);
     work(end - now());
     return NULL;
+}
+
+static _Atomic pid_t pong_id;
+
+KEEP void *pong_on(void *cpu) {
+    pong_id = gettid();
+    pin((long)cpu);
+    return pong(NULL);
+}
+
+static void print_runnable_time(pid_t thread) {
+    char path[64];
+    double running, queued;
+    snprintf(path, sizeof path, "/proc/self/task/%d/schedstat", thread);
+    FILE *file = fopen(path, "r");
+    if (!file || fscanf(file, "%lf %lf", &running, &queued) != 2) abort();
+    printf("%d %.0f\n", thread, (running + queued) / 1e6);
+}
+
+KEEP void apart(int cpu, int micros) {
+    double began = now();
+    burst = micros / 1e6;
+    start(pong_on, (cpu + 1) % sysconf(_SC_NPROCESSORS_ONLN));
+    pin(cpu);
+    ping();
+    printf("%.0f\n", (now() - began) * 1e3);
+    print_runnable_time(gettid());
+    print_runnable_time(pong_id);
 }
 
 int main(int argc, char **argv) {
@@ -155,6 +194,7 @@ int main(int argc, char **argv) {
     puts("ready");
     fflush(stdout);
     if (!strcmp(mode, "ping_pong")) ping();
+    if (!strcmp(mode, "apart")) apart(cpu, threads);
     if (!strcmp(mode, "mixed")) mixed();
     one_long_wait();
     sink++;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{test, tools};
 
 /// With a target named, the flag does not reach build scripts and macros, which cannot be static.
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -23,8 +23,8 @@ pub fn run(shell: &Shell, verify: bool) -> Result<()> {
     if verify {
         profile_a_program(shell, &binary, scratch.path())?;
         let packages = format!("PROFILER_TEST_PACKAGES={}", folder.display());
-        let only = ["--package", "profiler-daemon", "--test", "e2e"];
-        crate::test(shell, &only, &["packages::".into()], &[packages])?;
+        let arguments = vec!["packages::".into()];
+        test::run(shell, &test::Plan { full: false, arguments, variables: vec![packages] })?;
         println!("`cargo install`, the tarball and the .deb each profiled a program.");
     }
     Ok(())

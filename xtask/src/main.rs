@@ -3,15 +3,17 @@
 mod bench;
 mod dist;
 mod ebpf;
+mod lint;
+mod test;
 mod tools;
 mod vm;
 mod web;
 
 use std::{os::unix::process::CommandExt, path::Path, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
-use xshell::{Cmd, Shell, cmd};
+use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -24,12 +26,17 @@ enum Task {
     },
     /// Install what the tests need, and run them
     Test {
+        /// Add the other versions of .NET, Python, Linux and ClickHouse
+        #[arg(long)]
+        full: bool,
         /// Arguments for the test programs, such as part of a test's name
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
     /// Run the formatters, linters and type checkers
     Lint,
+    /// Do all of `test`, `lint` and `build-ebpf --check`, overlapping what can be
+    Ci,
     /// Rebuild the committed BPF object from its source
     BuildEbpf {
         /// Change nothing, and fail if the committed object is not what the source gives
@@ -59,8 +66,11 @@ fn main() -> Result<()> {
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
     match Task::parse() {
         Task::Run { options } => run(&shell, &options),
-        Task::Test { arguments } => test(&shell, &["--workspace"], &arguments, &[]),
-        Task::Lint => lint(&shell),
+        Task::Test { full, arguments } => {
+            test::run(&shell, &test::Plan { full, arguments, ..Default::default() })
+        }
+        Task::Lint => lint::run(&shell),
+        Task::Ci => ci(&shell),
         Task::BuildEbpf { check } => ebpf::build(&shell, check),
         Task::Dist { verify } => dist::run(&shell, verify),
         Task::Bench { only } => bench::run(&shell, &only),
@@ -75,47 +85,16 @@ fn run(shell: &Shell, options: &[String]) -> Result<()> {
     Err(command.args(words).arg("run").args(options).exec()).context("cannot start the daemon")
 }
 
-/// `variables` are further ones for the test programs, as `NAME=VALUE`.
-fn test(shell: &Shell, targets: &[&str], arguments: &[String], variables: &[String]) -> Result<()> {
-    let (path, kernels) = beside(cmd!(shell, "cargo test {targets...} --locked --no-run"), || {
-        let installed = (tools::install_for_tests(shell)?, vm::kernels(shell)?);
-        web::install_browser(shell)?;
-        Ok(installed)
+/// Downloads, and tools that use one CPU, run beside Cargo. The end-to-end tests run beside nothing.
+fn ci(shell: &Shell) -> Result<()> {
+    let plan = test::Plan::default();
+    let variables = tools::beside(test::build(shell), || {
+        let variables = test::install(shell, plan.full)?;
+        lint::all_but_clippy(shell)?;
+        ebpf::build(shell, true)?;
+        Ok(variables)
     })?;
-    // Cargo stays unprivileged: only the test programs run as root.
-    let root = tools::as_root(shell)?.iter().map(ToString::to_string);
-    let environment = [
-        "env".to_owned(),
-        format!("PATH={path}"),
-        format!("CI={}", shell.var("CI").unwrap_or_default()),
-        format!("PROFILER_TEST_TOOLS={}", tools::cache(shell)?.display()),
-        format!("PROFILER_TEST_KERNELS={}", kernels.display()),
-    ];
-    let runner = root.chain(environment).chain(variables.iter().cloned());
-    let runner = serde_json::to_string(&runner.collect::<Vec<_>>())?;
-    let config = format!("target.'cfg(unix)'.runner = {runner}");
-    // The tests measure CPU time, so they take turns.
-    let options = ["--locked", "--no-fail-fast", "--config", &config];
-    Ok(cmd!(shell, "cargo test {targets...} {options...} -- --test-threads 1 {arguments...}")
-        .quiet()
-        .run()?)
-}
-
-fn lint(shell: &Shell) -> Result<()> {
-    cmd!(shell, "cargo fmt --all --check").run()?;
-    beside(cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings"), || {
-        ebpf::lint(shell)?;
-        web::lint(shell)?;
-        tools::lint_other_languages(shell)
-    })
-}
-
-/// Runs `build` during `chores`, which would leave cores idle. Both must succeed.
-fn beside<T>(build: Cmd<'_>, chores: impl FnOnce() -> Result<T>) -> Result<T> {
-    let line = build.to_string();
-    eprintln!("$ {line}");
-    let mut child = Command::from(build).spawn().with_context(|| format!("cannot run `{line}`"))?;
-    let outcome = chores();
-    ensure!(child.wait()?.success(), "`{line}` failed");
-    outcome
+    let programs = test::programs(shell)?;
+    tools::beside(lint::clippy(shell), || test::run_unit_tests(shell, &programs, &plan))?;
+    test::run_end_to_end_tests(shell, &programs, &plan, &variables)
 }

@@ -1,9 +1,13 @@
 //! Installs outside programs: Debian's with apt, and the rest into a cache folder.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    process::Command,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
-use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
 
 const TEST_PACKAGES: &[&str] = &[
     "busybox-static",
@@ -27,7 +31,6 @@ const TEST_PACKAGES: &[&str] = &[
 ];
 
 const PYTHON_PACKAGES: &[&str] = &[
-    "chdb==4.5.1",
     "grpcio",
     "grpcio-tools",
     "mypy",
@@ -76,7 +79,12 @@ pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
         .with_context(|| format!("cannot install {missing:?}; these chores expect Debian 12"))
 }
 
+/// Only the first call asks the mirror.
 pub fn apt_update(shell: &Shell) -> Result<()> {
+    static IS_UPDATED: AtomicBool = AtomicBool::new(false);
+    if IS_UPDATED.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     let root = as_root(shell)?;
     Ok(cmd!(shell, "env {root...} apt-get -qq update").run()?)
 }
@@ -118,12 +126,12 @@ pub fn python_tools(shell: &Shell) -> Result<PathBuf> {
     let folder = once(shell, "python-tools", |folder| {
         Ok(cmd!(shell, "/usr/bin/python3 -m venv {folder}").run()?)
     })?;
-    // With all of them there, this asks no index.
-    cmd!(shell, "{folder}/bin/pip install -q {PYTHON_PACKAGES...}").run()?;
+    // With all of them there, this asks no index. Python compiles the few modules that are used.
+    cmd!(shell, "{folder}/bin/pip install -q --no-compile {PYTHON_PACKAGES...}").run()?;
     Ok(folder.join("bin"))
 }
 
-fn go_tools(shell: &Shell) -> Result<PathBuf> {
+pub fn go_tools(shell: &Shell) -> Result<PathBuf> {
     Ok(conda(shell, "go", &["go-nocgo", "grpcurl"])?.join("bin"))
 }
 
@@ -133,47 +141,35 @@ pub fn dotnet(shell: &Shell) -> Result<PathBuf> {
         .join("lib/dotnet/dotnet"))
 }
 
-/// Returns a `PATH` that has everything the tests run.
+/// Installs one version of each runtime. Returns a `PATH` that has everything the tests run.
 pub fn install_for_tests(shell: &Shell) -> Result<String> {
     apt(shell, TEST_PACKAGES)?;
     python_tools(shell)?;
-    for version in ["3.12", "3.13"] {
-        conda(shell, &format!("python-{version}"), &[&format!("python={version}")])?;
-    }
-    for version in ["3.1", "5", "6"] {
-        conda(shell, &format!("dotnet-{version}"), &[&format!("dotnet-runtime={version}")])?;
-    }
-    conda(shell, "dotnet-8", &["dotnet-sdk=8", "dotnet-aspnetcore=8"])?;
+    conda(shell, "python-3.13", &["python=3.13"])?;
     dotnet(shell)?;
     // Under sudo, rustup's proxy for rustc finds no toolchain.
     let rust = cmd!(shell, "rustc --print sysroot").read()?;
     Ok(format!("{rust}/bin:{}:{}:/usr/sbin", go_tools(shell)?.display(), shell.var("PATH")?))
 }
 
-pub fn lint_other_languages(shell: &Shell) -> Result<()> {
-    apt(shell, &["g++", "shellcheck"])?;
-    let (python, go) = (python_tools(shell)?, go_tools(shell)?);
-    let tracked = |pattern: &str| -> Result<Vec<String>> {
-        Ok(cmd!(shell, "git ls-files {pattern}").read()?.lines().map(Into::into).collect())
-    };
-    let scripts = tracked("*.py")?;
-    cmd!(shell, "{python}/ruff check --select E,F,I,B,UP --line-length 100")
-        .args(&scripts)
-        .run()?;
-    let tools = tracked("tests/tools/*.py")?;
-    cmd!(shell, "{python}/mypy --strict {tools...}").run()?;
-    for source in [tracked("*.c")?, tracked("*.cpp")?].concat() {
-        cmd!(shell, "gcc -fsyntax-only -Wall -Wextra -Werror {source}").run()?;
+/// What only `cargo xtask test --full` runs.
+pub fn install_other_versions(shell: &Shell) -> Result<()> {
+    conda(shell, "python-3.12", &["python=3.12"])?;
+    for version in ["3.1", "5", "6"] {
+        conda(shell, &format!("dotnet-{version}"), &[&format!("dotnet-runtime={version}")])?;
     }
-    for source in tracked("*.go")? {
-        cmd!(shell, "{go}/go vet {source}").env("CGO_ENABLED", "0").run()?;
-    }
-    let (dotnet, scratch) = (dotnet(shell)?, shell.create_temp_dir()?);
-    let artifacts = scratch.path();
-    for project in tracked("*.csproj")? {
-        cmd!(shell, "{dotnet} build {project} -warnaserror -v quiet --disable-build-servers --artifacts-path {artifacts}")
-            .envs(["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "DOTNET_CLI_TELEMETRY_OPTOUT", "DOTNET_NOLOGO"].map(|it| (it, "1")))
-            .env("DOTNET_GENERATE_ASPNET_CERTIFICATE", "false").run()?;
-    }
-    Ok(cmd!(shell, "shellcheck .ci/run").args(tracked("*.sh")?).run()?)
+    conda(shell, "dotnet-8", &["dotnet-sdk=8", "dotnet-aspnetcore=8"])?;
+    // This is the current ClickHouse engine. Debian's server is from 2018.
+    let python = python_tools(shell)?;
+    Ok(cmd!(shell, "{python}/pip install -q --no-compile chdb==4.5.1").run()?)
+}
+
+/// Runs `build` during `chores`, which would leave cores idle. Both must succeed.
+pub fn beside<T>(build: Cmd<'_>, chores: impl FnOnce() -> Result<T>) -> Result<T> {
+    let line = build.to_string();
+    eprintln!("$ {line}");
+    let mut child = Command::from(build).spawn().with_context(|| format!("cannot run `{line}`"))?;
+    let outcome = chores();
+    ensure!(child.wait()?.success(), "`{line}` failed");
+    outcome
 }

@@ -1,25 +1,34 @@
 //! Fetches the kernels that the tests boot in QEMU.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::tools;
 
-const SERIES: [&str; 2] = ["6.1", "6.12"];
+/// The oldest has the strictest verifier, so it is booted in every run.
+const OLDEST: &str = "6.1";
+const NEWER: &[&str] = &["6.12"];
 
-/// Returns a folder that holds `vmlinuz-SERIES` for each series.
-pub fn kernels(shell: &Shell) -> Result<PathBuf> {
-    tools::once(shell, "kernels", |folder| {
-        tools::apt_update(shell)?;
-        let _inside = shell.push_dir(shell.create_dir(folder)?);
-        SERIES.iter().try_for_each(|series| fetch(shell, series))
-    })
+/// Returns a folder that holds `vmlinuz-SERIES` for the oldest series, or with `full` for each.
+pub fn kernels(shell: &Shell, full: bool) -> Result<PathBuf> {
+    let folder = shell.create_dir(tools::cache(shell)?.join("kernels"))?;
+    for series in [OLDEST].iter().chain(if full { NEWER } else { &[] }) {
+        let image = folder.join(format!("vmlinuz-{series}"));
+        if !image.exists() {
+            // An interrupted download must not pass for a kernel.
+            let partial = folder.join("partial");
+            fetch(shell, series, &partial)?;
+            std::fs::rename(partial, image)?;
+        }
+    }
+    Ok(folder)
 }
 
 /// Debian drops old point releases, so this takes the newest that is on offer.
-fn fetch(shell: &Shell, series: &str) -> Result<()> {
+fn fetch(shell: &Shell, series: &str, image: &Path) -> Result<()> {
+    tools::apt_update(shell)?;
     let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
     let listing = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
     let numbers = |name: &&str| -> Vec<u32> {
@@ -29,7 +38,6 @@ fn fetch(shell: &Shell, series: &str) -> Result<()> {
         .max_by_key(numbers)
         .with_context(|| format!("apt offers no cloud kernel of the {series} series"))?;
 
-    let image = shell.current_dir().join(format!("vmlinuz-{series}"));
     let scratch = shell.create_temp_dir()?;
     let _inside = shell.push_dir(scratch.path());
     cmd!(shell, "apt-get -qq download {package}").run()?;

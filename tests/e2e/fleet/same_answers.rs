@@ -15,21 +15,23 @@ fn recorded(lab: &Lab) -> (i64, u32) {
     type Files = Vec<(PathBuf, Vec<u8>)>;
     static RECORDING: OnceLock<(Files, (i64, u32))> = OnceLock::new();
     let (files, facts) = RECORDING.get_or_init(|| {
-        lab.compile("split", "split", "");
-        lab.compile("waits", "waits", "-pthread");
-        lab.compile("shapes", "a/rootfs/app", "-static -pthread");
-        lab.run("cp -r a b; strip b/rootfs/app");
-        let names = "--name split --name waits --name app";
+        // No other test has programs of these names.
+        lab.compile("split", "splitter", "");
+        lab.compile("waits", "dozer", "-pthread");
+        lab.compile("shapes", "a/rootfs/contained", "-static -pthread");
+        lab.run("cp -r a b; strip b/rootfs/contained");
+        let names = "--name splitter --name dozer --name contained";
         // Two runs, with a gap between them. The second lasts into another slot, so that sums are used too.
         let mut pid = 0;
         let start = now();
         for is_last in [false, true] {
             let daemon =
                 lab.daemon(&format!("--thread-time --host-name node-1 --label Env=prod {names}"));
-            let (split, _waits) = (lab.spawn("./split 60 5 100"), lab.spawn("./waits dozing 60 3"));
+            let (split, _waits) =
+                (lab.spawn("./splitter 60 5 100"), lab.spawn("./dozer dozing 60 3"));
             pid = split.pid();
             for (bundle, id) in [("a", "abc1"), ("b", "abc2")] {
-                lab.container(bundle, id, "docker/ID", &[], &["/app", "in_thread", "0.3"])
+                lab.container(bundle, id, "docker/ID", &[], &["/contained", "in_thread", "0.3"])
                     .runc
                     .wait();
             }
@@ -140,7 +142,7 @@ fn suite(lab: &Lab, url: &str) {
         format!("top -n 1000 {cut}"),
         format!("ps --thread-time {whole}"),
         format!("ps --thread-time {cut}"),
-        format!("top -n 1000 --thread-time {cut} --name waits"),
+        format!("top -n 1000 --thread-time {cut} --name dozer"),
         format!("diff -n 1000 {cut} {}", window(start, start + 3000).replace("--", "--base-")),
     ] {
         let [local, fleet] = both(&format!("profiler {command} --json --socket SOCKET"));
@@ -150,7 +152,7 @@ fn suite(lab: &Lab, url: &str) {
         both(&format!("profiler top {whole} --socket SOCKET")).map(|it| it.ok().stderr);
     assert!(local == fleet && local.contains("no history from"), "{local}\n{fleet}");
 
-    for (options, view) in [("--name split", "cpu"), ("--thread-time", "thread-time")] {
+    for (options, view) in [("--name splitter", "cpu"), ("--thread-time", "thread-time")] {
         let [local, fleet] = ["socket", "fleet"].map(|socket| {
             lab.run(&format!("profiler export --socket {socket} {whole} {options} -o out.trace.zip -o out.pb.gz -o out.svg"));
             let flag = if view == "cpu" { "" } else { "--thread-time" };
@@ -160,7 +162,7 @@ fn suite(lab: &Lab, url: &str) {
     }
 
     let selection = json!({"window": {"from_unix_ms": start - 60_000, "to_unix_ms": end}});
-    let function = json!({"name": "heavy", "module": "split", "kind": "KIND_NATIVE"});
+    let function = json!({"name": "heavy", "module": "splitter", "kind": "KIND_NATIVE"});
     for (method, mut request) in [
         ("GetFlameGraph", json!({"inverted": true})),
         ("ListCalls", json!({"function": function})),
@@ -205,7 +207,7 @@ fn suite(lab: &Lab, url: &str) {
         ("--container abc", "fits several"),
         ("--name \"it's\"", "no such process"),
         ("--pod \"'; DROP\\\\\"", "no such process"),
-        ("--name split --tid 1", "no thread that matches"),
+        ("--name splitter --tid 1", "no thread that matches"),
     ] {
         for it in both(&format!("profiler top --socket SOCKET {whole} {filter}")) {
             it.fails(1, message);
@@ -251,15 +253,16 @@ fn check_retention(lab: &Lab, url: &str) {
 
 #[test]
 fn debian_s_server() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let server = Server::started(&lab);
     suite(&lab, &server.url());
     check_retention(&lab, &server.url());
 }
 
 #[test]
+#[ignore = "only with --full"]
 fn the_current_engine() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let (_server, url) = python_server(&lab, "chdb_server.py chdb");
     suite(&lab, &url);
     check_retention(&lab, &url);
@@ -267,7 +270,7 @@ fn the_current_engine() {
 
 #[test]
 fn a_distributed_table_over_two_servers() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let mut servers = ["one", "two"].map(|name| Server::new(&lab, name));
     let shard = |it: &Server<'_>| {
         format!(
@@ -317,7 +320,7 @@ fn a_distributed_table_over_two_servers() {
 
 #[test]
 fn the_page_filters_by_host_and_label() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let server = Server::started(&lab);
     for (name, zone) in [("a", "one"), ("b", "two")] {
         lab.run(&format!(

@@ -1,8 +1,6 @@
 //! ClickHouse on loopback: Debian's server, the current engine, and a proxy that misbehaves.
 
-use std::net::TcpListener;
-
-use crate::support::{Lab, Running, eventually};
+use crate::support::{Lab, Running, eventually, free_port};
 
 pub const PASSWORD: &str = "correct horse";
 
@@ -12,10 +10,6 @@ pub struct Server<'a> {
     pub http: u16,
     pub native: u16,
     process: Option<Running>,
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 impl<'a> Server<'a> {

@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use super::{
     export, serve,
-    servers::{PASSWORD, Server, free_port, python_server},
+    servers::{PASSWORD, Server, python_server},
     sum,
 };
-use crate::support::{Lab, Running, eventually, now, sleep};
+use crate::support::{Lab, Running, eventually, free_port, now, sleep};
 
 /// A daemon with its own folder and socket, that samples the program of its name.
+/// No other test may run a program of that name.
 fn host(lab: &Lab, name: &str, options: &str) -> Running {
     let daemon = lab.spawn(&format!(
         "profiler run --data-dir {name}.data --socket {name}.socket --http off --attach none --name {name} --host-name {name} {options} 2>>{name}.log"
@@ -32,7 +33,7 @@ fn stop(mut daemon: Running) {
 
 #[test]
 fn three_hosts_add_up_although_the_server_and_one_of_them_are_killed() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let names = ["alpha", "beta", "gamma"];
     let mut server = Server::new(&lab, "clickhouse");
     let options = format!("--clickhouse {} --label tier=test", server.url());
@@ -84,7 +85,7 @@ fn three_hosts_add_up_although_the_server_and_one_of_them_are_killed() {
 
 #[test]
 fn no_failed_or_late_insert_counts_twice() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let server = Server::started(&lab);
     let fleet = serve(&lab, &format!("--clickhouse {}", server.url()));
     let most_copies = "SELECT max(copies) FROM (SELECT sum(count) AS copies FROM profiler.samples_v1 WHERE kind = 4 GROUP BY block, slot)";
@@ -151,22 +152,22 @@ fn no_failed_or_late_insert_counts_twice() {
 
 #[test]
 fn what_retention_deletes_before_it_is_shipped_is_counted_on_both_sides() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let mut server = Server::new(&lab, "clickhouse");
-    lab.compile("split", "alpha", "");
-    let daemon = host(&lab, "alpha", &format!("--retention 2s --clickhouse {}", server.url()));
-    let program = lab.spawn("./alpha 200 8 100");
+    lab.compile("split", "delta", "");
+    let daemon = host(&lab, "delta", &format!("--retention 2s --clickhouse {}", server.url()));
+    let program = lab.spawn("./delta 200 8 100");
     eventually("several partitions are lost", || {
-        lab.read("alpha.log").matches("will not reach").count() >= 3
-            && shipping(&lab, "alpha").is_object()
+        lab.read("delta.log").matches("will not reach").count() >= 3
+            && shipping(&lab, "delta").is_object()
     });
     server.start();
-    eventually("samples arrive", || shipping(&lab, "alpha")["shipped_samples"].as_u64() > Some(0));
+    eventually("samples arrive", || shipping(&lab, "delta")["shipped_samples"].as_u64() > Some(0));
     drop(program);
     let mut status = Value::Null;
     eventually("every sample is accounted for", || {
         sleep(0.3);
-        status = lab.run("profiler status --json --socket alpha.socket").json();
+        status = lab.run("profiler status --json --socket delta.socket").json();
         let count = |key| status["shipping"][0][key].as_u64().unwrap();
         status["shipping"][0]["error"].is_null()
             && status["samples"] == count("shipped_samples") + count("lost_samples")
@@ -186,17 +187,17 @@ fn what_retention_deletes_before_it_is_shipped_is_counted_on_both_sides() {
     );
 
     // The cursor must not skip the partitions of the next run.
-    lab.run("rm -f alpha.data/*.db alpha.data/lock");
-    let daemon = host(&lab, "alpha", &format!("--clickhouse {}", server.url()));
+    lab.run("rm -f delta.data/*.db delta.data/lock");
+    let daemon = host(&lab, "delta", &format!("--clickhouse {}", server.url()));
     let since = now() as f64 / 1e3;
-    lab.run("./alpha 0.3");
+    lab.run("./delta 0.3");
     stop(daemon);
     lab.run(&format!("profiler top --socket fleet --from {since}"));
 }
 
 #[test]
 fn tls_and_a_password_that_never_shows() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     lab.run("sh $SOURCE/workloads/certificates.sh; cp -r $SOURCE/fixtures/format-1 data");
     let (mut server, port) = (Server::new(&lab, "clickhouse"), free_port());
     server.configure(&format!(
@@ -235,7 +236,7 @@ fn tls_and_a_password_that_never_shows() {
 
 #[test]
 fn a_stored_cursor_and_host_are_taken_up() {
-    let lab = lab!();
+    let lab = lab!(parallel);
     let server = Server::started(&lab);
     lab.run("cp -r $SOURCE/fixtures/format-1-shipped data");
     let cursor: Value = serde_json::from_str(&lab.read("data/clickhouse.cursor")).unwrap();

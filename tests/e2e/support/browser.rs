@@ -1,4 +1,6 @@
-use super::{Daemon, Lab, Outcome};
+//! The web page's tests, which are scripts.
+
+use super::{daemon::Daemon, lab::Lab, process::Outcome};
 
 /// A name for a function.
 pub const HOSTILE: &str = "<script>alert(1)</script><img/src=x/onerror=alert(2)>]]>&\"";

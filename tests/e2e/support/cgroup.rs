@@ -1,6 +1,6 @@
 use std::{fs, path::PathBuf};
 
-use super::eventually;
+use super::checks::eventually;
 
 /// A cgroup with a memory limit. Make it before its processes, so that it outlives them.
 pub struct Cgroup(PathBuf);

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{Lab, Running, eventually};
+use super::{checks::eventually, lab::Lab, process::Running};
 
 /// A runc container as locked down as they come: no capabilities, a user that is not root, a
 /// read-only root, and its own PID, mount, network and user namespaces.
@@ -26,7 +26,7 @@ impl Lab {
         command: &[&str],
     ) -> Container<'_> {
         let id = format!("{id:0<64}");
-        let cgroup_root = format!("profiler-test-{}-{bundle}", std::process::id());
+        let cgroup_root = self.unique(&format!("profiler-test-{}-{bundle}-", std::process::id()));
         let mut mounts = vec![
             json!({"destination": "/proc", "type": "proc", "source": "proc"}),
             json!({"destination": "/dev", "type": "tmpfs", "source": "tmpfs"}),

@@ -1,7 +1,12 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{Folded, Lab, Outcome, Running, eventually};
+use super::{
+    checks::eventually,
+    folded::Folded,
+    lab::Lab,
+    process::{Outcome, Running},
+};
 
 /// `profiler run`, with its data in `data` and its socket at `socket`.
 pub struct Daemon<'a> {

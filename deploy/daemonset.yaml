@@ -51,15 +51,15 @@ spec:
             capabilities:
               drop: [ALL]
               # Add SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE, CHECKPOINT_RESTORE, SYSLOG]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE, CHECKPOINT_RESTORE, SYSLOG, SYS_NICE]
             seccompProfile:
               type: RuntimeDefault
             # The default profile forbids reading other processes. This field needs Kubernetes 1.30.
             appArmorProfile:
               type: Unconfined
-          # With a limit on CPU, a burst would cost samples.
+          # The request is its share of a busy node. With a limit on CPU, a burst would cost samples.
           resources:
-            requests: {cpu: 20m, memory: 128Mi}
+            requests: {cpu: 250m, memory: 128Mi}
             limits: {memory: 1Gi}
           volumeMounts:
             - {name: history, mountPath: /var/lib/profiler}

@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use clap::Parser;
 use history::store::{Limits, Recorder, Writer};
-use model::{Frame, FrameKind, Process, SampleHead, Sink, State, Window, label};
+use model::{Frame, FrameKind, Process, SampleHead, Sink, ThreadState, Window, label};
 use xxhash_rust::xxh3::xxh3_64;
 
 const PERIOD_NS: u64 = 1_000_000_000 / 97;
@@ -131,7 +131,7 @@ fn fill(
             tid: process.pid + thread,
             ns_tid: 1 + thread,
             thread_name: *b"worker\0\0\0\0\0\0\0\0\0\0",
-            state: State::Running,
+            state: ThreadState::Running,
             weight_ns: PERIOD_NS,
             duration_ns: 0,
         };

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::support::Lab;
 
-const LEAST: [&str; 6] =
-    ["bpf", "perfmon", "sys_ptrace", "dac_override", "checkpoint_restore", "syslog"];
+const LEAST: [&str; 7] =
+    ["bpf", "perfmon", "sys_ptrace", "dac_override", "checkpoint_restore", "syslog", "sys_nice"];
 
 fn with_only<'a>(capabilities: impl IntoIterator<Item = &'a &'a str>) -> String {
     format!(

@@ -112,7 +112,7 @@ fn boot(lab: &Lab) -> Machine<'_> {
           mkdir -p etc/systemd/system usr/lib/systemd/system
           for target in sysinit basic multi-user; do echo '[Unit]' > usr/lib/systemd/system/$target.target; done",
     );
-    let capabilities = "BPF PERFMON SYS_PTRACE DAC_OVERRIDE CHECKPOINT_RESTORE SYSLOG SYS_ADMIN \
+    let capabilities = "BPF PERFMON SYS_PTRACE DAC_OVERRIDE CHECKPOINT_RESTORE SYSLOG SYS_NICE SYS_ADMIN \
                         CHOWN FOWNER KILL MKNOD NET_ADMIN SETGID SETPCAP SETUID SYS_CHROOT";
     let config = json!({
         "root": {"path": "rootfs"},

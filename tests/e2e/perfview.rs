@@ -1,6 +1,6 @@
 //! Trace zips, read by a strict model of PerfView's reader.
 
-use crate::support::assert_near;
+use crate::support::{assert_near, sleep};
 
 #[test]
 fn awkward_names_reach_perfview() {
@@ -38,4 +38,18 @@ fn idle_time_is_not_charged_and_the_timeline_is_kept() {
         times.windows(2).any(|pair| pair[1] - pair[0] > 0.9),
         "the sleep is not in the timeline"
     );
+}
+
+#[test]
+fn a_process_that_only_waits_is_shown_until_the_end() {
+    let lab = lab!(parallel);
+    lab.compile("waits", "waits", "");
+    let mut program = lab.spawn("./waits deadlock 600");
+    program.read_line();
+    sleep(0.5);
+    let pid = program.pid();
+    lab.run(&format!("profiler record --thread-time --pid {pid} --duration 2s -o a.trace.zip"));
+    let trace = lab.trace("--thread-time a.trace.zip");
+    trace.assert_none("*;CPU_TIME;");
+    assert!(trace.with(&format!("*;Thread ({pid});*")).total() >= 1900.0, "{trace}");
 }

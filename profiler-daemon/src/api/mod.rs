@@ -13,6 +13,7 @@ mod client;
 mod convert;
 mod export;
 mod live;
+mod query_thread;
 mod reply;
 mod rpc;
 mod server;

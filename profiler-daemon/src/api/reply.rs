@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use model::Refusal;
 use prost::Message;
+use sys::query_memory;
 use tokio::{runtime::Handle, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -28,6 +29,7 @@ impl<T> Reply<T> {
     }
 
     pub fn send(&self, message: T) -> Result<()> {
+        query_memory::yield_turn();
         let sent = Handle::current().block_on(self.0.send_timeout(Ok(message), SEND_TIMEOUT));
         sent.map_err(|_| Refusal::Cancelled.into())
     }

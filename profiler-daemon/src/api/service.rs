@@ -9,14 +9,13 @@ use history::{
     store::History,
 };
 use model::Progress;
-use sys::settings;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Response, Status};
 
 use super::{
     convert,
     live::Live,
-    proto,
+    proto, query_thread,
     reply::{Reply, Stream},
 };
 
@@ -119,11 +118,9 @@ impl Service {
         let (reply, stream) = Reply::channel();
         let service = self.clone();
         let errors = reply.0.clone();
-        let work = tokio::task::spawn_blocking(move || {
-            let outcome = query(&service, &selection, progress.as_ref(), &reply);
-            settings::release_free_memory();
-            drop(permit);
-            outcome
+        let work = query_thread::spawn(&errors, move || {
+            let _permit = permit;
+            query(&service, &selection, progress.as_ref(), &reply)
         });
         // A client takes the end of the stream for success, so a panic must be reported too.
         tokio::spawn(async move {

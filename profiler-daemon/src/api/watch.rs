@@ -14,6 +14,7 @@ use tonic::Status;
 use super::{
     convert,
     proto::{WatchRequest, WatchResponse},
+    query_thread,
     reply::{Reply, Stream},
     service::Service,
     views::profile_parts,
@@ -81,7 +82,7 @@ async fn run(
 
         let history = service.history.clone();
         let selection = Selection { window, ..selection.clone() };
-        let parts = tokio::task::spawn_blocking(move || {
+        let parts = query_thread::spawn(&reply.0, move || {
             let profile = query::profile(&*history, &selection, progress.as_ref(), &|| false)?;
             let mut parts = vec![];
             let last = profile_parts(&profile, |part| {

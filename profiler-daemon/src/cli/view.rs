@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use model::{Frame, State};
+use model::{Frame, ThreadState};
 
 use super::{lists, report};
 use crate::api::proto;
@@ -93,7 +93,7 @@ fn read(request: &Request) -> Result<Totals> {
 
 enum Event {
     Sample { nanos: u64 },
-    Switch { from: u32, to: u32, state: State },
+    Switch { from: u32, to: u32, state: ThreadState },
 }
 
 struct Record {
@@ -119,9 +119,9 @@ impl Record {
                 from: field("prev_pid=")?.parse().ok()?,
                 to: field("next_pid=")?.parse().ok()?,
                 state: match field("prev_state=")? {
-                    "R" | "R+" => State::Runnable,
-                    "D" => State::Uninterruptible,
-                    _ => State::Sleeping,
+                    "R" | "R+" => ThreadState::Runnable,
+                    "D" => ThreadState::Uninterruptible,
+                    _ => ThreadState::Sleeping,
                 },
             },
             event if event.starts_with("cpu-clock") => {
@@ -144,7 +144,7 @@ struct Totals {
     /// The sums over all functions.
     all: proto::Function,
     /// For each thread that is off the CPU, the switch that took it off, and why it waits.
-    blocked: HashMap<u32, (Record, State)>,
+    blocked: HashMap<u32, (Record, ThreadState)>,
 }
 
 impl Totals {
@@ -165,7 +165,7 @@ impl Totals {
 
     fn add(&mut self, record: Record) {
         match record.event {
-            Event::Sample { nanos } => self.charge(&record, State::Running, nanos),
+            Event::Sample { nanos } => self.charge(&record, ThreadState::Running, nanos),
             Event::Switch { from, to, state } => {
                 if let Some((began, state)) = self.blocked.remove(&to) {
                     self.charge(&began, state, ((record.seconds - began.seconds) * 1e9) as u64);
@@ -178,7 +178,7 @@ impl Totals {
     }
 
     /// As in `profiler top`, a wait belongs to the function that entered the kernel.
-    fn charge(&mut self, record: &Record, state: State, nanos: u64) {
+    fn charge(&mut self, record: &Record, state: ThreadState, nanos: u64) {
         if !record.is_wanted {
             return;
         }
@@ -186,17 +186,17 @@ impl Totals {
             record.frames.iter().find(|&&index| !module_is(&self.functions[index], modules))
         };
         let owner = first_outside(&["state", "thread", "kernel", "kernel.kallsyms"][..])
-            .filter(|_| state != State::Running)
+            .filter(|_| state != ThreadState::Running)
             .or_else(|| first_outside(&["state"]));
         for function in
             [&mut self.all].into_iter().chain(owner.map(|&index| &mut self.functions[index]))
         {
             let states = function.self_states.get_or_insert_default();
             let part = match state {
-                State::Running => &mut states.running_ns,
-                State::Sleeping => &mut states.sleeping_ns,
-                State::Uninterruptible => &mut states.uninterruptible_ns,
-                State::Runnable => &mut states.runnable_ns,
+                ThreadState::Running => &mut states.running_ns,
+                ThreadState::Sleeping => &mut states.sleeping_ns,
+                ThreadState::Uninterruptible => &mut states.uninterruptible_ns,
+                ThreadState::Runnable => &mut states.runnable_ns,
             };
             *part = part.saturating_add(nanos);
             function.self_time_ns = function.self_time_ns.saturating_add(nanos);

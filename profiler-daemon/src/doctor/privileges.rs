@@ -40,7 +40,7 @@ struct Capability {
     is_essential: bool,
 }
 
-const CAPABILITIES: [Capability; 5] = [
+const CAPABILITIES: [Capability; 6] = [
     Capability {
         set: CapabilitySet::BPF,
         name: "BPF",
@@ -69,6 +69,12 @@ const CAPABILITIES: [Capability; 5] = [
         set: CapabilitySet::CHECKPOINT_RESTORE,
         name: "CHECKPOINT_RESTORE",
         purpose: "read libraries that were deleted or replaced",
+        is_essential: false,
+    },
+    Capability {
+        set: CapabilitySet::SYS_NICE,
+        name: "SYS_NICE",
+        purpose: "keep up on an overloaded host",
         is_essential: false,
     },
 ];

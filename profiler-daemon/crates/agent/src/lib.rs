@@ -13,6 +13,8 @@
 
 pub mod capture;
 pub mod input;
+mod kallsyms;
+mod kernel_modules;
 mod kernel_symbols;
 pub mod pipeline;
 pub mod process;
@@ -20,4 +22,4 @@ pub mod process;
 mod replay;
 mod thread_time;
 
-pub use kernel_symbols::kernel_symbols_are_visible;
+pub use kallsyms::kernel_symbols_are_visible;

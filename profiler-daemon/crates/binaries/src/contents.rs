@@ -1,21 +1,21 @@
 //! What is kept of a binary. It is a copy, so the file can be closed, deleted or overwritten.
 
-use std::{fs::File, hash::Hash, ops::Range, path::Path};
+use std::{
+    hash::{Hash, Hasher},
+    ops::Range,
+    path::Path,
+};
 
 use model::Reason;
 use object::elf::PF_X;
-use sys::Root;
-use xxhash_rust::xxh3::Xxh3;
 
-use super::{
-    debug_file,
+use crate::{
     elf::{ENDIAN, Elf},
     functions,
     go::GoTable,
-};
-use crate::{
     symbol_table::{SealedTable, TableBuilder},
-    unwind::{EhFrame, Recipe, Rule},
+    unwind::{EhFrame, RegisterRules, Rule},
+    work_budget::WorkBudget,
 };
 
 pub const VDSO: &str = "[vdso]";
@@ -24,7 +24,7 @@ pub struct Contents {
     pub module: Box<str>,
     /// Equal for copies of one file, so that 200 containers of one image share their tables. A build
     /// id would not do: any process can forge one.
-    pub digest: u128,
+    pub digest: u64,
     pub symbols: SealedTable,
     pub is_stripped: bool,
     /// Why an address may have no name.
@@ -37,34 +37,29 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Gives `None` for a file that is not ELF. `seed` must be secret.
-    pub fn read(
-        file: File,
-        path: &Path,
-        root: Option<&Root>,
-        seed: u64,
-    ) -> Result<Option<Self>, Reason> {
-        let Some(elf) = Elf::parse(file)? else { return Ok(None) };
-        let module = module_name(path);
+    /// `digest` must have a secret key.
+    pub(crate) fn read(
+        elf: &Elf,
+        debug: Option<&Elf>,
+        module: Box<str>,
+        mut digest: impl Hasher,
+    ) -> Result<Self, Reason> {
         let mut names = TableBuilder::default();
-        let go = GoTable::read(&elf, &mut names)?;
-        let has_symbols = elf.section(".symtab").is_some();
-        let debug =
-            root.filter(|_| !has_symbols).and_then(|root| debug_file::find(&elf, path, root));
+        let go = GoTable::read(elf, &mut names)?;
         // Whatever is wrong with the names, the unwind tables are still of use.
         let mut why_nameless = Reason::NoSymbol;
-        let all = debug.as_ref().unwrap_or(&elf);
+        let all = debug.unwrap_or(elf);
         if let Err(why) = functions::add_symbols(all, ".symtab", false, &mut names) {
             why_nameless = why;
         }
         if why_nameless == Reason::FileTooLarge && go.is_none() {
             names = TableBuilder::default();
         }
-        let exported = functions::add_symbols(&elf, ".dynsym", &*module == VDSO, &mut names);
+        let exported = functions::add_symbols(elf, ".dynsym", &*module == VDSO, &mut names);
         if exported == Err(Reason::FileTooLarge) {
             why_nameless = Reason::FileTooLarge;
         }
-        functions::add_plt(&elf, &mut names).ok();
+        functions::add_plt(elf, &mut names).ok();
         // Every dynamic program begins here, in code that a stripped linker has no symbol or table for.
         if module.starts_with("ld-linux") {
             names
@@ -82,31 +77,15 @@ impl Contents {
                 )
             },
         );
-        let (code, plt) = (code.collect(), functions::plt_ranges(&elf));
-        let (eh_frame, mut digest) = (EhFrame::new(data, address), Xxh3::with_seed(seed));
-        (
-            &module,
-            why_nameless,
-            &code,
-            &plt,
-            address,
-            eh_frame.data(),
-            go.as_ref().map(GoTable::depths),
-        )
+        let code = code.collect();
+        let plt = functions::plt_ranges(elf);
+        let eh_frame = EhFrame::new(data, address);
+        let is_stripped = debug.unwrap_or(elf).section(".symtab").is_none() && go.is_none();
+        (&module, is_stripped, why_nameless, &code, &plt, address, eh_frame.data(), &go)
             .hash(&mut digest);
         let symbols = names.seal(&mut digest).map_err(|_| Reason::FileTooLarge)?;
-        let is_stripped = !has_symbols && debug.is_none() && go.is_none();
-        Ok(Some(Self {
-            module,
-            digest: digest.digest128(),
-            symbols,
-            is_stripped,
-            why_nameless,
-            code,
-            plt,
-            eh_frame,
-            go,
-        }))
+        let digest = digest.finish();
+        Ok(Self { module, digest, symbols, is_stripped, why_nameless, code, plt, eh_frame, go })
     }
 
     pub fn bytes(&self) -> usize {
@@ -131,15 +110,15 @@ impl Contents {
     }
 
     /// The rule at `address`, and where the function starts if the tables say.
-    pub fn rule(&self, address: u64) -> (Rule, Option<u64>) {
+    pub(crate) fn rule(&self, address: u64, budget: &WorkBudget) -> (Rule, Option<u64>) {
         if let Some(rule) = self.go.as_ref().and_then(|go| go.rule(address)) {
             return (rule, None);
         }
         let in_plt = self.plt.iter().any(|range| range.contains(&address));
-        match self.eh_frame.find(address) {
+        match self.eh_frame.find(address, budget) {
             Some((start, rule)) => (rule, (!in_plt).then_some(start)),
             // lld writes no table for the PLT.
-            None if in_plt => (Rule::Table(Recipe::FRAMELESS), None),
+            None if in_plt => (Rule::Table(RegisterRules::FRAMELESS), None),
             None => (Rule::FramePointer, None),
         }
     }

@@ -5,13 +5,13 @@ use model::Reason;
 use super::elf::{ENDIAN, Elf, string_at};
 use crate::{
     symbol_table::TableBuilder,
-    unwind::{Recipe, Rule, Saved},
+    unwind::{RegisterRules, Rule, Saved},
 };
 
 /// The longest table of stack depths that is kept for one function.
 const MAX_DEPTH_BYTES: usize = 4096;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 enum Role {
     Plain,
     Root,
@@ -20,6 +20,7 @@ enum Role {
     Injected,
 }
 
+#[derive(Hash)]
 struct Function {
     start: u64,
     /// Where its table starts in `GoTable::depths`.
@@ -27,6 +28,7 @@ struct Function {
     role: Role,
 }
 
+#[derive(Hash)]
 pub struct GoTable {
     functions: Vec<Function>,
     end: u64,
@@ -68,7 +70,9 @@ impl GoTable {
             _ => return None,
         };
         let table = |header_offset| data.get(long(data, header_offset)? as usize..);
-        let (name_table, depth_tables, records) = (table(32)?, table(56)?, table(64)?);
+        let name_table = table(32)?;
+        let depth_tables = table(56)?;
+        let records = table(64)?;
         // The index has one more entry than there are functions, for the end of the last.
         let index = records.as_chunks::<8>().0.get(..=long(data, 8)? as usize)?;
         let text = text_start(elf, data, index)?;
@@ -76,7 +80,8 @@ impl GoTable {
 
         let mut go = Self { functions: vec![], end: start_of(index.last()?)?, depths: vec![] };
         for pair in index.windows(2) {
-            let (start, end) = (start_of(&pair[0])?, start_of(&pair[1])?);
+            let start = start_of(&pair[0])?;
+            let end = start_of(&pair[1])?;
             let record = records.get(word(&pair[0], 4)? as usize..)?;
             let name = string_at(name_table, word(record, 4)?);
             add_name(start, end.checked_sub(start)?, name)?;
@@ -93,10 +98,10 @@ impl GoTable {
             go.functions.push(Function { start, depths: go.depths.len() as u32, role });
             // Offset zero stands for no table, as in C code that was linked in.
             if let Some(offset) = word(record, 16).filter(|&offset| offset != 0) {
-                let mut steps = Steps::new(depth_tables.get(offset as usize..)?);
-                let whole = steps.rest;
-                steps.by_ref().count();
-                go.depths.extend(&whole[..whole.len() - steps.rest.len()]);
+                let mut stretches = Depths::new(depth_tables.get(offset as usize..)?);
+                let whole = stretches.rest;
+                stretches.by_ref().count();
+                go.depths.extend(&whole[..whole.len() - stretches.rest.len()]);
             }
             if go.bytes() > 256 << 20 {
                 return None;
@@ -109,23 +114,23 @@ impl GoTable {
         size_of_val(&self.functions[..]) + self.depths.len()
     }
 
-    pub fn depths(&self) -> &[u8] {
-        &self.depths
-    }
-
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let next = self.functions.partition_point(|function| function.start <= address);
         let function = self.functions.get(next.checked_sub(1)?).filter(|_| address < self.end)?;
         let until = self.functions.get(next).map_or(self.depths.len(), |next| next.depths as usize);
-        let mut steps = Steps::new(self.depths.get(function.depths as usize..until)?);
-        let depth = steps.find(|&(end, _)| address - function.start < end).map(|(_, depth)| depth);
-        let recipe = depth.map(|depth| {
-            Recipe::with_frame(depth, if depth > 0 { Saved::AtCfa(-16) } else { Saved::Unchanged })
+        let mut stretches = Depths::new(self.depths.get(function.depths as usize..until)?);
+        let depth =
+            stretches.find(|&(end, _)| address - function.start < end).map(|(_, depth)| depth);
+        let rules = depth.map(|depth| {
+            RegisterRules::with_frame(
+                depth,
+                if depth > 0 { Saved::AtCfa(-16) } else { Saved::Unchanged },
+            )
         });
         Some(match function.role {
             Role::Root => Rule::Root,
-            Role::Plain => Rule::Table(recipe?),
-            Role::Injected => Rule::Interrupt(recipe?),
+            Role::Plain => Rule::Table(rules?),
+            Role::Injected => Rule::Interrupt(rules?),
             Role::SwitchesStack => Rule::StackSwitch { has_frame: depth? > 0 },
         })
     }
@@ -145,19 +150,19 @@ fn text_start(elf: &Elf, data: &[u8], index: &[[u8; 8]]) -> Option<u64> {
 }
 
 /// Yields where each stretch of a function ends, and the depth of the stack within it.
-struct Steps<'a> {
+struct Depths<'a> {
     rest: &'a [u8],
     end: u64,
     depth: i32,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> Depths<'a> {
     fn new(table: &'a [u8]) -> Self {
         Self { rest: &table[..table.len().min(MAX_DEPTH_BYTES)], end: 0, depth: -1 }
     }
 }
 
-impl Iterator for Steps<'_> {
+impl Iterator for Depths<'_> {
     type Item = (u64, i32);
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -1,25 +1,38 @@
-//! Executables and libraries: their unwind rules and their names.
+//! From a file's bytes to unwind rules and names. It knows nothing of processes. Not public API.
+//!
+//! A worker has the [`Loader`] read a file into [`Contents`]: copies of its unwind tables and its
+//! symbols. On the pipeline's thread, [`Binaries`] turns that into a [`Binary`], which all processes
+//! that run the file share. A binary gives the [`AddressInfo`] of an address, which is its frame and
+//! the rule that leads to its caller, and remembers it.
+//!
+//! [`unwind`] walks a copied stack by such rules, and [`arch`] has all that depends on the processor.
 
+mod address_cache;
 pub mod arch;
+mod binaries;
 mod binary;
-mod cache;
 mod contents;
 mod debug_file;
 mod demangle;
 mod dynamic;
 mod elf;
+mod file_id;
 mod functions;
 mod go;
-mod steps;
+mod loader;
 mod symbol_table;
 #[cfg(test)]
 mod tests;
 pub mod unwind;
+mod work_budget;
 
+pub use address_cache::AddressInfo;
+pub use binaries::Binaries;
 pub use binary::Binary;
-pub use cache::{Binaries, Loaded, Loader};
 pub use contents::{Contents, module_name};
+pub use debug_file::DebugFileCheck;
 pub use demangle::demangle;
 pub use dynamic::Linkage;
-pub use steps::Step;
+pub use loader::{Loaded, LoadedFile, Loader};
 pub use symbol_table::{SealedTable, Table, TableBuilder};
+pub use work_budget::WorkBudget;

@@ -34,6 +34,7 @@ struct Candidate {
 pub struct TableBuilder {
     candidates: Vec<Candidate>,
     names: Vec<u8>,
+    gaps: Vec<u64>,
 }
 
 impl TableBuilder {
@@ -56,6 +57,11 @@ impl TableBuilder {
         is_local: bool,
     ) -> Result<(), Reason> {
         self.push(UNSIZED, start, limit.saturating_sub(start), name, is_local)
+    }
+
+    /// Keeps a function with no size from reaching past `address`.
+    pub fn add_gap(&mut self, address: u64) {
+        self.gaps.push(address);
     }
 
     fn push(
@@ -104,6 +110,12 @@ impl TableBuilder {
             let candidate = &mut self.candidates[index - 1];
             if self.names[candidate.name as usize] == UNSIZED {
                 candidate.size = candidate.size.min(next - candidate.start);
+            }
+        }
+        for &gap in &self.gaps {
+            let after = self.candidates.partition_point(|it| it.start < gap);
+            if let Some(before) = self.candidates[..after].last_mut() {
+                before.size = before.size.min(gap - before.start);
             }
         }
         let _room = memory::claim(self.bytes() as u64).ok_or(io::ErrorKind::OutOfMemory)?;

@@ -38,7 +38,12 @@ fn file(bytes: &[u8]) -> File {
 }
 
 fn load(bytes: &[u8]) -> Option<Binary> {
-    Loader::new().load(file(bytes), Path::new("a.so"), None).ok()?.map(Binary::new)
+    let loaded = Loader::default().load(file(bytes), Path::new("a.so"), None).ok()??;
+    Some(Binary::new(loaded.contents))
+}
+
+fn look_up(binary: &Binary, address: u64) -> AddressInfo {
+    binary.look_up(address, &WorkBudget::default()).unwrap()
 }
 
 /// In this library, offsets and addresses of code are equal.
@@ -75,11 +80,16 @@ fn deepest_walk(binary: &Binary) -> usize {
     let stack = Vec::from_iter(code.iter().take(64).flat_map(|it| it.to_ne_bytes()));
     let walk = |&ip| {
         let registers = &Registers { ip, sp: 0x7000, bp: 0x7010, ..Default::default() };
-        let (stack_start, stack, chain) = (0x7000, &stack[..], &[][..]);
-        let input =
-            unwind::Input { registers, stack_start, stack, cut_by: None, initial_sp: 0, chain };
+        let input = unwind::Input {
+            registers,
+            stack_start: 0x7000,
+            stack: &stack,
+            cut_by: None,
+            initial_sp: 0,
+            chain: &[],
+        };
         let Ok(outcome) = unwind::unwind::<Infallible>(&input, |at| {
-            Ok(Some(unwind::Next::Rule(binary.step(at.address).rule)))
+            Ok(Some(unwind::Next::Rule(look_up(binary, at.address).rule)))
         });
         outcome.frames
     };
@@ -89,9 +99,34 @@ fn deepest_walk(binary: &Binary) -> usize {
 #[test]
 fn the_sound_library_has_all_its_names() {
     let binary = load(&LIBRARY).unwrap();
-    let names = Vec::from_iter(code().map(|address| binary.step(address).frame.name.to_string()));
+    let names =
+        Vec::from_iter(code().map(|address| look_up(&binary, address).frame.name.to_string()));
     assert!(["greet", "puts@plt", "main.go"].iter().all(|name| names.iter().any(|it| it == name)));
-    assert!(matches!(binary.step(GO_CODE.start + 5).rule, Rule::Table(_)));
+    assert!(matches!(look_up(&binary, GO_CODE.start + 5).rule, Rule::Table(_)));
+}
+
+#[test]
+fn files_that_differ_only_in_the_role_of_a_go_function_share_nothing() {
+    let loader = Loader::default();
+    let digest = |bytes: &[u8]| {
+        loader.load(file(bytes), Path::new("a.so"), None).unwrap().unwrap().contents.digest
+    };
+    let mut other = LIBRARY.clone();
+    // These are the flags of the one function, and this bit makes it the start of a stack.
+    other[section(".gopclntab").start + 88 + 16 + 41] |= 1;
+    assert_eq!(look_up(&load(&other).unwrap(), GO_CODE.start).rule, Rule::Root);
+    assert_eq!(digest(&LIBRARY), digest(&LIBRARY));
+    assert_ne!(digest(&LIBRARY), digest(&other));
+}
+
+#[test]
+fn a_spent_budget_refuses_only_new_addresses() {
+    let binary = load(&LIBRARY).unwrap();
+    let budget = WorkBudget::default();
+    let refused = (0..).find(|&address| binary.look_up(address, &budget).is_err()).unwrap();
+    assert!((500..5000).contains(&refused), "{refused}");
+    assert!(binary.look_up(0, &budget).is_ok());
+    assert!(binary.look_up(refused, &WorkBudget::default()).is_ok());
 }
 
 proptest! {
@@ -111,6 +146,6 @@ proptest! {
         let table = section(if is_go { ".gopclntab" } else { ".eh_frame" });
         let binary = load(&damaged(table, &damage)).unwrap();
         prop_assert!(deepest_walk(&binary) <= MAX_FRAMES);
-        prop_assert_eq!(&*binary.step(section(".text").start as u64).frame.name, "greet");
+        prop_assert_eq!(&*look_up(&binary, section(".text").start as u64).frame.name, "greet");
     }
 }

@@ -11,6 +11,7 @@
 //! This crate is not public API: it changes whenever the daemon needs it to. The stored format is
 //! stable, and `docs/storage.md` describes it.
 
+mod budget;
 pub mod export;
 pub mod query;
 pub mod store;

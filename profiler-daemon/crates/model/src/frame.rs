@@ -42,6 +42,11 @@ impl Frame {
         Self { name: name.into(), module: module.into(), kind, flaw, hash }
     }
 
+    /// About how much memory it takes, with its entry in a table.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.name.len() + self.module.len() + 80
+    }
+
     /// A number that is the same in every run, for putting stacks in a repeatable order. A process
     /// can make two collide, so it must never stand for the frame.
     pub fn sort_key(&self) -> u64 {

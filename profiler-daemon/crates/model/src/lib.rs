@@ -27,7 +27,7 @@ pub use process::{Labels, Process, Thread, label};
 pub use reason::{Counts, Effect, Reason};
 pub use refusal::Refusal;
 pub use sink::{OnCommit, Progress, SampleHead, Sink, StoreWarning};
-pub use state::State;
+pub use state::ThreadState;
 pub use text::{name_of, printable};
 pub use tree::{Node, TreeBuilder};
 pub use window::{Window, now};

@@ -68,6 +68,8 @@ reasons! {
     Compat32 = 26, "32_bit_process", Truncated, "32-bit programs are not unwound";
     WaitNotSampled = 27, "wait_not_sampled", Truncated,
         "the time is exact, but no wait like these had its stack taken";
+    TooMuchWork = 28, "unwind_budget", Truncated,
+        "the stack had more new or costly frames than one sample may take the time for";
 
     NoSymbol = 40, "no_symbol", Unnamed,
         "the binary is stripped; install its debug symbols where the process can see them";

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::{frame::Frame, process::Process, reason::Counts, state::State, window::Window};
+use crate::{frame::Frame, process::Process, reason::Counts, state::ThreadState, window::Window};
 
 /// All of a sample but its process and its stack.
 #[derive(Clone, Copy)]
@@ -12,7 +12,7 @@ pub struct SampleHead {
     pub tid: u32,
     pub ns_tid: u32,
     pub thread_name: [u8; 16],
-    pub state: State,
+    pub state: ThreadState,
     /// The thread time that the sample stands for.
     pub weight_ns: u64,
     /// How long a wait lasted. Zero for a sample of CPU time.
@@ -75,7 +75,7 @@ pub trait Sink {
     fn expect_from(&mut self, time: Option<i64>);
 
     /// Whether a commit should come early, because with this many more samples some would be refused.
-    fn is_brimming(&self, more_rows: usize) -> bool;
+    fn is_nearly_full(&self, more_rows: usize) -> bool;
 
     /// Frees what memory it can.
     fn shed(&mut self);

@@ -4,7 +4,7 @@ use crate::frame::{Frame, FrameKind};
 
 /// The numbers are written to the store, and the BPF sampler uses the same ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub enum State {
+pub enum ThreadState {
     Running = 0,
     Sleeping = 1,
     Uninterruptible = 2,
@@ -13,7 +13,7 @@ pub enum State {
 
 const MODULE: &str = "state";
 
-impl State {
+impl ThreadState {
     pub const WAITS: [Self; 3] = [Self::Sleeping, Self::Uninterruptible, Self::Runnable];
 
     /// These names are written to the store too.

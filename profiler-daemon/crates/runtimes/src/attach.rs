@@ -10,8 +10,8 @@ pub struct Attach(Vec<&'static str>);
 
 impl Attach {
     pub const DEFAULT: &str = "dotnet";
-    pub const HELP: &str =
-        "The runtimes that may be asked for names: dotnet, jvm, both with a comma, or none";
+    pub const HELP: &str = "The runtimes that may be asked for names: dotnet, jvm, both with a comma, or none. \
+         Asking a JVM can pause it for tenths of a second";
 
     pub(crate) fn allows(&self, kind: &dyn RuntimeKind) -> bool {
         kind.attach_names().first().is_some_and(|name| self.0.contains(name))

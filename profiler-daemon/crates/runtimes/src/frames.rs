@@ -6,13 +6,38 @@ use foldhash::HashMap;
 use model::Frame;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::code_map::Code;
+use crate::{code_map::Code, name_budget::Share};
 
-const MAX_CACHED: usize = 50_000;
+/// About 50,000 frames.
+const MAX_CACHED_BYTES: usize = 12 << 20;
 
 /// The frames that have been made from the names of one process's code, by the hash of the name.
-#[derive(Default)]
-pub struct FrameCache(HashMap<u64, Rc<Frame>>);
+pub struct FrameCache {
+    frames: HashMap<u64, Rc<Frame>>,
+    share: Share,
+}
+
+impl Default for FrameCache {
+    fn default() -> Self {
+        Self { frames: HashMap::default(), share: Share::new(MAX_CACHED_BYTES) }
+    }
+}
+
+impl FrameCache {
+    fn get(&mut self, name: &str, spell: impl FnOnce(&str) -> Frame) -> Rc<Frame> {
+        let key = xxh3_64(name.as_bytes());
+        if let Some(frame) = self.frames.get(&key) {
+            return frame.clone();
+        }
+        let frame = Rc::new(spell(name));
+        if self.share.grow(frame.bytes()) {
+            self.frames.insert(key, frame.clone());
+        } else {
+            *self = Self::default();
+        }
+        frame
+    }
+}
 
 /// The stack that is being built, leaf first.
 pub struct Frames<'a> {
@@ -28,13 +53,7 @@ impl Frames<'_> {
     /// Pushes the frame of `code`, and says whether there was any. `spell` is called only for a name
     /// that is new.
     pub fn push_code(&mut self, code: Option<&Code>, spell: impl FnOnce(&str) -> Frame) -> bool {
-        let Some(code) = code else { return false };
-        let cache = &mut self.cache.0;
-        if cache.len() > MAX_CACHED {
-            cache.clear();
-        }
-        let frame = cache.entry(xxh3_64(code.name.as_bytes()));
-        self.stack.push(frame.or_insert_with(|| spell(&code.name).into()).clone());
-        true
+        self.stack.extend(code.map(|code| self.cache.get(&code.name, spell)));
+        code.is_some()
     }
 }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use binaries::{
-    Step,
-    unwind::{Next, Position, Recipe, Rule},
+    AddressInfo,
+    unwind::{Next, Position, RegisterRules, Rule},
 };
 use model::{Counts, Frame};
 use sys::{MemoryCopy, Pending, ReadBudget};
@@ -15,7 +15,7 @@ use crate::{code_map::Code, frames::Frames, perf_map::PerfMapState, target::Targ
 #[derive(Clone, Copy)]
 pub enum CodeKind<'a> {
     /// An ELF file, with the name and the unwind rule that the file's own tables give.
-    Native(&'a Step),
+    Native(&'a AddressInfo),
     /// A file that only a runtime understands.
     Precompiled,
     /// No file, as for the output of a JIT compiler.
@@ -150,5 +150,5 @@ pub trait Runtime {
 /// not set up yet.
 pub fn by_frame_pointer(code: Option<&Code>, address: u64) -> Next {
     let is_at_entry = code.is_some_and(|code| code.start == address);
-    Next::Rule(if is_at_entry { Rule::Table(Recipe::FRAMELESS) } else { Rule::FramePointer })
+    Next::Rule(if is_at_entry { Rule::Table(RegisterRules::FRAMELESS) } else { Rule::FramePointer })
 }

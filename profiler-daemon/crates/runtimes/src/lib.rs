@@ -20,6 +20,7 @@ mod go;
 mod interface;
 mod jvm;
 mod kind;
+mod name_budget;
 mod node;
 mod other_jit;
 mod perf_map;
@@ -30,7 +31,7 @@ mod socket;
 mod target;
 
 pub use attach::Attach;
-pub use code_map::{Code, CodeMap};
+pub use code_map::{Code, CodeMap, Handover};
 pub use frames::Frames;
 pub use interface::{CodeKind, Interest, Resolved, Runtime, Site, UnnamedCode};
 pub use kind::{Module, RuntimeKind};

@@ -9,7 +9,7 @@
 //!  8 bytes:  push %rbp; mov %rsp,%rbp;   call;  pop %rbp;     ret
 //! ```
 
-use binaries::unwind::{Next, Recipe, Rule, Saved};
+use binaries::unwind::{Next, RegisterRules, Rule, Saved};
 use model::{Frame, FrameKind};
 use sys::Pending;
 
@@ -84,10 +84,14 @@ impl Python {
             8 | 12 => (8, 1, Saved::AtCfa(-16)),
             _ => return Rule::FramePointer,
         };
-        let with_frame = Rule::Table(Recipe::with_frame(8, frame_pointer));
+        let with_frame = Rule::Table(RegisterRules::with_frame(8, frame_pointer));
         self.at_call = Some(with_frame);
         let framed_code = code.end - body_len + first_instruction_len..code.end - 1;
-        if framed_code.contains(&address) { with_frame } else { Rule::Table(Recipe::FRAMELESS) }
+        if framed_code.contains(&address) {
+            with_frame
+        } else {
+            Rule::Table(RegisterRules::FRAMELESS)
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use sys::Located;
 use crate::target::Target;
 
 /// The longest wait for any one read or write.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn find(target: &Target, path: &Path) -> io::Result<Located> {
     let found = target.root.locate(path)?;
@@ -39,15 +39,15 @@ pub fn connect(target: &Target, found: &Located) -> io::Result<UnixStream> {
         return Err(io::Error::other("another process listens on it"));
     }
     stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     Ok(stream)
 }
 
 /// Zero for a peer outside our PID namespace, which rustix's type for this cannot hold.
 fn peer_pid(stream: &UnixStream) -> io::Result<u32> {
-    let (mut peer, mut len) =
-        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
     let descriptor = std::os::fd::AsRawFd::as_raw_fd(stream);
     // SAFETY: the kernel writes at most `len` bytes, which is the size of `peer`.
     match unsafe {

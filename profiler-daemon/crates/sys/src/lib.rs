@@ -7,15 +7,20 @@
 //! polling the job gives either its result or a [`Pending`], which says when to ask again.
 //!
 //! Times come from a [`Clock`]. A test can supply the clock and the `/proc` folder, and can run the
-//! workers' jobs itself. [`memory`] tells how much room the daemon's cgroup has left.
+//! workers' jobs itself.
+//!
+//! [`memory`] tells how much room the daemon's cgroup has left, and [`query_memory`] shares that out
+//! among queries. [`priority`] keeps sampling ahead of an overloaded host.
 
 mod clock;
 mod job;
 mod lock;
 pub mod memory;
 mod pid_view;
+pub mod priority;
 mod proc_dir;
 mod proc_fs;
+pub mod query_memory;
 mod root;
 mod secret;
 pub mod settings;

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::lock::lock;
+use crate::{lock::lock, priority::Urgent};
 
 /// Limits can be changed while we run.
 const LIMITS_LIFE: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ const UNLIMITED: u64 = 1 << 60;
 
 /// Caches leave a margin below the limit, and queries may use half of it.
 #[derive(Clone, Copy)]
-pub enum Use {
+enum Use {
     Cache,
     Query,
 }
@@ -30,7 +30,7 @@ struct Group {
     limit: u64,
 }
 
-struct State {
+struct Accounts {
     /// Those with a limit, among ours and its ancestors.
     groups: Vec<Group>,
     found_at: Option<Instant>,
@@ -41,7 +41,7 @@ struct State {
     kernel_bytes: u64,
 }
 
-static STATE: Mutex<State> = Mutex::new(State {
+static ACCOUNTS: Mutex<Accounts> = Mutex::new(Accounts {
     groups: vec![],
     found_at: None,
     claimed: 0,
@@ -51,42 +51,54 @@ static STATE: Mutex<State> = Mutex::new(State {
 
 /// The tightest one.
 pub fn limit() -> Option<u64> {
-    lock(&STATE).groups().iter().map(|group| group.limit).min()
+    lock(&ACCOUNTS).groups().iter().map(|group| group.limit).min()
 }
 
 /// Version 1 does not say which of the kernel's own memory can be dropped. So of that, only what
 /// `start` adds is counted.
 pub fn count_kernel_memory_of<T>(start: impl FnOnce() -> T) -> T {
-    let charged = || number(&lock(&STATE).groups().first()?.folder, "memory.kmem.usage_in_bytes");
-    let (before, outcome, after) = (charged(), start(), charged());
-    lock(&STATE).kernel_bytes = after.unwrap_or(0).saturating_sub(before.unwrap_or(0));
+    let charged =
+        || number(&lock(&ACCOUNTS).groups().first()?.folder, "memory.kmem.usage_in_bytes");
+    let before = charged();
+    let outcome = start();
+    let after = charged();
+    lock(&ACCOUNTS).kernel_bytes = after.unwrap_or(0).saturating_sub(before.unwrap_or(0));
     outcome
 }
 
-/// How much more may be allocated. `None` if there is no limit.
-pub fn room(purpose: Use) -> Option<u64> {
-    lock(&STATE).room(purpose, u64::MAX)
-}
-
-/// Room for a cache to grow. Hold it until the memory has been written to.
+/// Room to grow. Hold it until the memory has been written to.
 pub struct Claim(u64);
 
 pub fn claim(bytes: u64) -> Option<Claim> {
-    let mut state = lock(&STATE);
-    if state.refusal.is_some_and(|(at, refused)| bytes >= refused && at.elapsed() < REFUSAL_LIFE) {
+    let mut accounts = lock(&ACCOUNTS);
+    if accounts.refusal.is_some_and(|(at, refused)| bytes >= refused && at.elapsed() < REFUSAL_LIFE)
+    {
         return None;
     }
-    if !state.has_room(bytes) {
-        state.refusal = Some((Instant::now(), bytes));
+    if !accounts.has_room(bytes) {
+        accounts.refusal = Some((Instant::now(), bytes));
         return None;
     }
-    state.claimed += bytes;
+    accounts.claimed += bytes;
+    Some(Claim(bytes))
+}
+
+/// Succeeds if `kept_free` bytes would still be left.
+pub(crate) fn claim_for_query(bytes: u64, kept_free: u64) -> Option<Claim> {
+    // The sampling threads need the same lock, so it must not be held at a query's priority.
+    let _urgent = Urgent::begin();
+    let mut accounts = lock(&ACCOUNTS);
+    let needed = bytes.saturating_add(kept_free);
+    if accounts.room(Use::Query, needed).is_some_and(|room| room < needed) {
+        return None;
+    }
+    accounts.claimed += bytes;
     Some(Claim(bytes))
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        lock(&STATE).claimed -= self.0;
+        lock(&ACCOUNTS).claimed -= self.0;
     }
 }
 
@@ -97,11 +109,11 @@ pub fn may_grow(from: usize, by: usize) -> bool {
 
 /// Whether the margin has been reached, or a claim was refused since the last call.
 pub fn is_short() -> bool {
-    let mut state = lock(&STATE);
-    state.refusal.take().is_some() || !state.has_room(1)
+    let mut accounts = lock(&ACCOUNTS);
+    accounts.refusal.take().is_some() || !accounts.has_room(1)
 }
 
-impl State {
+impl Accounts {
     fn groups(&mut self) -> &[Group] {
         if self.found_at.is_none_or(|at| at.elapsed() > LIMITS_LIFE) {
             let own = read_to_string("/proc/self/cgroup").unwrap_or_default();

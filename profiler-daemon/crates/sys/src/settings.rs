@@ -19,6 +19,7 @@ pub fn prepare_for_sampling() -> Rlimit {
     files
 }
 
+/// This holds the allocator's locks, so a thread at low priority must first become urgent.
 pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it touches only memory that is free.

@@ -18,6 +18,7 @@ use crate::{
     clock::{Clock, MILLISECOND, SECOND},
     job::{Job, Pending},
     lock::lock,
+    priority::Urgent,
     waker::Waker,
 };
 
@@ -192,6 +193,7 @@ impl Workers {
     fn serve(&self) {
         let Pool { queue, arrival, clock, .. } = &*self.0;
         let id = std::thread::current().id();
+        let _urgent = Urgent::begin();
         loop {
             let mut guard = lock(queue);
             guard.busy.remove(&id);

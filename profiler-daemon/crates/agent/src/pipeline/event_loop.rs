@@ -8,7 +8,7 @@ use std::sync::{
 use anyhow::Result;
 use model::{Counts, OnCommit, Sink};
 use runtimes::{Host, Sessions};
-use sys::{Clock, MILLISECOND, SECOND, settings};
+use sys::{Clock, MILLISECOND, SECOND, priority::Governor, settings};
 
 use super::{
     memory_pressure::MemoryPressure,
@@ -51,6 +51,7 @@ pub struct EventLoop<S> {
     sessions: Arc<Sessions>,
     clock: Clock,
     memory_pressure: MemoryPressure,
+    governor: Governor,
     inbox: Receiver<Request>,
     flushes: Flushes,
     /// Whether memory has been freed since the kernel last got some back, and when that was.
@@ -77,6 +78,7 @@ impl<S: Source> EventLoop<S> {
         };
         let mut event_loop = Self {
             source,
+            governor: Governor::new(environment.cpus, clock.now()),
             sessions: host.sessions.clone(),
             stages: Stages::new(options, environment, host, control, sink),
             clock,
@@ -172,6 +174,7 @@ impl<S: Source> EventLoop<S> {
     }
 
     fn maintain(&mut self, now: u64) {
+        self.governor.update(now);
         self.stages.settle_names(None);
         self.stages.settle_waits(false);
         if now >= self.forget_at || self.stages.oldest_pending().is_some() {

@@ -5,14 +5,14 @@ use std::{os::fd::AsFd, sync::mpsc, thread::JoinHandle};
 use anyhow::{Context, Result, anyhow};
 use model::{Progress, Sink};
 use runtimes::Registry;
-use sys::{Clock, PidView, ProcFs, Waker, Workers, memory};
+use sys::{Clock, PidView, ProcFs, Waker, Workers, memory, priority::Urgent};
 use tokio::sync::oneshot;
 
 use super::{
     event_loop::{EventLoop, Request},
     options::{Environment, Options},
 };
-use crate::capture::Capture;
+use crate::capture::{self, Capture};
 
 /// Asks things of a running pipeline.
 #[derive(Clone)]
@@ -57,6 +57,7 @@ impl Pipeline {
         let remote = Remote { requests, waker: waker.clone() };
         let thread = std::thread::Builder::new().name("pipeline".into()).spawn(move || {
             let _held_while_alive = held_while_alive;
+            let _urgent = Urgent::begin();
             let event_loop = start_sampling(options, open_sink, inbox, waker)?;
             started.send(()).ok();
             event_loop.run()
@@ -94,6 +95,8 @@ fn start_sampling(
     let environment = Environment {
         clock,
         proc_fs: ProcFs::system(),
+        kernel_modules: "/sys/module".into(),
+        cpus: capture::online_cpus()?.len(),
         workers: Workers::new(waker, clock, capture.sizes.workers),
         registry: Registry::BUILT_IN,
         max_pending_bytes: capture.sizes.pending_bytes,

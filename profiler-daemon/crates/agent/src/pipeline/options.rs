@@ -1,5 +1,7 @@
 //! What a pipeline is started with.
 
+use std::path::PathBuf;
+
 use model::Filter;
 use runtimes::{Attach, Registry};
 use sys::{Clock, ProcFs, Workers};
@@ -20,6 +22,9 @@ pub struct Options {
 pub struct Environment {
     pub clock: Clock,
     pub proc_fs: ProcFs,
+    /// `/sys/module`.
+    pub kernel_modules: PathBuf,
+    pub cpus: usize,
     pub workers: Workers,
     pub registry: Registry,
     /// The room for samples that wait for a worker.

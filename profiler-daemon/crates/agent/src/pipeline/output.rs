@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use model::{Counts, OnCommit, SampleHead, Sink, State, Window};
+use model::{Counts, OnCommit, SampleHead, Sink, ThreadState, Window};
 use profiler_common::SampleHeader;
 use sys::{MILLISECOND, SECOND};
 
@@ -57,7 +57,7 @@ impl Output {
                 tid: task.ids.tid,
                 ns_tid: task.ids.ns_tid,
                 thread_name: task.thread_name,
-                state: State::Running,
+                state: ThreadState::Running,
                 weight_ns: self.period,
                 duration_ns: 0,
             }),
@@ -115,7 +115,7 @@ impl Output {
 
     /// Whether a commit should come early, since the sink would soon turn samples away.
     pub fn is_nearly_full(&self) -> bool {
-        self.sink.is_brimming(self.waits.new_intervals())
+        self.sink.is_nearly_full(self.waits.new_intervals())
     }
 
     pub fn shed(&mut self) {

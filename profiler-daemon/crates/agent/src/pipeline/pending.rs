@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, rc::Rc};
 
+use binaries::WorkBudget;
 use sys::{Pending, ReadBudget, SECOND};
 
 use crate::{
@@ -20,12 +21,19 @@ pub struct SampleContext {
     pub wait: Option<Rc<WaitStack>>,
     /// The mappings as they were known when the sample was first set aside.
     pub mappings: Option<Mappings>,
-    pub budget: ReadBudget,
+    pub read_budget: ReadBudget,
+    pub work_budget: WorkBudget,
 }
 
 impl SampleContext {
     pub fn new(process: SharedProcess, wait: Option<Rc<WaitStack>>) -> Self {
-        Self { process, wait, mappings: None, budget: ReadBudget::default() }
+        Self {
+            process,
+            wait,
+            mappings: None,
+            read_budget: ReadBudget::default(),
+            work_budget: WorkBudget::default(),
+        }
     }
 }
 

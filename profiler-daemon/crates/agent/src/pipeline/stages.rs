@@ -52,7 +52,7 @@ impl Stages {
         control: Box<dyn SamplerControl>,
         sink: Box<dyn Sink>,
     ) -> Self {
-        let Environment { clock, proc_fs, workers, registry, max_pending_bytes } = environment;
+        let Environment { clock, proc_fs, workers, registry, max_pending_bytes, .. } = environment;
         let inspector = Inspector::new(proc_fs.clone(), clock, registry);
         let files = Files::new(workers.clone(), proc_fs.clone(), clock, registry);
         Self {
@@ -65,7 +65,12 @@ impl Stages {
                 clock,
                 registry,
             ),
-            kernel: KernelSymbols::new(workers.clone(), proc_fs.clone(), clock),
+            kernel: KernelSymbols::new(
+                workers.clone(),
+                proc_fs.clone(),
+                environment.kernel_modules,
+                clock,
+            ),
             walker: Walker::new(files, host, registry, options.attach),
             output: Output::new(sink, options.capture.period_ns(), clock.unix_offset()),
             pending: PendingSamples::new(max_pending_bytes),
@@ -96,7 +101,7 @@ impl Stages {
             Event::FullSweep(time) => accounts.forget_threads_missing_at(time),
             Event::Sideband(record) => match record.change {
                 Change::KernelCode { start, len, name } => {
-                    self.kernel.set_program(start, len, name.as_deref())
+                    self.kernel.set_program(start, len, name.as_deref(), record.time)
                 }
                 change => {
                     let is_loss = matches!(change, Change::Lost { .. });
@@ -202,8 +207,8 @@ impl Stages {
         stack.clear();
         let mut kernel = Ok(());
         if !sample.kernel_chain.is_empty() {
-            kernel = wait_for(self.kernel.prepare());
-            self.kernel.name(sample.kernel_chain, &mut stack.frames);
+            kernel = wait_for(self.kernel.prepare(sample.kernel_chain, header.time));
+            self.kernel.name(sample.kernel_chain, header.time, &mut stack.frames);
             if context.wait.is_some() {
                 stack.drop_scheduler_frames();
             }
@@ -214,7 +219,8 @@ impl Stages {
             mappings,
             earlier_mappings: context.mappings.as_ref(),
             log: &self.table.log,
-            budget: &context.budget,
+            read_budget: &context.read_budget,
+            work_budget: &context.work_budget,
             counts: &mut self.counts,
             may_wait,
         })?;
@@ -305,7 +311,7 @@ impl Stages {
         let has_forgotten_processes = self.table.sweep(self.clock.now());
         self.workers.maintain();
         self.inspections.sweep();
-        self.walker.files.binaries.sweep() || has_forgotten_processes
+        self.walker.files.maintain() || has_forgotten_processes
     }
 
     /// Lets go of all that can be worked out again.

@@ -3,7 +3,7 @@
 use std::{ops::Range, rc::Rc};
 
 use binaries::{
-    Binary, arch,
+    Binary, WorkBudget, arch,
     unwind::{self, Next, Position, Rule},
 };
 use model::{Counts, Frame, FrameKind, Reason};
@@ -15,6 +15,10 @@ use crate::{
     input::Sample,
     process::{Backing, Files, Mapping, Mappings, RecordLog, Sampled},
 };
+
+/// Each frame is compared with this many binaries at most, before its mapping is looked up.
+const MAX_ENTERED: usize = 16;
+const WORK_PER_MAPPING: usize = 200;
 
 /// A frame of generated code that has no name yet.
 #[derive(Clone)]
@@ -42,7 +46,8 @@ pub struct Subject<'a> {
     /// For a sample that has waited: the mappings as they were known when it was drained.
     pub earlier_mappings: Option<&'a Mappings>,
     pub log: &'a RecordLog,
-    pub budget: &'a ReadBudget,
+    pub read_budget: &'a ReadBudget,
+    pub work_budget: &'a WorkBudget,
     /// For losses that belong to no one sample.
     pub counts: &'a mut Counts,
     /// Whether the sample can be set aside until a worker is done.
@@ -186,6 +191,9 @@ impl Walker {
         if let Some(index) = self.entered.iter().position(|it| it.addresses.contains(&address)) {
             return self.visit_native(index, position, subject).map(Some);
         }
+        if subject.work_budget.is_spent() {
+            return Ok(Some(Next::Rule(Rule::Stop(Reason::TooMuchWork))));
+        }
         let time = subject.sample.header.time;
         let mut versions = subject.earlier_mappings.into_iter().chain([subject.mappings]);
         let certain = versions.find_map(|mappings| {
@@ -206,7 +214,7 @@ impl Walker {
         }
         self.stack.missed_mapping = true;
         self.stack.frames.push(Frame::unknown(FrameKind::Native, Reason::MappingUncertain).into());
-        Ok(Some(Next::Rule(Rule::Opaque)))
+        Ok(Some(Next::Rule(Rule::OPAQUE)))
     }
 
     fn enter(
@@ -223,7 +231,12 @@ impl Walker {
                 self.files.binaries.vdso.clone().map(Some).ok_or(Reason::FileUnreadable)
             }
             Backing::File(file) => {
-                let loaded = self.files.binary(mapping, file, &subject.process.access);
+                let loaded = self.files.binary(
+                    mapping,
+                    file,
+                    &subject.process.access,
+                    subject.sample.header.time,
+                );
                 if !file.runtimes.get().is_empty() {
                     self.note_runtimes(file.runtimes.get(), subject.process);
                 }
@@ -238,9 +251,13 @@ impl Walker {
             {
                 let bias = mapping.to_offset.wrapping_add(to_address);
                 let stack = subject.sample.stack;
-                binary.expect(|| {
+                binary.prefetch(|| {
                     likely_frames(position.address, stack, mapping, bias, &mut self.likely)
                 });
+                subject.work_budget.charge(WORK_PER_MAPPING);
+                if self.entered.len() == MAX_ENTERED {
+                    self.entered.clear();
+                }
                 self.entered.push(Entered { addresses: mapping.start..mapping.end, bias, binary });
                 self.visit_native(self.entered.len() - 1, position, subject)
             }
@@ -252,7 +269,7 @@ impl Walker {
                     FrameKind::Native,
                     why,
                 ));
-                Ok(Next::Rule(Rule::Opaque))
+                Ok(Next::Rule(Rule::OPAQUE))
             }
             // This includes precompiled code that a bundled app has after its ELF segments.
             _ => self.visit_generated(mapping, position, subject),
@@ -267,18 +284,21 @@ impl Walker {
         subject: &mut Subject<'_>,
     ) -> Result<Next, Pending> {
         let Entered { bias, binary, .. } = &self.entered[index];
-        let step = binary.step(position.address.wrapping_add(*bias));
-        let mut next = Next::Rule(step.rule);
+        let info = match binary.look_up(position.address.wrapping_add(*bias), subject.work_budget) {
+            Ok(info) => info,
+            Err(why) => return Ok(Next::Rule(Rule::Stop(why))),
+        };
+        let mut next = Next::Rule(info.rule);
         if !self.native_claimants.is_empty()
             && let Some(resolved) =
-                self.offer(self.native_claimants, CodeKind::Native(&step), position, subject)?
+                self.offer(self.native_claimants, CodeKind::Native(&info), position, subject)?
         {
             if resolved.is_named {
                 return Ok(resolved.next);
             }
             next = resolved.next;
         }
-        self.stack.frames.push(step.frame);
+        self.stack.frames.push(info.frame);
         Ok(next)
     }
 
@@ -338,13 +358,13 @@ impl Walker {
             callee: callee.as_ref(),
             stack: MemoryCopy { start: header.stack_start, bytes: stack },
             block: runtime_block,
-            budget: subject.budget,
+            budget: subject.read_budget,
         };
         match runtimes.resolve(&site, &mut self.stack.frames) {
             Err(pending) if is_worth_waiting(&pending) => Err(pending),
             Err(_) if is_native => Ok(None),
             // Only the runtime knows the layout of its frame, so a guess could skip callers.
-            Err(_) => Ok(Some(Resolved { is_named: false, next: Next::Rule(Rule::Opaque) })),
+            Err(_) => Ok(Some(Resolved { is_named: false, next: Next::Rule(Rule::OPAQUE) })),
             resolved => resolved,
         }
     }

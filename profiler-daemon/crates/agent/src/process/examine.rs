@@ -29,7 +29,7 @@ pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Exami
     let mut mappings = Mappings::default();
     mappings.replace(&regions, clock.now()..clock.now(), None, registry);
 
-    let loader = Loader::new();
+    let loader = Loader::default();
     let access = FileAccess { pid, tid: pid, root: Some(root.clone()) };
     let files: BTreeMap<_, _> =
         mappings.files().map(|(mapping, file)| (&file.path, (mapping, file))).collect();
@@ -43,7 +43,7 @@ pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Exami
             .ok_or(Reason::FileUnreadable)
             .and_then(|opened| loader.load(opened, path, Some(&root)));
         match loaded.transpose() {
-            Some(outcome) => binaries.push((file.module(), outcome)),
+            Some(outcome) => binaries.push((file.module(), outcome.map(|it| it.contents))),
             None => has_generated_code = true,
         }
     }

@@ -2,13 +2,14 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path, rc::Rc};
 
-use binaries::{Binaries, Binary, Loaded};
+use binaries::{Binaries, Binary, Loaded, LoadedFile};
 use model::Reason;
 use runtimes::{Module, Registry};
 use sys::{Clock, Job, Pending, ProcFs, SECOND, Workers};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
+    debug_files::{DebugFileWatch, DebugFiles},
     file_locator::FileAccess,
     mapped_file::{Loading, MappedFile},
     mappings::{Mapping, Mappings},
@@ -24,6 +25,7 @@ pub type Outcome = Result<Option<Rc<Binary>>, Reason>;
 
 pub struct Files {
     pub binaries: Binaries,
+    debug_files: DebugFiles,
     workers: Workers,
     proc_fs: ProcFs,
     clock: Clock,
@@ -32,20 +34,46 @@ pub struct Files {
 
 impl Files {
     pub fn new(workers: Workers, proc_fs: ProcFs, clock: Clock, registry: Registry) -> Self {
-        Self { binaries: Binaries::new(), workers, proc_fs, clock, registry }
+        Self {
+            binaries: Binaries::default(),
+            debug_files: DebugFiles::default(),
+            workers,
+            proc_fs,
+            clock,
+            registry,
+        }
     }
 
-    /// Starts to load the mapping's `file`, if that has not been done.
+    /// Starts to load the mapping's `file`, if that has not been done. `time` is that of the sample.
     pub fn binary(
         &mut self,
         mapping: &Mapping,
         file: &MappedFile,
         access: &FileAccess,
+        time: u64,
     ) -> Result<Outcome, Pending> {
         let mut loading = file.loading.borrow_mut();
         loop {
             *loading = match &*loading {
-                Loading::Done(binary) => return Ok(Ok(binary.clone())),
+                Loading::Done { binary: Some(binary), watch: Some(watch) }
+                    if watch.take_change() =>
+                {
+                    Loading::Reloading {
+                        binary: binary.clone(),
+                        job: self.load(mapping, file, access),
+                    }
+                }
+                Loading::Done { binary, watch } => {
+                    if let (Some(watch), Some(root)) = (watch, &access.root) {
+                        self.debug_files.note_use(watch, root, time);
+                    }
+                    return Ok(Ok(binary.clone()));
+                }
+                Loading::Reloading { binary, job } => match job.poll() {
+                    Err(_) => return Ok(Ok(Some(binary.clone()))),
+                    Ok(Some(Ok(loaded))) => self.finish_loading(file, loaded),
+                    Ok(_) => Loading::Done { binary: Some(binary.clone()), watch: None },
+                },
                 &Loading::Failed { why, pid, at }
                     if (pid == access.pid || file.attempts.get() >= EAGER_ATTEMPTS)
                         && self.clock.now() < at + RETRY_AFTER =>
@@ -56,16 +84,30 @@ impl Files {
                     Loading::Running(self.load(mapping, file, access))
                 }
                 Loading::Running(job) => match job.poll()?.unwrap_or(Err(Reason::FileUnreadable)) {
-                    Ok(contents) => {
-                        let path = file.path.as_os_str().as_bytes();
-                        let module = Module { path, contents: contents.as_deref() };
-                        file.runtimes.set(self.registry.found_in(&module));
-                        Loading::Done(contents.map(|contents| self.binaries.adopt(contents)))
-                    }
+                    Ok(loaded) => self.finish_loading(file, loaded),
                     Err(why) => Loading::Failed { why, pid: access.pid, at: self.clock.now() },
                 },
             };
         }
+    }
+
+    fn finish_loading(&mut self, file: &MappedFile, loaded: Option<LoadedFile>) -> Loading {
+        let path = file.path.as_os_str().as_bytes();
+        let contents = loaded.as_ref().map(|loaded| &*loaded.contents);
+        file.runtimes.set(self.registry.found_in(&Module { path, contents }));
+        let Some(LoadedFile { contents, debug_file_check }) = loaded else {
+            return Loading::Done { binary: None, watch: None };
+        };
+        Loading::Done {
+            binary: Some(self.binaries.adopt(contents)),
+            watch: debug_file_check.map(|check| DebugFileWatch::new(check, self.clock.now())),
+        }
+    }
+
+    /// Call this about once a second. Says whether any binary was dropped.
+    pub fn maintain(&mut self) -> bool {
+        self.debug_files.start_checks(&self.workers);
+        self.binaries.sweep()
     }
 
     /// Whether `mapping`, one of `mappings`, has been there since the program started.

@@ -15,13 +15,24 @@ use model::Reason;
 use runtimes::{KindSet, Registry};
 use sys::{Clock, Job};
 
-use super::file_locator::{FileLocator, without_deleted};
+use super::{
+    debug_files::DebugFileWatch,
+    file_locator::{FileLocator, without_deleted},
+};
 
 pub enum Loading {
     NotStarted,
     Running(Job<Loaded>),
-    /// `None` stands for a file that is not ELF.
-    Done(Option<Rc<Binary>>),
+    Done {
+        /// `None` stands for a file that is not ELF.
+        binary: Option<Rc<Binary>>,
+        watch: Option<DebugFileWatch>,
+    },
+    /// A debug file has appeared. Until that has been read, the binary serves as it is.
+    Reloading {
+        binary: Rc<Binary>,
+        job: Job<Loaded>,
+    },
     /// Another process that shares the mapping, or this one later, may have more luck.
     Failed {
         why: Reason,
@@ -67,7 +78,7 @@ impl MappedFile {
     }
 
     pub fn is_loaded(&self) -> bool {
-        matches!(*self.loading.borrow(), Loading::Done(_))
+        matches!(*self.loading.borrow(), Loading::Done { .. } | Loading::Reloading { .. })
     }
 
     /// `addresses` are where it is mapped.

@@ -6,6 +6,7 @@
 
 mod cgroup;
 mod container_names;
+mod debug_files;
 mod entry;
 mod examine;
 mod file_locator;

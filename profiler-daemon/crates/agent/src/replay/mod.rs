@@ -5,6 +5,7 @@
 //! would have sent, keeps a `/proc` folder in step with them, and gives back the finished samples.
 //! The pipeline drains once a second, so all that happens within a second is over before it looks.
 
+mod kernel_tests;
 mod libraries;
 mod mapping_tests;
 mod player;

@@ -109,11 +109,15 @@ impl SamplerControl for NoSampler {
 
 /// Runs the pipeline until the steps, which are in time order, are used up.
 pub fn play(steps: Vec<(u64, Step)>, proc_folder: &Path, registry: Registry) -> Profile {
+    let mut steps = VecDeque::from(steps);
+    while let Some((_, Step::Edit(edit))) = steps.pop_front_if(|(time, _)| *time < START) {
+        edit();
+    }
     let time = ManualClock::new(START, UNIX_OFFSET);
     let workers = Workers::new(Waker::new().unwrap(), time.clock(), 0);
     let (requests, inbox) = mpsc::channel();
     let player = Player {
-        steps: steps.into(),
+        steps,
         undrained: vec![],
         time,
         workers: workers.clone(),
@@ -129,6 +133,8 @@ pub fn play(steps: Vec<(u64, Step)>, proc_folder: &Path, registry: Registry) -> 
     let environment = Environment {
         clock: time.clock(),
         proc_fs: ProcFs::at(proc_folder, DAEMON_PID),
+        kernel_modules: proc_folder.with_file_name("module"),
+        cpus: 1,
         workers,
         registry,
         max_pending_bytes: 64 << 20,

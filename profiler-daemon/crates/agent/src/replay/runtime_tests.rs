@@ -134,8 +134,8 @@ fn two_runtimes_in_one_process_each_spell_their_own_names() {
 fn a_name_that_is_written_late_reaches_its_sample() {
     let mut script = with_generated_code();
     script.append("tmp/perf-10.map", "");
-    sample_generated(script.at(2500), JIT);
-    script.at(4500).append("tmp/perf-10.map", &format!("{JIT:x} 40 late\n"));
+    sample_generated(script.at(1500), JIT);
+    script.at(3500).append("tmp/perf-10.map", &format!("{JIT:x} 40 late\n"));
     let profile = script.play();
     assert_eq!(profile.provisional[0].stack, "first;first_main;base;[unknown](no_jit_name)");
     assert_eq!(profile.stacks(), ["first;first_main;base;late"]);
@@ -149,4 +149,19 @@ fn a_name_that_never_comes_is_given_up_on_with_advice() {
     let profile = script.play();
     assert_eq!(profile.stacks(), ["first;first_main;base;[unknown](no_jit_name)"]);
     assert!(profile.samples[0].process.advice.contains("it has no perf map"));
+}
+
+#[test]
+fn a_line_that_reuses_an_address_names_no_sample_that_may_be_older() {
+    let mut script = with_generated_code();
+    script.append("tmp/perf-10.map", &format!("{JIT:x} 80 old\n"));
+    sample_generated(script.at(200), JIT);
+    sample_generated(script.at(1200), JIT);
+    sample_generated(script.at(1300), JIT + 0x40);
+    let lines = format!("{JIT:x} 40 new\n{:x} 40 neighbour\n", JIT + 0x40);
+    script.at(1500).append("tmp/perf-10.map", &lines);
+    sample_generated(script.at(1600), JIT);
+    let unknown = "[unknown](no_jit_name)";
+    let expected = ["old", unknown, unknown, "new"].map(|it| format!("first;first_main;base;{it}"));
+    assert_eq!(script.play().stacks(), expected);
 }

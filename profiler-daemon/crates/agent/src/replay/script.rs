@@ -155,6 +155,23 @@ impl Script {
         words: &[u64],
         runtime_block: &[u8],
     ) -> &mut Self {
+        self.push_sample(pid, ip, words, runtime_block, &[])
+    }
+
+    /// A sample in the kernel, below the program's own function. `chain` starts at the leaf.
+    pub fn sample_kernel(&mut self, pid: u32, chain: &[u64]) -> &mut Self {
+        self.push_sample(pid, PROGRAM + 8, &[], &[], chain)
+    }
+
+    fn push_sample(
+        &mut self,
+        pid: u32,
+        ip: u64,
+        words: &[u64],
+        runtime_block: &[u8],
+        kernel_chain: &[u64],
+    ) -> &mut Self {
+        let kernel_chain = &Vec::from_iter(kernel_chain.iter().map(|it| it.to_ne_bytes()));
         let stack = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
         let header = &SampleHeader {
             time: self.now,
@@ -164,8 +181,7 @@ impl Script {
             registers: Registers { ip, sp: STACK, bp: STACK, ..Registers::default() },
             ..SampleHeader::default()
         };
-        let sample =
-            Sample { header, kernel_chain: &[], user_chain: &[], runtime_block, stack: &stack };
+        let sample = Sample { header, kernel_chain, user_chain: &[], runtime_block, stack: &stack };
         self.push(Step::Sample(OwnedSample::new(sample)))
     }
 

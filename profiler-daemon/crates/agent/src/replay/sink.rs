@@ -66,7 +66,7 @@ impl Sink for Collector {
     fn expect_from(&mut self, _: Option<i64>) {}
     fn shed(&mut self) {}
     fn commit(&mut self, _: i64, _: Vec<OnCommit>) {}
-    fn is_brimming(&self, _: usize) -> bool {
+    fn is_nearly_full(&self, _: usize) -> bool {
         false
     }
 }

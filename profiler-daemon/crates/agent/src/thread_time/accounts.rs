@@ -6,7 +6,7 @@
 //! was to be sampled, so its weight is its length times the odds against its being sampled.
 
 use foldhash::HashMap;
-use model::State;
+use model::ThreadState;
 use profiler_common::wait::{self, CERTAIN, CLASSES, End, LENGTHS, Start, Totals};
 use sys::SECOND;
 
@@ -20,7 +20,7 @@ pub struct Interval<S> {
     pub stack: S,
     /// If not, `stack` tells only whose time this is.
     pub is_sampled: bool,
-    pub state: State,
+    pub state: ThreadState,
     pub from: u64,
     pub until: u64,
     /// The time spent waiting between the two.
@@ -74,8 +74,8 @@ pub struct Accounts<S> {
     period: u64,
 }
 
-fn state_of(number: u32) -> State {
-    State::try_from(number as i32).unwrap_or(State::Sleeping)
+fn state_of(number: u32) -> ThreadState {
+    ThreadState::try_from(number as i32).unwrap_or(ThreadState::Sleeping)
 }
 
 impl<S: Clone> Accounts<S> {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use model::{Counts, Frame, Reason, SampleHead, Sink, State};
+use model::{Counts, Frame, Reason, SampleHead, Sink, ThreadState};
 use sys::{MILLISECOND, SECOND};
 
 use super::{
@@ -36,7 +36,7 @@ impl Waits {
     pub fn new(period: u64) -> Self {
         Self {
             accounts: Accounts::new(period),
-            markers: State::WAITS.map(|state| state.marker().into()),
+            markers: ThreadState::WAITS.map(|state| state.marker().into()),
             not_sampled: Frame::truncated(Reason::WaitNotSampled).into(),
             held: 0,
         }

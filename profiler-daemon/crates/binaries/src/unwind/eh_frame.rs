@@ -5,9 +5,13 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrameOffset, EndianSlice, NativeEndian, Operation,
     Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
+use model::Reason;
 
-use super::{Address, Recipe, Rule, Saved};
-use crate::arch::{BX, FRAME_POINTER, PROGRAM_COUNTER};
+use super::rule::{Address, RegisterRules, Rule, Saved};
+use crate::{
+    arch::{BX, FRAME_POINTER, PROGRAM_COUNTER},
+    work_budget::WorkBudget,
+};
 
 /// Longer entries are left out, which bounds the time that one look-up takes.
 const MAX_ENTRY_BYTES: usize = 256 << 10;
@@ -63,7 +67,7 @@ impl EhFrame {
     }
 
     /// Where the function around `address` starts, and the rule at `address`.
-    pub fn find(&self, address: u64) -> Option<(u64, Rule)> {
+    pub fn find(&self, address: u64, budget: &WorkBudget) -> Option<(u64, Rule)> {
         let position = self.index.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
         let (start, offset) = self.index[position];
         let section = Section::new(&self.data, NativeEndian);
@@ -75,10 +79,16 @@ impl EhFrame {
         if entry.is_signal_trampoline() {
             return Some((start, Rule::Signal));
         }
+        budget.charge(entry.entry_len() + entry.cie().entry_len());
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&section, &self.bases, &mut context, address);
         let translator = Translator { section, encoding: entry.cie().encoding(), address };
-        Some((start, row.ok().and_then(|row| translator.rule(row)).unwrap_or(Rule::Unsupported)))
+        Some((
+            start,
+            row.ok()
+                .and_then(|row| translator.rule(row))
+                .unwrap_or(Rule::Stop(Reason::UnsupportedRule)),
+        ))
     }
 }
 
@@ -118,7 +128,7 @@ impl Translator<'_> {
                 (register, offset, Some(addend.try_into().ok()?))
             }
         };
-        Some(Rule::Table(Recipe {
+        Some(Rule::Table(RegisterRules {
             cfa: Address { register, offset: offset.try_into().ok()?, then_add },
             return_address,
             frame_pointer: self.saved(saved(FRAME_POINTER)).unwrap_or(Saved::Lost),

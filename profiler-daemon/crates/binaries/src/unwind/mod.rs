@@ -7,7 +7,7 @@ mod tests;
 
 pub use eh_frame::EhFrame;
 use model::Reason;
-pub use rule::{Address, Recipe, Rule, Saved};
+pub use rule::{Address, RegisterRules, Rule, Saved};
 
 use crate::{
     arch,
@@ -108,13 +108,13 @@ pub fn unwind<E>(
             (Rule::FramePointer, _) if input.initial_sp.wrapping_sub(sp) <= 16 => Rule::Root,
             (Rule::FramePointer, Some(CloneSide::Child)) if frames == 1 => Rule::Root,
             (Rule::FramePointer, Some(CloneSide::Parent)) if frames == 1 => {
-                Rule::Table(Recipe::FRAMELESS)
+                Rule::Table(RegisterRules::FRAMELESS)
             }
             _ => rule,
         };
         let step = match rule {
             Rule::Root => return Ok(Outcome { frames, end: Ok(sp) }),
-            Rule::Table(recipe) | Rule::Interrupt(recipe) => frame.follow(recipe),
+            Rule::Table(rules) | Rule::Interrupt(rules) => frame.follow(rules),
             Rule::Signal => frame.leave_signal_handler(),
             Rule::FramePointer => frame.follow_frame_pointer(),
             Rule::StackSwitch { has_frame } => {
@@ -126,8 +126,7 @@ pub fn unwind<E>(
                 }
                 Ok(())
             }
-            Rule::Opaque => Err(Reason::NoUnwindInfo),
-            Rule::Unsupported => Err(Reason::UnsupportedRule),
+            Rule::Stop(why) => Err(why),
         };
         if let Err(why) = step {
             break why;
@@ -211,23 +210,23 @@ impl Cursor<'_> {
         }
     }
 
-    fn follow(&mut self, recipe: Recipe) -> Result<(), Reason> {
-        let Address { register, offset, then_add } = recipe.cfa;
+    fn follow(&mut self, rules: RegisterRules) -> Result<(), Reason> {
+        let Address { register, offset, then_add } = rules.cfa;
         let mut cfa = self.get(register)?.wrapping_add_signed(offset.into());
         if let Some(addend) = then_add {
             cfa = self.read(cfa)?.wrapping_add(addend.into());
         }
         // The stack must shrink, except where `vfork` holds its return address in a register.
         if cfa < self.sp()
-            || cfa == self.sp() && !matches!(recipe.return_address, Saved::InRegister(_))
+            || cfa == self.sp() && !matches!(rules.return_address, Saved::InRegister(_))
         {
             return Err(Reason::BadFrame);
         }
         self.set_caller([
-            (PROGRAM_COUNTER, Some(self.restore(PROGRAM_COUNTER, recipe.return_address, cfa)?)),
+            (PROGRAM_COUNTER, Some(self.restore(PROGRAM_COUNTER, rules.return_address, cfa)?)),
             (STACK_POINTER, Some(cfa)),
-            (FRAME_POINTER, self.restore(FRAME_POINTER, recipe.frame_pointer, cfa).ok()),
-            (BX, self.restore(BX, recipe.bx, cfa).ok()),
+            (FRAME_POINTER, self.restore(FRAME_POINTER, rules.frame_pointer, cfa).ok()),
+            (BX, self.restore(BX, rules.bx, cfa).ok()),
         ]);
         Ok(())
     }
@@ -245,7 +244,7 @@ impl Cursor<'_> {
         match self.get(FRAME_POINTER) {
             Ok(pointer) if pointer % 8 == 0 && pointer >= self.sp() => {
                 let cut_by = self.input.cut_by;
-                self.follow(Recipe::FRAME_POINTER)
+                self.follow(RegisterRules::FRAME_POINTER)
                     .map_err(|why| if Some(why) == cut_by { why } else { Reason::NoUnwindInfo })
             }
             _ => Err(Reason::NoUnwindInfo),

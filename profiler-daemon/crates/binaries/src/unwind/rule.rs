@@ -1,12 +1,14 @@
 //! How to get from a frame to its caller, at one address.
 
+use model::Reason;
+
 use crate::arch::{FRAME_POINTER, STACK_POINTER};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
-    Table(Recipe),
+    Table(RegisterRules),
     /// As `Table`, but the "caller" made no call: it was interrupted at the return address.
-    Interrupt(Recipe),
+    Interrupt(RegisterRules),
     /// The start of a thread, goroutine or coroutine.
     Root,
     /// The trampoline that a signal handler returns to.
@@ -17,14 +19,13 @@ pub enum Rule {
     StackSwitch {
         has_frame: bool,
     },
-    /// Code that is known to keep no frame pointer and has no table.
-    Opaque,
-    Unsupported,
+    /// The walk cannot go on, for this reason.
+    Stop(Reason),
 }
 
 /// DWARF's rules for the few registers that frame addresses are computed from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Recipe {
+pub struct RegisterRules {
     /// The canonical frame address: the caller's stack pointer.
     pub cfa: Address,
     pub return_address: Saved,
@@ -50,7 +51,12 @@ pub enum Saved {
     InRegister(u8),
 }
 
-impl Recipe {
+impl Rule {
+    /// For code that has no table, and is not known to keep a frame pointer.
+    pub const OPAQUE: Self = Self::Stop(Reason::NoUnwindInfo);
+}
+
+impl RegisterRules {
     /// A function that has pushed nothing yet.
     pub const FRAMELESS: Self = Self::with_frame(0, Saved::Unchanged);
 

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 
 const SP: u64 = 0x7000;
-const FRAMELESS: Rule = Rule::Table(Recipe::FRAMELESS);
+const FRAMELESS: Rule = Rule::Table(RegisterRules::FRAMELESS);
 
 /// The code of function `n` lies around `n * 0x100`, and `rules[n - 1]` holds throughout it.
 /// Gives the functions on the stack, leaf first.
@@ -36,7 +36,7 @@ fn walk(
 
 #[test]
 fn tables_and_frame_pointers_mix() {
-    let saves_bp = Rule::Table(Recipe::with_frame(8, Saved::AtCfa(-16)));
+    let saves_bp = Rule::Table(RegisterRules::with_frame(8, Saved::AtCfa(-16)));
     let words = [SP + 24, 0x210, 0, 0, 0x310];
     assert_eq!(
         walk(&[saves_bp, Rule::FramePointer, Rule::Root], 0xbad, &words, None),
@@ -46,7 +46,7 @@ fn tables_and_frame_pointers_mix() {
 
 #[test]
 fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
-    let (own_stack, with_frame) = (SP + (1 << 30), Rule::Table(Recipe::FRAME_POINTER));
+    let (own_stack, with_frame) = (SP + (1 << 30), Rule::Table(RegisterRules::FRAME_POINTER));
     for (leaf, bp, words, chain) in [
         (with_frame, SP, &[own_stack, 0x210][..], &[0x110_u64, 0x210, 0x310, 0x410][..]),
         (FRAMELESS, own_stack, &[0x210], &[0x110, 0x310, 0x410]),
@@ -68,12 +68,12 @@ fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
 
 #[test]
 fn a_call_that_ends_a_function_belongs_to_that_function() {
-    assert_eq!(walk(&[FRAMELESS, Rule::Root, Rule::Opaque], 0, &[0x300], None).0, [1, 2]);
+    assert_eq!(walk(&[FRAMELESS, Rule::Root, Rule::OPAQUE], 0, &[0x300], None).0, [1, 2]);
 }
 
 #[test]
 fn a_frame_pointer_that_an_epilogue_has_popped_is_kept() {
-    let epilogue = Rule::Table(Recipe::with_frame(0, Saved::AtCfa(-16)));
+    let epilogue = Rule::Table(RegisterRules::with_frame(0, Saved::AtCfa(-16)));
     assert_eq!(
         walk(&[epilogue, Rule::FramePointer, Rule::Root], SP + 8, &[0x210, 0, 0x310], None).0,
         [1, 2, 3]
@@ -108,7 +108,7 @@ fn any_rule() -> impl Strategy<Value = Rule> {
         .prop_map(|(register, words, then_add)| Address { register, offset: 8 * words, then_add });
     let table =
         (cfa, saved(), saved(), saved()).prop_map(|(cfa, return_address, frame_pointer, bx)| {
-            Rule::Table(Recipe { cfa, return_address, frame_pointer, bx })
+            Rule::Table(RegisterRules { cfa, return_address, frame_pointer, bx })
         });
     prop_oneof![4 => table, 2 => Just(Rule::FramePointer), 1 => Just(Rule::Signal), 1 => Just(Rule::StackSwitch { has_frame: true })]
 }

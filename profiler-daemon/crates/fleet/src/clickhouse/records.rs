@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use history::store::{Batch, SealedBlock, without_suspends};
-use model::{Effect, Labels, Process, Reason, State, Window, label};
+use model::{Effect, Labels, Process, Reason, ThreadState, Window, label};
 
 use super::{
     keys::{Keys, host_key, process_key},
@@ -118,7 +118,7 @@ impl<'a> Records<'a> {
         let flawed = *self.flaws.entry(stack).or_insert_with(|| {
             let flaws = || batch.tree.stack(stack).filter_map(|frame| batch.tree.flaw(frame));
             Shape {
-                state: State::Running,
+                state: ThreadState::Running,
                 truncated: flaws().find(|it| it.effect() != Effect::Unnamed),
                 unnamed: flaws().find(|it| it.effect() == Effect::Unnamed),
             }

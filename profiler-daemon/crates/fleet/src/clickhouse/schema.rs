@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use model::{Reason, State, Window};
+use model::{Reason, ThreadState, Window};
 
 use super::client::Client;
 
@@ -145,7 +145,7 @@ pub fn days(table: &str, window: Window) -> String {
 /// The column `shape`: a stack's thread state and flaws. Sums with no stack keep this much of it.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    pub state: State,
+    pub state: ThreadState,
     pub truncated: Option<Reason>,
     /// Why a frame has no name. Of several such frames, the one nearest the leaf counts.
     pub unnamed: Option<Reason>,
@@ -160,7 +160,7 @@ impl Shape {
     pub fn unpack(shape: u32) -> Self {
         let [state, truncated, unnamed, _] = shape.to_le_bytes();
         Self {
-            state: State::try_from(i32::from(state)).unwrap_or(State::Sleeping),
+            state: ThreadState::try_from(i32::from(state)).unwrap_or(ThreadState::Sleeping),
             truncated: Reason::from_code(truncated.into()),
             unnamed: Reason::from_code(unnamed.into()),
         }

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use history::store::Tree;
-use model::{Frame, FrameKind, Node, Reason, Refusal, State, TreeBuilder, Window, stack_hash};
+use model::{
+    Frame, FrameKind, Node, Reason, Refusal, ThreadState, TreeBuilder, Window, stack_hash,
+};
 
 use super::{
     client::Client,
@@ -117,7 +119,7 @@ impl Dictionary {
         let frames = [
             shape.truncated.map(Frame::truncated),
             shape.unnamed.map(|why| Frame::unknown(FrameKind::Native, why)),
-            (shape.state != State::Running).then(|| shape.state.marker()),
+            (shape.state != ThreadState::Running).then(|| shape.state.marker()),
         ];
         let path: Vec<_> = frames.iter().flatten().map(|it| it.hash).collect();
         self.frames.extend(frames.into_iter().flatten().map(|it| (it.hash, it)));

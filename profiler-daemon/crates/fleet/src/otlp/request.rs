@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use history::store::{Batch, Row, SealedBlock};
-use model::{State, Window};
+use model::{ThreadState, Window};
 use opentelemetry_proto::tonic::{
     collector::profiles::v1development::ExportProfilesServiceRequest,
     common::v1::{InstrumentationScope, any_value::Value},
@@ -56,8 +56,8 @@ pub struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn new(batch: &'a Batch, block: &SealedBlock) -> Self {
-        let kind = |row: &Row| match State::try_from(row.kind as i32) {
-            Ok(State::Running) => Kind::Cpu { period_ns: row.weight_ns },
+        let kind = |row: &Row| match ThreadState::try_from(row.kind as i32) {
+            Ok(ThreadState::Running) => Kind::Cpu { period_ns: row.weight_ns },
             _ => Kind::Wait,
         };
         let key =

@@ -9,8 +9,11 @@ use inferno::flamegraph::{
     from_lines,
 };
 
-use super::folded;
-use crate::query::{Base, Compared, FlameGraph, Profile};
+use super::{folded, svg::BYTES_PER_FRAME};
+use crate::{
+    budget,
+    query::{Base, Compared, FlameGraph, Profile},
+};
 
 /// Keeps the file quick to open.
 const MAX_NODES: usize = 20_000;
@@ -18,6 +21,7 @@ const MAX_NODES: usize = 20_000;
 pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> {
     let graph = FlameGraph::top_down(Compared { profile, base: Some(base) }, MAX_NODES)?;
     let texts: Vec<_> = graph.labels.iter().map(|&label| folded::text(label)).collect();
+    budget::reserve(input_bytes(&graph, &texts))?;
     // Frames of one name and different modules have the same text, so equal stacks are added up.
     let mut micros_by_stack = BTreeMap::<String, [u64; 2]>::new();
     let mut path = vec![];
@@ -49,6 +53,19 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
     options.stroke_color = StrokeColor::Color(Color::new(190, 190, 190));
     options.count_name = "µs".into();
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}
+
+/// The most memory that the lines for inferno take. Each is held twice.
+fn input_bytes(graph: &FlameGraph<'_>, texts: &[String]) -> usize {
+    let mut line_lens: Vec<usize> = vec![];
+    let mut bytes = 0;
+    for node in &graph.nodes {
+        line_lens.truncate(node.depth as usize);
+        let len = line_lens.last().unwrap_or(&0) + texts[node.label as usize].len() + 1;
+        line_lens.push(len);
+        bytes += 2 * len + BYTES_PER_FRAME;
+    }
+    bytes
 }
 
 /// For each node, its time outside the children that are drawn: in the base, then in the window.

@@ -3,19 +3,24 @@
 //! PerfView ignores a sample's period, and charges it the time until the next record on its CPU.
 //! So each sample gets a CPU number of its own, and a frameless record that closes it.
 //! A wait is a switch away from its thread and, at once, a switch back.
+//!
+//! PerfView's window ends at the start of the last sample, and lists only processes that have a CPU
+//! sample. So the trace ends with a sample of no weight for each process.
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     io::{self, BufWriter, Write},
 };
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
-use model::{Process, State, label};
+use model::{Process, ThreadState, label};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::perfview_names as names;
 use crate::{
+    budget,
     query::{Profile, Selection},
     store::{GroupBy, History, Row, ScanRequest, Snapshot, StackDetail, Tree},
 };
@@ -26,7 +31,7 @@ const COMFORTABLE_SAMPLES: u64 = 100_000;
 const TIMELINE_STEPS: i64 = 500;
 const BUCKETS_MILLIS: [i64; 9] = [10, 20, 50, 100, 250, 1_000, 5_000, 15_000, 60_000];
 /// Rows are sorted in lots of this many.
-const SORTED_ROWS: usize = 200_000;
+const SORTED_ROWS: usize = 100_000;
 /// Above the largest real PID.
 const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
 
@@ -68,11 +73,14 @@ pub fn write(
         pids: HashSet::default(),
         cpu: 0,
         samples: 0,
+        end_micros: 0,
+        threads: BTreeMap::new(),
     };
     // Where processes share a PID, the busiest keeps it.
     let mut busiest: Vec<_> = profile.processes.iter().collect();
-    busiest
-        .sort_by_key(|it| (std::cmp::Reverse(it.states[State::Running as usize]), it.process.id));
+    busiest.sort_by_key(|it| {
+        (std::cmp::Reverse(it.states[ThreadState::Running as usize]), it.process.id)
+    });
     let identities: Vec<_> = busiest.iter().map(|it| trace.identity(&it.process)).collect();
     if let Some(Identity { name, pid }) = identities.first() {
         // The first record is time zero.
@@ -105,6 +113,7 @@ pub fn write(
         "part of the window was deleted meanwhile, or is damaged: try a later start. {}",
         damage.join("; ")
     );
+    trace.write_end()?;
     trace.out.flush()?;
     drop(trace);
     archive.finish()?;
@@ -128,16 +137,18 @@ struct Trace<W: Write> {
     pids: HashSet<u32>,
     cpu: u32,
     samples: u64,
+    /// The latest time that has been written.
+    end_micros: i64,
+    /// By PID, the name of each process that has been written, and one of its threads.
+    threads: BTreeMap<u32, (String, u32)>,
 }
 
 impl<W: Write> Trace<W> {
     /// PerfView allows one name for each PID, so all but one process of a PID get a synthetic one.
     fn identity(&mut self, process: &Process) -> Identity {
         let synthetic = FIRST_SYNTHETIC_PID + self.identities.len() as u32;
-        let (name, pid) = (
-            names::word(&process.name),
-            if self.uses_inner_ids { process.ns_pid } else { process.pid },
-        );
+        let name = names::word(&process.name);
+        let pid = if self.uses_inner_ids { process.ns_pid } else { process.pid };
         let create = || match self.pids.insert(pid) {
             true => Identity { name, pid },
             false => Identity { name: format!("{name}_pid{pid}"), pid: synthetic },
@@ -151,6 +162,8 @@ impl<W: Write> Trace<W> {
             return Ok(());
         }
         let tree = snapshot.tree()?;
+        // The rows are held twice while they are sorted.
+        budget::reserve(tree.frame_bytes() + 2 * SORTED_ROWS * size_of::<Row>())?;
         let frame_lines =
             (0..tree.frame_count() as u32).map(|it| names::frame_line(&tree.frame(it)));
         let part = Part { snapshot, frame_lines: frame_lines.collect(), tree };
@@ -180,6 +193,8 @@ impl<W: Write> Trace<W> {
         rows.sort_unstable_by_key(|row| (row.thread, row.stack, row.time));
         let mut runs: Vec<_> =
             rows.chunk_by(|a, b| (a.thread, a.stack) == (b.thread, b.stack)).collect();
+        let frames: usize = runs.iter().map(|run| part.tree.stack(run[0].stack).count() + 16).sum();
+        budget::reserve(2 * size_of::<u32>() * frames)?;
         runs.sort_by_cached_key(|run| {
             let mut path: Vec<_> = part.tree.stack(run[0].stack).collect();
             path.reverse();
@@ -194,6 +209,7 @@ impl<W: Write> Trace<W> {
         let process = &part.snapshot.processes[*process as usize];
         let Identity { name, pid } = self.identity(process);
         let tid = if self.uses_inner_ids { thread.ns_tid } else { thread.tid };
+        self.threads.entry(pid).or_insert_with(|| (name.clone(), tid));
         let lines = part.tree.stack(rows[0].stack).map(|frame| &*part.frame_lines[frame as usize]);
         let mut frames: String = lines.collect();
         if thread.name != process.name {
@@ -206,18 +222,27 @@ impl<W: Write> Trace<W> {
         };
         for row in rows {
             self.cpu += u32::from(row.kind == 0);
-            let (cpu, opening, closing) = match State::try_from(row.kind as i32)? {
-                State::Running => {
+            let (cpu, opening, closing) = match ThreadState::try_from(row.kind as i32)? {
+                ThreadState::Running => {
                     (self.cpu, format!("{} cpu-clock:", row.weight_ns), "1 sample-end:".into())
                 }
-                State::Sleeping => (0, switch('S', 0), switch('R', tid)),
-                State::Uninterruptible => (0, switch('D', 0), switch('R', tid)),
-                State::Runnable => (0, switch('R', 0), switch('R', tid)),
+                ThreadState::Sleeping => (0, switch('S', 0), switch('R', tid)),
+                ThreadState::Uninterruptible => (0, switch('D', 0), switch('R', tid)),
+                ThreadState::Runnable => (0, switch('R', 0), switch('R', tid)),
             };
             let start = row.time.max(self.start) * 1000;
             let end = start + ((row.weight_ns + 500) / 1000) as i64;
+            self.end_micros = self.end_micros.max(end);
             write!(self.out, "{name} {pid}/{tid} [{cpu}] {}: {opening}\n{frames}", Seconds(start))?;
             writeln!(self.out, "{name} {pid}/{tid} [{cpu}] {}: {closing}", Seconds(end))?;
+        }
+        Ok(())
+    }
+
+    fn write_end(&mut self) -> Result<()> {
+        for ((pid, (name, tid)), cpu) in self.threads.iter().zip(self.cpu + 1..) {
+            let head = format!("{name} {pid}/{tid} [{cpu}] {}: 1", Seconds(self.end_micros));
+            writeln!(self.out, "{head} window-end:\n{head} sample-end:")?;
         }
         Ok(())
     }

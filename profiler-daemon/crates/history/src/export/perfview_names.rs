@@ -25,21 +25,41 @@ pub fn frame_line(frame: &Frame) -> String {
     line(&frame.name, &frame.module)
 }
 
+/// The names of PerfView's `OptimizationTier`.
+const TIERS: [&str; 10] = [
+    "Unknown",
+    "MinOptJitted",
+    "Optimized",
+    "QuickJitted",
+    "OptimizedTier1",
+    "OptimizedTier1OSR",
+    "QuickJittedInstrumented",
+    "OptimizedTier1Instrumented",
+    "ReadyToRun",
+    "PreJIT",
+];
+
+/// Whether .NET's `Enum.TryParse` may take this for a tier: a number, or a list of names.
+fn is_tier(text: &str) -> bool {
+    let digits = text.trim().trim_start_matches(['+', '-']);
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_number || text.split(',').all(|name| TIERS.contains(&name.trim()))
+}
+
 pub fn line(symbol: &str, module: &str) -> String {
-    let mut symbol = ascii(symbol.trim());
-    // A number in brackets at either end would be taken for a JIT tier, and hidden.
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    if let Some((start, index)) =
-        symbol.strip_suffix(']').and_then(|it| it.rsplit_once('[')).filter(|it| is_number(it.1))
-    {
-        symbol = format!("{start}{{{index}}}");
+    // PerfView cuts a name at its first brace.
+    let mut symbol = ascii(symbol.trim()).replace('{', "(").replace('}', ")");
+    // It hides a tier in brackets at either end.
+    let last_brackets = symbol.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
+    if let Some((start, inside)) = last_brackets.filter(|(_, inside)| is_tier(inside)) {
+        symbol = format!("{start}({inside})");
     }
-    if let Some((index, rest)) =
-        symbol.strip_prefix('[').and_then(|it| it.split_once(']')).filter(|it| is_number(it.0))
-    {
-        symbol = format!("{{{index}}}{rest}");
+    let first_brackets = symbol.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    if let Some((inside, rest)) = first_brackets.filter(|(inside, _)| is_tier(inside)) {
+        symbol = format!("({inside}){rest}");
     }
-    let mut module = ascii(module.trim_matches(['[', ']'])).replace(['(', ')', '/', '\\'], "_");
+    let mut module =
+        ascii(module.trim_matches(['[', ']'])).replace(['(', ')', '/', '\\', '{', '}'], "_");
     module.truncate(250);
     // PerfView rewrites the frames of modules that look like these.
     if module.ends_with(".map") || module.starts_with("jitted-") {
@@ -52,7 +72,15 @@ pub fn line(symbol: &str, module: &str) -> String {
 #[test]
 fn awkward_names_survive() {
     assert_eq!(word("a 1/2 b"), "a_1_2_b");
-    assert_eq!(line("café::operator()[3]", "[vdso]"), "\t0 caf\\u00e9::operator(){3}+0x0 (vdso)\n");
+    assert_eq!(line("café::operator()[3]", "[vdso]"), "\t0 caf\\u00e9::operator()(3)+0x0 (vdso)\n");
+    for (symbol, written) in [
+        ("main::{lambda(int)#2}::operator()", "main::(lambda(int)#2)::operator()"),
+        ("[ 3]f[+3]", "( 3)f(+3)"),
+        ("[Unknown]f[Optimized, PreJIT]", "(Unknown)f(Optimized, PreJIT)"),
+        ("[unknown]f[go.shape.int]", "[unknown]f[go.shape.int]"),
+    ] {
+        assert_eq!(line(symbol, "m"), format!("\t0 {written}+0x0 (m)\n"));
+    }
     assert_eq!(line("operator[]", "perf-1.map"), "\t0 operator[]+0x0 (_perf-1.map_)\n");
     assert_eq!(line("", "a (deleted)"), "\t0 unknown+0x0 (a _deleted_)\n");
 }

@@ -7,10 +7,18 @@ use inferno::flamegraph::{Options, Palette, color::MultiPalette, from_lines};
 use model::FrameKind;
 
 use super::folded;
-use crate::query::{Label, Profile, SortedStacks};
+use crate::{
+    budget,
+    query::{Label, Profile, SortedStacks},
+};
 
 /// A frame narrower than one part in this many is left out, which keeps the file quick to open.
 const NARROWEST: u64 = 10_000;
+/// inferno holds all of its input, though it streams its output. Wider frames are left out too until
+/// the input takes no more than this.
+const MAX_INPUT_BYTES: usize = 16 << 20;
+/// What inferno keeps for each frame that it draws.
+pub(super) const BYTES_PER_FRAME: usize = 128;
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     // inferno colours by these suffixes, and does not show them.
@@ -20,8 +28,19 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     };
     let stacks = SortedStacks::new(&[profile], text);
     let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
+    let mut min_samples = profile.weight.samples / NARROWEST;
+    let mut is_coarser = false;
+    loop {
+        let bytes = input_bytes(&stacks, &texts, min_samples)?;
+        if bytes <= MAX_INPUT_BYTES || min_samples > profile.weight.samples {
+            budget::reserve(bytes + bytes / 4)?;
+            break;
+        }
+        min_samples = 2 * min_samples.max(1);
+        is_coarser = true;
+    }
     let mut lines = vec![];
-    for_each_line(&stacks, profile.weight.samples / NARROWEST, |path, samples| {
+    for_each_line(&stacks, min_samples, |path, samples| {
         let mut line = String::new();
         folded::push_stack(&mut line, &texts, path);
         lines.push(format!("{line} {samples}"));
@@ -32,10 +51,27 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         if profile.selection.thread_time { ("Thread time", "thread") } else { ("CPU", "CPU") };
     options.title = format!("{title} flame graph {}", profile.selection.filter).trim_end().into();
     let seconds = profile.weight.nanos as f64 / 1e9;
-    options.subtitle = Some(format!("{}, {seconds:.2} s of {what} time", profile.watched));
+    let mut subtitle = format!("{}, {seconds:.2} s of {what} time", profile.watched);
+    if is_coarser {
+        subtitle += &format!("; frames with fewer than {min_samples} samples are left out");
+    }
+    options.subtitle = Some(subtitle);
     options.colors = Palette::Multi(MultiPalette::Java);
     options.deterministic = true;
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}
+
+/// The memory that inferno needs if no frame with fewer than `min_samples` is drawn.
+fn input_bytes(stacks: &SortedStacks<'_>, texts: &[String], min_samples: u64) -> Result<usize> {
+    let mut bytes = 0;
+    let mut previous = vec![];
+    for_each_line(stacks, min_samples, |path, _| {
+        let shared = path.iter().zip(&previous).take_while(|(one, other)| one == other).count();
+        bytes += BYTES_PER_FRAME * (1 + path.len() - shared);
+        bytes += path.iter().map(|&label| texts[label as usize].len() + 1).sum::<usize>();
+        path.clone_into(&mut previous);
+    })?;
+    Ok(bytes)
 }
 
 /// Calls `visit` with each folded stack and its samples. A frame with fewer than `min_samples` is

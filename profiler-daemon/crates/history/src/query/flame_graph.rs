@@ -9,6 +9,16 @@ use super::{
     label::Label,
     sorted_stacks::SortedStacks,
 };
+use crate::budget;
+
+/// Call this before adding to a list of `len` nodes, which will be copied once more at the end.
+pub(super) fn reserve_in_steps(len: usize) -> Result<()> {
+    const STEP: usize = 1 << 14;
+    if len > 0 && len.is_multiple_of(STEP) {
+        budget::reserve((len + 4 * STEP) * size_of::<FlameNode>())?;
+    }
+    Ok(())
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FlameNode {
@@ -44,7 +54,7 @@ impl<'a> FlameGraph<'a> {
                     self_weight: compared.weigh(visited.self_weights),
                     total_weight,
                 };
-                widest.add(visited.position, node);
+                widest.add(visited.position, node)?;
             }
             Ok(())
         })?;
@@ -89,12 +99,14 @@ struct WidestNodes {
 }
 
 impl WidestNodes {
-    fn add(&mut self, position: usize, node: FlameNode) {
+    fn add(&mut self, position: usize, node: FlameNode) -> Result<()> {
+        reserve_in_steps(self.nodes.len())?;
         self.nodes.push((position, node));
         // Trimming takes linear time, so it waits until there are many nodes to drop.
         if self.nodes.len() > self.max_nodes.saturating_add(self.max_nodes / 2) {
             self.trim();
         }
+        Ok(())
     }
 
     fn trim(&mut self) {

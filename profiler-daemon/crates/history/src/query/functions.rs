@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use model::{Frame, FrameKind, Node, State};
+use model::{Frame, FrameKind, Node, ThreadState};
 
 use super::profile::{Entry, Profile, StateTimes, Weight};
 
@@ -52,7 +52,7 @@ fn self_frame(profile: &Profile, entry: &Entry) -> Option<u32> {
         path().find(|&frame| kinds.contains(&profile.frames[frame as usize].kind))
     };
     match entry.state {
-        State::Running => path().next(),
+        ThreadState::Running => path().next(),
         _ => innermost(&[FrameKind::Native, FrameKind::Managed])
             .or_else(|| innermost(&[FrameKind::Kernel])),
     }

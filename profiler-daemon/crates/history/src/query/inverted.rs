@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{
     compare::{Compared, ComparedWeight},
-    flame_graph::{FlameGraph, FlameNode},
+    flame_graph::{FlameGraph, FlameNode, reserve_in_steps},
     label::{Label, LabelNumbers, number_labels},
     profile::Profile,
 };
@@ -71,6 +71,7 @@ impl<'a> FlameGraph<'a> {
         {
             let label = builder.cursors[start].label;
             let (self_weight, total_weight) = builder.expand(start..end, depth + 1);
+            reserve_in_steps(nodes.len())?;
             nodes.push((start, FlameNode { depth, label, self_weight, total_weight }));
         }
         // A node's range lies inside its parent's, after those of its earlier siblings. So this

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use model::{Counts, Node, Process, Progress, Refusal, State, Window, stack_sort_key};
+use model::{Counts, Node, Process, Progress, Refusal, ThreadState, Window, stack_sort_key};
 
 use super::{
     advice,
@@ -12,7 +12,10 @@ use super::{
     stack_table::{EMPTY_STACK, Stack, StackTable, UNSET},
     watched::Watched,
 };
-use crate::store::{History, Snapshot};
+use crate::{
+    budget,
+    store::{History, Snapshot},
+};
 
 /// The most nodes and totals that one profile may have. They take about 1 GiB.
 const MAX_ITEMS: usize = 30_000_000;
@@ -36,6 +39,7 @@ pub fn profile(
         drop(merger);
         return profile(history, &corrected, progress, is_cancelled);
     }
+    budget::reserve(merger.bytes_for_views())?;
     let mut profile = merger.finish(selection, progress);
     if progress.is_some_and(|it| it.complete_until + MAX_LAG_MILLIS < selection.window.to) {
         profile.warnings.push(
@@ -143,6 +147,13 @@ impl Merger {
         Ok(())
     }
 
+    /// The most that the profile, and then a view or an export of it, add to what has been merged.
+    fn bytes_for_views(&self) -> usize {
+        let entries = self.totals.first.len() + self.totals.others.len();
+        let frames: usize = self.stacks.frames.iter().map(|frame| 2 * frame.bytes()).sum();
+        14 * self.stacks.tree.nodes.len() + 100 * entries + frames
+    }
+
     /// Reads the rows twice, which costs less than keeping them. Any damage shows in the first pass
     /// or in the names, so a damaged partition adds nothing.
     fn add(&mut self, selection: &Selection, snapshot: &Snapshot) -> Result<()> {
@@ -158,6 +169,8 @@ impl Merger {
                 processes[index] = self.add_process(process, selection.granularity);
             }
         }
+        // A hash table that grows has both of its sizes at once.
+        budget::reserve(24 * usage.is_stack_selected.len() + 60 * self.totals.others.capacity())?;
         self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
         snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| selection.includes(row, &threads)) {
@@ -264,7 +277,7 @@ fn add_up_entries(profile: &mut Profile) {
 fn convert_waits_to_samples(profile: &mut Profile, period: u64) {
     let Profile { entries, processes, nodes, frames, .. } = profile;
     let mut waits: Vec<_> =
-        entries.iter_mut().filter(|entry| entry.state != State::Running).collect();
+        entries.iter_mut().filter(|entry| entry.state != ThreadState::Running).collect();
     // The order decides which stack gets a remainder, and must be the same each time.
     let frame_keys: Vec<_> = frames.iter().map(|frame| frame.sort_key()).collect();
     waits.sort_by_cached_key(|wait| {

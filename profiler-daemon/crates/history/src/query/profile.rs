@@ -1,6 +1,6 @@
 //! The samples of a window, added up.
 
-use model::{Counts, Frame, Node, Process, Reason, State, Window};
+use model::{Counts, Frame, Node, Process, Reason, ThreadState, Window};
 
 use super::selection::Selection;
 use crate::store::Row;
@@ -24,7 +24,7 @@ impl Weight {
     }
 }
 
-/// Nanoseconds in each thread state, indexed by `State`.
+/// Nanoseconds in each thread state, indexed by `ThreadState`.
 pub type StateTimes = [u64; 4];
 
 /// Why a stack is truncated, and why its innermost unnamed frame has no name.
@@ -36,7 +36,7 @@ pub struct Entry {
     pub process: u32,
     /// The stack's leaf, as an index into `Profile::nodes`.
     pub node: u32,
-    pub state: State,
+    pub state: ThreadState,
     pub flaws: Flaws,
     pub weight: Weight,
 }

@@ -3,10 +3,13 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
-use model::{Effect, Frame, Node, Reason, State, TreeBuilder};
+use model::{Effect, Frame, Node, Reason, ThreadState, TreeBuilder};
 
 use super::profile::Flaws;
-use crate::store::{Snapshot, Tree};
+use crate::{
+    budget,
+    store::{Snapshot, Tree},
+};
 
 /// In a list of numbers, marks an item that has not been given one.
 pub const UNSET: u32 = u32::MAX;
@@ -16,7 +19,7 @@ pub const EMPTY_STACK: u32 = 0;
 #[derive(Clone, Copy)]
 pub struct Stack {
     pub node: u32,
-    pub state: State,
+    pub state: ThreadState,
     pub flaws: Flaws,
 }
 
@@ -36,13 +39,13 @@ pub struct StackTable {
 /// The parts of a frame that are read for every node, kept apart so that they fit the CPU's cache.
 struct FrameSummary {
     /// The state of a thread whose stack ends in this frame.
-    state: State,
+    state: ThreadState,
     flaw: Option<Reason>,
 }
 
 impl Default for StackTable {
     fn default() -> Self {
-        let empty = Stack { node: 0, state: State::Running, flaws: Flaws::default() };
+        let empty = Stack { node: 0, state: ThreadState::Running, flaws: Flaws::default() };
         Self {
             frames: vec![],
             tree: TreeBuilder::default(),
@@ -73,6 +76,7 @@ impl StackTable {
         }
 
         let tree = snapshot.tree()?;
+        budget::reserve(20 * tree.nodes.len() + 100 * new_stacks.len() + tree.frame_bytes())?;
         let is_needed = nodes_on_paths(&tree, new_stacks.iter().map(|&stack| tree.leaves[stack]));
         let nodes = self.copy_nodes(&tree, &is_needed);
         self.stacks_by_hash.reserve(new_stacks.len());
@@ -82,7 +86,7 @@ impl StackTable {
             let node = nodes[tree.leaves[stack] as usize];
             let state = match Node::path(&self.tree.nodes, node).next() {
                 Some(leaf) => self.frame_summaries[leaf as usize].state,
-                None => State::Running,
+                None => ThreadState::Running,
             };
             if self.stacks_by_node[node as usize] == UNSET {
                 self.stacks_by_node[node as usize] = self.stacks.len() as u32;
@@ -128,7 +132,7 @@ impl StackTable {
 
     fn add_frame(&mut self, frame: Frame) -> u32 {
         *self.frames_by_hash.entry(frame.hash).or_insert_with(|| {
-            let summary = FrameSummary { state: State::of_leaf(&frame), flaw: frame.flaw };
+            let summary = FrameSummary { state: ThreadState::of_leaf(&frame), flaw: frame.flaw };
             self.frame_summaries.push(summary);
             self.frames.push(frame);
             self.frames.len() as u32 - 1

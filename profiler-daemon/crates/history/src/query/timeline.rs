@@ -13,7 +13,10 @@ use super::{
     selection::Selection,
     watched::Watched,
 };
-use crate::store::{GroupBy, History, ScanRequest, Snapshot, StackDetail};
+use crate::{
+    budget,
+    store::{GroupBy, History, ScanRequest, Snapshot, StackDetail},
+};
 
 const SECOND: i64 = 1000;
 const MINUTE: i64 = 60 * SECOND;
@@ -114,6 +117,7 @@ pub fn timeline(
     let damage = history.scan(&request, &mut |snapshot| {
         let advice = "the window holds too many threads or processes: shorten it, or add a filter";
         ensure!(builder.cell_count < MAX_CELLS, Refusal::TooLarge(advice.into()));
+        budget::reserve(size_of::<Cell>() * builder.cell_count + 200 * snapshot.threads.len())?;
         Ok(builder.add(snapshot))
     })?;
 

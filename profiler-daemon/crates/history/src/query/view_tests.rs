@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use model::{Filter, Frame, FrameKind, Process, SampleHead, Sink, State, Window};
+use model::{Filter, Frame, FrameKind, Process, SampleHead, Sink, ThreadState, Window};
 use proptest::prelude::*;
 
 use super::*;
@@ -42,7 +42,7 @@ fn store(samples: &[TestSample]) -> (tempfile::TempDir, Reader) {
                 thread_name: [0; 16],
                 weight_ns: NANOS,
                 duration_ns: 0,
-                state: State::Running,
+                state: ThreadState::Running,
             };
             let frame = |it| Rc::new(Frame::new(FrameKind::Native, &format!("f{it}"), "m", None));
             recorder.add(

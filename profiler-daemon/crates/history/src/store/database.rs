@@ -139,11 +139,15 @@ pub fn peek_format(path: &Path) -> Result<()> {
     }
 }
 
-/// An estimate of the most memory that a query takes to read this partition.
-pub fn memory_needed(connection: &Connection, has_stacks: bool) -> Result<u64> {
-    let sql = "SELECT total(length(samples) + 32 * length(keys)
-                            + ? * (12 * length(hashes) + 48 * length(names))) FROM blocks";
-    Ok(connection.query_row(sql, [has_stacks], |row| row.get::<_, f64>(0))? as u64)
+/// An estimate of the memory that a snapshot of this partition takes, without its names.
+pub fn memory_needed(connection: &Connection, wanted: Window) -> Result<usize> {
+    if window(connection)?.is_none_or(|window| !window.overlaps(wanted)) {
+        return Ok(0);
+    }
+    // Unpacking a blob of rows takes up to 50 bytes for each, and a row takes at least one.
+    let sql = "SELECT total(length(samples) + 32 * length(keys) + 2 * length(hashes))
+                      + 50 * max(length(samples)) FROM blocks";
+    Ok(connection.query_row(sql, [], |row| row.get::<_, f64>(0))? as usize)
 }
 
 /// The time that a partition covers, if it has any block.

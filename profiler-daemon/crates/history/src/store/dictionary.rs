@@ -79,6 +79,11 @@ impl Tree {
         self.frames.len()
     }
 
+    /// About how much memory one more copy of the frames takes.
+    pub fn frame_bytes(&self) -> usize {
+        self.frames.iter().map(|frame| frame.name.len() + frame.module.len() + 200).sum()
+    }
+
     pub fn frame(&self, number: u32) -> Frame {
         let record = &self.frames[number as usize];
         Frame::new(record.kind(), &record.name, &record.module, Reason::from_code(record.flaw))

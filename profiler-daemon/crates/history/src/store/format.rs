@@ -24,11 +24,15 @@ pub fn compressor() -> Result<zstd::bulk::Compressor<'static>> {
     Ok(compressor)
 }
 
+pub fn unpacked_len(blob: &[u8]) -> usize {
+    let len = zstd::zstd_safe::get_frame_content_size(blob).ok().flatten();
+    len.unwrap_or(0).min(MAX_BLOB_BYTES) as usize
+}
+
 /// Repeated fields are appended, so the blobs of one kind add up to a whole dictionary.
 pub fn unpack_into(blob: &[u8], message: &mut impl Message) -> Result<()> {
     if !blob.is_empty() {
-        let size = zstd::zstd_safe::get_frame_content_size(blob).ok().flatten();
-        let bytes = zstd::bulk::decompress(blob, size.unwrap_or(0).min(MAX_BLOB_BYTES) as usize)?;
+        let bytes = zstd::bulk::decompress(blob, unpacked_len(blob))?;
         message.merge(&bytes[..])?;
     }
     Ok(())
@@ -256,7 +260,7 @@ pub struct Row {
     pub time: i64,
     pub thread: u32,
     pub stack: u32,
-    /// A `State`.
+    /// A `ThreadState`.
     pub kind: u32,
     /// The number of CPU samples. Zero for a wait.
     pub count: u64,

@@ -7,10 +7,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use model::{Filter, Refusal, Window};
 use rusqlite::{Connection, OpenFlags};
-use sys::{lock, memory, memory::Use};
+use sys::{lock, memory};
 
 use super::{
     damage, database,
@@ -20,6 +20,7 @@ use super::{
     history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail},
     snapshot::{Detail, Snapshot},
 };
+use crate::budget;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -100,16 +101,18 @@ impl History for Reader {
         visit: &mut SnapshotVisitor<'_>,
     ) -> Result<Vec<String>> {
         let window = request.window.younger_than(self.retention);
-        let first_room = memory::room(Use::Query);
         self.each_file(window, |path, mut connection| {
             request.ensure_not_cancelled()?;
-            if let Some(first_room) = first_room {
-                ensure_room(&connection, window, detail(request), first_room)?;
+            if memory::limit().is_some() {
+                budget::reserve(database::memory_needed(&connection, window).unwrap_or(0))?;
             }
             let snapshot = Snapshot::read(path, &mut connection, window, detail(request));
             drop(connection);
             match snapshot {
-                Ok(Some(snapshot)) => visit(&snapshot),
+                Ok(Some(snapshot)) => match visit(&snapshot)? {
+                    Err(error) if error.is::<Refusal>() => Err(error),
+                    outcome => Ok(outcome),
+                },
                 other => Ok(other.map(drop)),
             }
         })
@@ -127,27 +130,6 @@ impl History for Reader {
             .filter(|window| window.millis() > 0);
         Ok(overview)
     }
-}
-
-/// Refuses to read a partition that would not fit under the memory limit. `first_room` was free when
-/// the query began. What it has taken since then counts twice, since turning its totals into an
-/// answer takes about as much again.
-fn ensure_room(
-    connection: &Connection,
-    window: Window,
-    detail: Detail,
-    first_room: u64,
-) -> Result<()> {
-    if database::window(connection).ok().flatten().is_some_and(|it| it.overlaps(window)) {
-        let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
-        let needed = database::memory_needed(connection, has_stacks).unwrap_or(0);
-        let room = memory::room(Use::Query).unwrap_or(u64::MAX);
-        let advice = "the query would pass the memory limit of the profiler's cgroup: \
-                      shorten the window, or raise the limit";
-        let taken = first_room.saturating_sub(room);
-        ensure!(needed + taken <= room, Refusal::TooLarge(advice.into()));
-    }
-    Ok(())
 }
 
 /// The cheapest rows that can answer `request`.

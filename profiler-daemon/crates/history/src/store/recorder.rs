@@ -13,8 +13,10 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use model::{Counts, Frame, OnCommit, Process, Progress, Reason, SampleHead, Sink, State, Window};
-use sys::memory;
+use model::{
+    Counts, Frame, OnCommit, Process, Progress, Reason, SampleHead, Sink, ThreadState, Window,
+};
+use sys::{memory, priority::Urgent};
 
 use super::{
     format::{Block, Row},
@@ -95,9 +97,10 @@ impl Recorder {
             progress: Progress::default(),
             feedback: writer.feedback.clone(),
             commits,
-            writer: std::thread::Builder::new()
-                .name("store".into())
-                .spawn(move || writer.run(&inbox))?,
+            writer: std::thread::Builder::new().name("store".into()).spawn(move || {
+                let _urgent = Urgent::begin();
+                writer.run(&inbox)
+            })?,
         })
     }
 
@@ -119,7 +122,7 @@ impl Recorder {
             thread,
             stack,
             kind: head.state as u32,
-            count: (head.state == State::Running).into(),
+            count: (head.state == ThreadState::Running).into(),
             weight_ns: head.weight_ns,
             duration_ns: head.duration_ns,
         }
@@ -248,7 +251,7 @@ impl Sink for Recorder {
         self.needs_partition |= self.interner.bytes() > MAX_INTERNER_BYTES / 16;
     }
 
-    fn is_brimming(&self, more_rows: usize) -> bool {
+    fn is_nearly_full(&self, more_rows: usize) -> bool {
         !self.is_stalled && self.block.rows.len() + more_rows > MAX_UNSENT_ROWS / 4
     }
 

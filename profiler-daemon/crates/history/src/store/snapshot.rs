@@ -14,8 +14,11 @@ use super::{
     columns::Unpacker,
     database,
     dictionary::{Tree, add_processes_and_threads},
-    format::{CounterRecords, Hashes, Keys, Names, Row, unpack_into, without_suspends},
+    format::{
+        CounterRecords, Hashes, Keys, Row, unpack, unpack_into, unpacked_len, without_suspends,
+    },
 };
+use crate::budget;
 
 /// Rows are handed on in batches that stay in the cache.
 const BATCH_ROWS: usize = 4096;
@@ -201,12 +204,12 @@ impl Snapshot {
         let connection = connection.context("it was deleted meanwhile")?;
         let mut statement = connection.prepare("SELECT names FROM blocks ORDER BY id")?;
         let mut blocks = statement.query([])?;
-        let mut names = Names::default();
-        while let Some(block) = blocks.next()? {
-            unpack_into(block.get_ref(0)?.as_blob()?, &mut names)?;
-        }
         let mut tree = Tree::default();
-        tree.extend(names)?;
+        while let Some(block) = blocks.next()? {
+            let blob = block.get_ref(0)?.as_blob()?;
+            budget::reserve(12 * unpacked_len(blob))?;
+            tree.extend(unpack(blob)?)?;
+        }
         ensure!(tree.leaves.len() >= self.stack_hashes.len(), "a stack has no frames");
         Ok(Cow::Owned(tree))
     }

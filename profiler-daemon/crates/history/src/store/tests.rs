@@ -1,6 +1,8 @@
 use std::{collections::BTreeMap, path::Path, rc::Rc, time::Duration};
 
-use model::{Filter, Frame, FrameKind, Node, Process, Progress, SampleHead, Sink, State, Window};
+use model::{
+    Filter, Frame, FrameKind, Node, Process, Progress, SampleHead, Sink, ThreadState, Window,
+};
 use proptest::prelude::*;
 
 use super::*;
@@ -31,7 +33,7 @@ pub(super) fn parts(
         tid: pid * 10 + *time as u32 % 2,
         ns_tid: 1,
         thread_name: [0; 16],
-        state: State::Running,
+        state: ThreadState::Running,
         weight_ns: 1_000_000,
         duration_ns: 0,
     };

@@ -34,10 +34,8 @@ pub fn sockets(target: &Target) -> Vec<Located> {
         .find_map(|it| it.strip_prefix("TMPDIR="))
         .filter(|it| !it.is_empty())
         .unwrap_or("/tmp");
-    let (prefix, key) = (
-        format!("dotnet-diagnostic-{}-", target.ns_pid),
-        target.host.clock.ticks(target.start_time),
-    );
+    let prefix = format!("dotnet-diagnostic-{}-", target.ns_pid);
+    let key = target.host.clock.ticks(target.start_time);
     let find = |name: &str| socket::find(target, &Path::new(temporary).join(name)).ok();
     if let Some(expected) = find(&format!("{prefix}{key}-socket")) {
         return vec![expected];
@@ -78,7 +76,8 @@ impl<'a> Endpoint<'a> {
         let request = |command, options: &[u8]| {
             let name: Vec<u8> =
                 PROVIDER.encode_utf16().chain([0]).flat_map(u16::to_le_bytes).collect();
-            let (one_provider, no_filter) = (1_u32.to_le_bytes(), 0_u32.to_le_bytes());
+            let one_provider = 1_u32.to_le_bytes();
+            let no_filter = 0_u32.to_le_bytes();
             let head = [buffer.to_le_bytes(), NETTRACE_FORMAT.to_le_bytes()];
             let provider = [
                 &keywords.to_le_bytes()[..],
@@ -119,7 +118,8 @@ impl<'a> Endpoint<'a> {
 }
 
 pub fn read_reply(mut stream: UnixStream) -> io::Result<Trace> {
-    let (mut header, mut id) = ([0; HEADER_BYTES], [0; 8]);
+    let mut header = [0; HEADER_BYTES];
+    let mut id = [0; 8];
     stream.read_exact(&mut header)?;
     if !header.starts_with(MAGIC) || header[16..18] != [0xff, 0] {
         return Err(io::Error::new(io::ErrorKind::Unsupported, "the runtime refused to trace"));

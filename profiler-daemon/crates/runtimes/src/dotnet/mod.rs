@@ -1,21 +1,39 @@
 //! .NET, through EventPipe on its diagnostics socket, or else through its perf map.
-//! EnablePerfMap is never sent: it can hang .NET 10.0.0 for good, and leaves out precompiled code.
+//!
+//! A thread for each process keeps two kinds of trace going, and fills a code map from them:
+//!
+//! ```text
+//! live trace   load and unload events, as they happen     ─┐
+//!                                                           ├─► Methods ─► CodeMap ─► frames
+//! rundown      every method and module, when asked for    ─┘
+//! ```
+//!
+//! The first rundown names the code from before the attach. Later ones are asked for when a sample
+//! lands in precompiled code with no name, since no event tells of a first call into such code.
+//!
+//! Since .NET 9, a trace can be started without stacks and with a choice of rundown events. Older
+//! runtimes refuse that command, and get the one before it. EnablePerfMap is never sent: it can hang
+//! .NET 10.0.0 for good, and leaves out precompiled code.
 
 mod ipc;
 mod methods;
 mod names;
 mod nettrace;
+mod rundown;
 mod session;
+#[cfg(test)]
+mod session_tests;
 mod state;
 #[cfg(test)]
 mod tests;
+mod trace_reader;
 
 use std::sync::{Arc, Mutex};
 
 use model::{Counts, Frame, FrameKind};
 use sys::{Clock, Pending, Waker, lock};
 
-use self::state::{Phase, Shared};
+use self::state::{Phase, SessionState};
 use crate::{
     app::Launcher,
     code_map::CodeMap,
@@ -72,7 +90,7 @@ impl RuntimeKind for DotnetKind {
 }
 
 struct Dotnet {
-    shared: Arc<Mutex<Shared>>,
+    state: Arc<Mutex<SessionState>>,
     /// The methods that the runtime has reported.
     methods: Arc<Mutex<CodeMap>>,
     /// Wakes the session's thread, if there is one.
@@ -82,18 +100,18 @@ struct Dotnet {
 
 impl Dotnet {
     fn new(target: &Target, may_attach: bool) -> Self {
-        let shared = Arc::new(Mutex::new(Shared::new(target.is_old_enough_at())));
+        let state = Arc::new(Mutex::new(SessionState::new(target.is_old_enough_at())));
         let methods = Arc::<Mutex<CodeMap>>::default();
         let waker = if !may_attach {
             Err("--attach leaves out dotnet".into())
         } else if target.host.sessions.count() >= MAX_ATTACHED {
             Err(format!("{MAX_ATTACHED} other .NET processes are attached"))
         } else {
-            session::spawn(target.clone(), shared.clone(), methods.clone())
+            session::spawn(target.clone(), state.clone(), methods.clone())
                 .map_err(|error| error.to_string())
         };
-        let waker = waker.map_err(|why| lock(&shared).phase = Phase::Unreachable(why)).ok();
-        Self { shared, methods, waker, clock: target.host.clock }
+        let waker = waker.map_err(|why| lock(&state).phase = Phase::Unreachable(why)).ok();
+        Self { state, methods, waker, clock: target.host.clock }
     }
 }
 
@@ -112,59 +130,60 @@ impl Runtime for Dotnet {
 
     /// The runtime has told us of every method, so what is left in its code heaps is a stub.
     fn describe(&self, code: &UnnamedCode) -> Option<Frame> {
-        let shared = lock(&self.shared);
-        let knows_all =
-            shared.knows_all_code.is_some_and(|(from, to)| (from..to).contains(&code.time));
+        let state = lock(&self.state);
+        let knows_all = state.all_code_known.as_ref().is_some_and(|it| it.contains(&code.time));
         if code.is_anonymous {
-            return (knows_all && !shared.is_doubtful(code)).then(names::stub);
+            return (knows_all && !state.is_doubtful(code)).then(names::stub);
         }
         // Rundowns leave out precompiled P/Invoke stubs. Any method may call the runtime's own library.
         let is_library =
             |callee: &Frame| callee.kind == FrameKind::Native && &*callee.module != RUNTIME_LIBRARY;
         (code.callee.as_deref().is_some_and(is_library)
-            && shared.was_rundown_whole
-            && (code.time < shared.last_rundown || shared.nameless.contains(&code.address)))
+            && state.was_rundown_whole
+            && (code.time < state.last_rundown || state.nameless.contains(&code.address)))
         .then(names::stub)
     }
 
     fn request_name(&mut self, code: &UnnamedCode, is_ending: bool) -> bool {
-        let (mut shared, now) = (lock(&self.shared), self.clock.now());
-        match shared.phase {
+        let mut state = lock(&self.state);
+        let now = self.clock.now();
+        match state.phase {
             Phase::Unreachable(_) | Phase::Ended => return false,
             Phase::Starting => return true,
             Phase::Attached => {}
         }
-        if code.is_anonymous && shared.knows_all_code.is_some_and(|(_, to)| code.time < to) {
+        if code.is_anonymous && state.all_code_known.as_ref().is_some_and(|it| code.time < it.end) {
             let is_settled = now > code.time + STREAM_DELAY;
-            if is_settled && code.time >= shared.doubtful_until {
-                shared.stub_heaps.add(code.address);
+            if is_settled && code.time >= state.doubtful_until {
+                state.stub_heaps.add(code.address);
             }
-            return !is_settled
-                || !is_ending
-                    && shared.is_doubtful(code)
-                    && now < shared.doubtful_until + 5 * STREAM_DELAY;
+            // Later samples may yet show that its heap holds stubs.
+            let may_prove_stub =
+                state.is_doubtful(code) && now < state.doubtful_until + 5 * STREAM_DELAY;
+            return !is_settled || may_prove_stub && !is_ending;
         }
         // No event tells of precompiled code that is called for the first time.
-        if code.time < shared.last_rundown || shared.nameless.contains(&code.address) {
+        if code.time < state.last_rundown || state.nameless.contains(&code.address) {
             return false;
         }
-        if shared.note_miss(code) | (is_ending && shared.hurry()) {
+        let is_sooner = state.note_miss(code);
+        if is_ending && state.hurry() || is_sooner {
             self.waker.iter().for_each(Waker::wake);
         }
         true
     }
 
     fn uses_perf_map(&self) -> bool {
-        matches!(lock(&self.shared).phase, Phase::Unreachable(_))
+        matches!(lock(&self.state).phase, Phase::Unreachable(_))
     }
 
     fn take_counts(&mut self) -> Counts {
-        std::mem::take(&mut lock(&self.shared).counts)
+        std::mem::take(&mut lock(&self.state).counts)
     }
 
     fn advice(&self, perf_map: PerfMapState) -> Option<String> {
-        let shared = lock(&self.shared);
-        let Phase::Unreachable(why) = &shared.phase else { return None };
+        let state = lock(&self.state);
+        let Phase::Unreachable(why) = &state.phase else { return None };
         let map = "DOTNET_PerfMapEnabled=1 (COMPlus_PerfMapEnabled=1 on .NET 5 and Core 3.1)";
         let socket = "give it a writable /tmp or TMPDIR, and do not set DOTNET_EnableDiagnostics=0 (COMPlus_EnableDiagnostics=0)";
         Some(match perf_map.problem() {
@@ -182,7 +201,7 @@ impl Runtime for Dotnet {
 
     fn diagnose(&mut self, target: &Target) -> Option<String> {
         if ipc::sockets(target).is_empty() {
-            lock(&self.shared).phase = Phase::Unreachable(session::NO_SOCKET.into());
+            lock(&self.state).phase = Phase::Unreachable(session::NO_SOCKET.into());
             return None;
         }
         Some(".NET has a diagnostics socket, over which its methods are named".into())
@@ -191,7 +210,7 @@ impl Runtime for Dotnet {
 
 impl Drop for Dotnet {
     fn drop(&mut self) {
-        lock(&self.shared).phase = Phase::Ended;
+        lock(&self.state).phase = Phase::Ended;
         self.waker.iter().for_each(Waker::wake);
     }
 }

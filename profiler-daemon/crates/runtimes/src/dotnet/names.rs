@@ -56,7 +56,23 @@ pub fn frame(name: &str) -> Frame {
             .map_or(name, |(_, kind)| kind);
         (RUNTIME_MODULE, format!("[stub] {kind}"))
     });
-    Frame::new(FrameKind::Managed, &method, module, None)
+    Frame::new(FrameKind::Managed, &without_addresses(&method), module, None)
+}
+
+/// The signature of a dynamic method gives a type by the address of its method table, which differs
+/// in each process. An event has only `pMT: ADDRESS`, and a perf map has `Name /* MT: ADDRESS */`.
+fn without_addresses(name: &str) -> String {
+    let replace = |text: &str, before: &str, after: &str, replacement: &str| {
+        let mut parts = text.split(before);
+        let mut out = String::from(parts.next().unwrap_or_default());
+        for part in parts {
+            let rest = part.trim_start_matches(|c: char| c.is_ascii_hexdigit() || c == 'x');
+            out += replacement;
+            out += rest.strip_prefix(after).unwrap_or(rest);
+        }
+        out
+    };
+    replace(&replace(name, "pMT: ", "", "?"), " /* MT: ", " */", "")
 }
 
 /// From `instance void [Shop.Core] Shop.Cart::Add(class [System.Runtime]System.String)[OptimizedTier1]`.

@@ -1,5 +1,5 @@
 //! Reads EventPipe's stream, nettrace 4, for the events about methods and modules. The process
-//! controls every byte. This file needs only the standard library, so that a fuzzer can take it alone.
+//! controls every byte.
 
 use std::collections::HashMap;
 
@@ -19,7 +19,7 @@ const MAX_THREADS: usize = 10_000;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Method {
     pub module: u64,
     pub start: u64,
@@ -145,12 +145,15 @@ impl Parser {
             return Some(Ok(1));
         }
         // Three tags, two versions, and the name of the object's type.
-        let (tags, _version) = (bytes.array::<3>()?, bytes.u32()?);
-        let (needed_version, name_len) = (bytes.u32()?, bytes.u32()?);
+        let tags = bytes.array::<3>()?;
+        let _version = bytes.u32()?;
+        let needed_version = bytes.u32()?;
+        let name_len = bytes.u32()?;
         if tags[..2] != [BEGIN_OBJECT; 2] || name_len > 64 {
             return Some(Err(Malformed));
         }
-        let (name, _end_of_type) = (bytes.take(name_len as usize)?, bytes.take(1)?);
+        let name = bytes.take(name_len as usize)?;
+        let _end_of_type = bytes.take(1)?;
         let mut len = TRACE_OBJECT_BYTES;
         if name != b"Trace" {
             len = bytes.u32()? as usize;
@@ -160,7 +163,8 @@ impl Parser {
         if len > MAX_BLOCK_BYTES {
             return Some(Err(Malformed));
         }
-        let (content, [end]) = (Bytes(bytes.take(len)?), bytes.array()?);
+        let content = Bytes(bytes.take(len)?);
+        let [end] = bytes.array()?;
         let outcome = match name {
             _ if end != END_OBJECT => None,
             b"Trace" if needed_version > TRACE_VERSION => None,
@@ -175,7 +179,8 @@ impl Parser {
     }
 
     fn trace(&mut self, mut content: Bytes<'_>, visit: &mut impl FnMut(u64, Event)) -> Option<()> {
-        let (_calendar_time, start) = (content.take(16)?, content.u64()?);
+        let _calendar_time = content.take(16)?;
+        let start = content.u64()?;
         self.ticks_per_second = content.u64()?;
         visit(self.nanos(start)?, Event::Start);
         Some(())
@@ -207,12 +212,15 @@ impl Parser {
         mut content: Bytes<'_>,
         visit: &mut impl FnMut(u64, Event),
     ) -> Option<()> {
-        let (time, mut has_dropped) = (self.nanos(content.u64()?)?, false);
+        let time = self.nanos(content.u64()?)?;
+        let mut has_dropped = false;
         for _ in 0..content.u32()? {
-            let (thread, at_least) = (content.u64()?, content.u32()?);
+            let thread = content.u64()?;
+            let at_least = content.u32()?;
             let last = self.last_sequence(thread);
             if at_least.wrapping_sub(*last).cast_signed() > 0 {
-                (*last, has_dropped) = (at_least, true);
+                *last = at_least;
+                has_dropped = true;
             }
         }
         if has_dropped {
@@ -246,7 +254,8 @@ impl Parser {
             }
             if has(1) {
                 header.sequence = header.sequence.wrapping_add(content.varint()? as u32);
-                (header.thread, _) = (content.varint()?, content.varint()?);
+                header.thread = content.varint()?;
+                let _processor = content.varint()?;
             }
             header.sequence = header.sequence.wrapping_add(1);
             // The thread that the event is about, and its stack.
@@ -265,7 +274,9 @@ impl Parser {
     }
 
     fn define(&mut self, mut payload: Bytes<'_>) -> Option<()> {
-        let (id, provider, number) = (payload.u32()?, payload.text()?, payload.u32()?);
+        let id = payload.u32()?;
+        let provider = payload.text()?;
+        let number = payload.u32()?;
         let kind = match (provider.strip_prefix("Microsoft-Windows-DotNETRuntime"), number) {
             (Some(""), 143) | (Some("Rundown"), 144) => Type::Load,
             (Some(""), 144) => Type::Unload,
@@ -293,7 +304,8 @@ impl Parser {
             Some(Type::Load) => Event::Load(method(payload)?),
             Some(Type::Unload) => Event::Unload(method(payload)?),
             Some(Type::Module) => {
-                let (id, _assembly_and_flags) = (payload.u64()?, payload.take(16)?);
+                let id = payload.u64()?;
+                let _assembly_and_flags = payload.take(16)?;
                 Event::Module { id, path: payload.text()? }
             }
         };
@@ -312,9 +324,19 @@ struct Header {
 }
 
 fn method(mut payload: Bytes<'_>) -> Option<Method> {
-    let (_id, module, start, len) =
-        (payload.u64()?, payload.u64()?, payload.u64()?, payload.u32()?);
-    let (_token, flags) = (payload.u32()?, payload.u32()?);
-    let (class, name, signature) = (payload.text()?, payload.text()?, payload.text()?);
-    Some(Method { module, start, len, is_dynamic: flags & 1 == 1, class, name, signature })
+    let _id = payload.u64()?;
+    let module = payload.u64()?;
+    let start = payload.u64()?;
+    let len = payload.u32()?;
+    let _token = payload.u32()?;
+    let flags = payload.u32()?;
+    Some(Method {
+        module,
+        start,
+        len,
+        is_dynamic: flags & 1 == 1,
+        class: payload.text()?,
+        name: payload.text()?,
+        signature: payload.text()?,
+    })
 }

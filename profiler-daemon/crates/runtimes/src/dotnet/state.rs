@@ -1,5 +1,7 @@
 //! What is known of one .NET process, and when it is next asked for a rundown.
 
+use std::ops::Range;
+
 use foldhash::HashSet;
 use model::Counts;
 use sys::SECOND;
@@ -27,49 +29,50 @@ pub enum Phase {
 }
 
 /// What the pipeline and the thread tell each other. Times are on the clock of samples.
-pub struct Shared {
+pub struct SessionState {
     pub phase: Phase,
     pub counts: Counts,
     /// The stretch of time for which every compiled method is known.
-    pub knows_all_code: Option<(u64, u64)>,
+    pub all_code_known: Option<Range<u64>>,
     /// The process frees code, so before this time it may have had methods that we never heard of.
     pub doubtful_until: u64,
     /// Where later samples have found stubs, and so no such method can have been.
     pub stub_heaps: Heaps,
     /// When the last finished rundown began.
     pub last_rundown: u64,
-    /// Otherwise a method that it left out may be more than a stub.
+    /// If not, code that it left out may be a method, and cannot be called a stub.
     pub was_rundown_whole: bool,
     /// Addresses that even a rundown did not name.
     pub nameless: Addresses,
     missed: Addresses,
     /// How many samples have lacked a name since the last rundown, and the time of the latest.
-    missing_samples: (usize, u64),
+    miss_count: usize,
+    last_miss: u64,
     earliest_rundown: u64,
     backoff: u64,
 }
 
-impl Shared {
+impl SessionState {
     pub fn new(earliest_rundown: u64) -> Self {
-        let (counts, stub_heaps, nameless, missed) = Default::default();
         Self {
             phase: Phase::Starting,
-            counts,
-            knows_all_code: None,
+            counts: Counts::default(),
+            all_code_known: None,
             doubtful_until: 0,
-            stub_heaps,
+            stub_heaps: Heaps::default(),
             last_rundown: 0,
             was_rundown_whole: false,
-            nameless,
-            missed,
+            nameless: Addresses::default(),
+            missed: Addresses::default(),
             earliest_rundown,
-            missing_samples: (0, 0),
+            miss_count: 0,
+            last_miss: 0,
             backoff: 0,
         }
     }
 
     pub fn next_rundown(&self) -> u64 {
-        self.earliest_rundown + if self.missing_samples.0 < MANY_MISSES { self.backoff } else { 0 }
+        self.earliest_rundown + if self.miss_count < MANY_MISSES { self.backoff } else { 0 }
     }
 
     /// Sampling has stopped, so the rundown that is needed is the last, and need not wait its turn.
@@ -89,11 +92,12 @@ impl Shared {
             self.missed.insert(code.address);
         }
         // A waiting sample asks again and again, in order.
-        let (count, latest) = self.missing_samples;
-        if code.time > latest {
-            self.missing_samples = (count + 1, code.time);
+        if code.time <= self.last_miss {
+            return false;
         }
-        code.time > latest && [1, MANY_MISSES].contains(&(count + 1))
+        self.last_miss = code.time;
+        self.miss_count += 1;
+        [1, MANY_MISSES].contains(&self.miss_count)
     }
 
     pub fn has_misses(&self) -> bool {
@@ -104,26 +108,23 @@ impl Shared {
         std::mem::take(&mut self.missed)
     }
 
-    /// After a rundown that ran between these times, and left `unnamed` without names.
-    pub fn schedule_after(
-        &mut self,
-        (began, ended): (u64, u64),
-        was_of_use: bool,
-        unnamed: Addresses,
-    ) {
+    /// After a rundown that ran `during` this time, and left `unnamed` without names.
+    pub fn schedule_after(&mut self, during: Range<u64>, was_of_use: bool, unnamed: Addresses) {
         self.backoff = if was_of_use {
             0
         } else {
             (2 * self.backoff).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
         };
-        self.last_rundown = began;
-        self.earliest_rundown = ended + SHORTEST_INTERVAL.max(20 * (ended - began));
+        self.last_rundown = during.start;
+        self.earliest_rundown =
+            during.end + SHORTEST_INTERVAL.max(20 * (during.end - during.start));
         if self.nameless.len() > MAX_ADDRESSES {
             self.nameless.clear();
         }
         self.nameless.extend(unnamed);
         // Samples that still lack a name ask again.
         self.missed.clear();
-        self.missing_samples = (0, 0);
+        self.miss_count = 0;
+        self.last_miss = 0;
     }
 }

@@ -39,11 +39,38 @@ fn events_and_perf_maps_give_one_spelling_for_all_tiers() {
     );
 }
 
+#[test]
+fn a_dynamic_method_has_the_same_name_in_every_process() {
+    let spelled = |signature: &str| {
+        let method = Method {
+            class: "dynamicClass".into(),
+            name: "lambda_method4".into(),
+            signature: signature.into(),
+            ..Method::default()
+        };
+        shown(&names::spell(&method, "App"))
+    };
+    for address in ["0x7fbb5c2e19d8", "00007FBB5C2E19D8"] {
+        assert_eq!(
+            spelled(&format!(
+                "pMT: {address}  (pMT: {address},class System.Object,pMT: {address}&)"
+            )),
+            "App!dynamicClass.lambda_method4(?,System.Object,?&)"
+        );
+        assert_eq!(
+            shown(&format!(
+                "void [App] dynamicClass::f(Shop.Cart /* MT: {address} */,int32)[Optimized]"
+            )),
+            "App!dynamicClass.f(Shop.Cart,int32)"
+        );
+    }
+}
+
 fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().chain([0]).flat_map(u16::to_le_bytes).collect()
 }
 
-fn push_object(stream: &mut Vec<u8>, name: &str, content: &[u8]) {
+pub fn push_object(stream: &mut Vec<u8>, name: &str, content: &[u8]) {
     let version = if name == "Trace" { 4 } else { 2 };
     stream.extend(
         [
@@ -74,7 +101,7 @@ fn block(type_id: u8, payloads: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
 }
 
 /// Up to its first event. Type 9 is the load of a method.
-fn head() -> Vec<u8> {
+pub fn head() -> Vec<u8> {
     let mut stream = b"Nettrace\x14\0\0\0!FastSerialization.1".to_vec();
     push_object(&mut stream, "Trace", &[&[0; 24][..], &1000_u64.to_le_bytes(), &[0; 16]].concat());
     let definition = [
@@ -100,9 +127,13 @@ fn payload(it: &Method) -> Vec<u8> {
     .concat()
 }
 
+pub fn loads_of(methods: &[Method]) -> Vec<u8> {
+    block(9, methods.iter().map(payload))
+}
+
 fn stream(methods: &[Method]) -> Vec<u8> {
     let mut stream = head();
-    push_object(&mut stream, "EventBlock", &block(9, methods.iter().map(payload)));
+    push_object(&mut stream, "EventBlock", &loads_of(methods));
     stream.push(1);
     stream
 }

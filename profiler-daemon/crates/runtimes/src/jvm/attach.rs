@@ -21,13 +21,14 @@ pub fn request_perf_map(target: &Target, folder: &ProcDir, flags: &Flags) -> io:
     as_its_user(folder, || write_perf_map(target, folder, flags))
 }
 
-/// The JVM trusts only its own user: in a user namespace, the host's root is a stranger to it.
+/// The JVM trusts only its own user: in a user namespace, the host's root is not that user.
 /// Only the effective ids change, on a thread of its own, so that user still cannot signal us.
 fn as_its_user(folder: &ProcDir, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
     let effective = |key| {
         folder.status_numbers(key).get(1).copied().ok_or_else(|| io::Error::other("it has ended"))
     };
-    let (user, group) = (effective("Uid")?, effective("Gid")?);
+    let user = effective("Uid")?;
+    let group = effective("Gid")?;
     let switched = || {
         if user != rustix::process::geteuid().as_raw() {
             set_thread_res_gid(None, Gid::from_raw(group), None)
@@ -84,8 +85,8 @@ fn start_listener<T>(
     };
     danger.map_or(Ok(()), |why| Err(io::Error::other(why)))?;
 
-    let (temporary, trigger) =
-        (target.root.locate("/tmp".as_ref())?, format!(".attach_pid{}", target.ns_pid));
+    let temporary = target.root.locate("/tmp".as_ref())?;
+    let trigger = format!(".attach_pid{}", target.ns_pid);
     let create = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     rustix::fs::openat(&temporary, &trigger, create, Mode::RUSR)
         .map_err(|_| io::Error::other("its /tmp takes no trigger file"))?;

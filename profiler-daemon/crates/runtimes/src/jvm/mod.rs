@@ -1,11 +1,15 @@
 //! HotSpot, through its perf map.
 //!
 //! The JVM writes that map only when asked, as a snapshot of its code cache. With `--attach jvm` we
-//! ask, which JDK 17 and later understand. Compiled code keeps a frame pointer only with
-//! `-XX:+PreserveFramePointer`, so without that flag a stack ends at its first Java frame.
+//! ask, which JDK 17 and later understand. While it writes, the JVM holds a lock that a garbage
+//! collection needs, and all its Java threads can stand still. So we ask only when a name is missing.
+//!
+//! Compiled code keeps a frame pointer only with `-XX:+PreserveFramePointer`, so without that flag a
+//! stack ends at its first Java frame.
 
 mod attach;
 mod flags;
+mod schedule;
 
 use std::{
     io,
@@ -14,9 +18,9 @@ use std::{
 
 use binaries::unwind::{Next, Rule};
 use model::{Frame, FrameKind};
-use sys::{Clock, Pending, SECOND, lock};
+use sys::{Clock, MILLISECOND, Pending, lock};
 
-use self::flags::Flags;
+use self::{flags::Flags, schedule::DumpSchedule};
 use crate::{
     app::Launcher,
     frames::Frames,
@@ -25,12 +29,6 @@ use crate::{
     perf_map::PerfMapState,
     target::Target,
 };
-
-/// Writing the map holds up the JVM's compilers. So on a miss it is asked for only this often, or
-/// after 100 times as long as it took.
-const SHORTEST_INTERVAL: u64 = 3 * SECOND;
-/// The map is a snapshot and the code cache is reused, so even without a miss it is renewed.
-const LONGEST_INTERVAL: u64 = 60 * SECOND;
 
 pub struct JvmKind;
 
@@ -64,41 +62,57 @@ impl RuntimeKind for JvmKind {
     }
 }
 
-/// What the workers have found out.
-#[derive(Default)]
+/// What the pipeline and the workers share.
 struct Findings {
     /// `None` until the flags have been read.
     keeps_frame_pointer: Option<bool>,
-    /// When the last map was asked for, and how long that took.
-    dumped: (u64, u64),
+    /// `None` if the JVM may not be asked.
+    schedule: Option<DumpSchedule>,
     /// Why the JVM is not asked again.
     refusal: Option<String>,
 }
 
 struct Jvm {
     state: Arc<Mutex<Findings>>,
-    may_attach: bool,
-    has_missed: bool,
-    earliest: u64,
     clock: Clock,
 }
 
 impl Jvm {
     fn new(target: &Target, may_attach: bool) -> Self {
-        Self {
-            state: Arc::default(),
-            may_attach,
-            has_missed: true,
-            earliest: target.is_old_enough_at(),
-            clock: target.host.clock,
-        }
+        let schedule = may_attach.then(|| DumpSchedule::new(target.is_old_enough_at()));
+        let findings = Findings { keeps_frame_pointer: None, schedule, refusal: None };
+        Self { state: Arc::new(Mutex::new(findings)), clock: target.host.clock }
     }
+}
 
-    fn next_dump(&self, state: &Findings) -> Option<u64> {
-        let (at, took) = state.dumped;
-        let interval =
-            (100 * took).max(if self.has_missed { SHORTEST_INTERVAL } else { LONGEST_INTERVAL });
-        (self.may_attach && state.refusal.is_none()).then(|| self.earliest.max(at + interval))
+/// Reads the flags and, if `dumps`, has the JVM write its map. This blocks.
+fn inspect(target: &Target, state: &Mutex<Findings>, dumps: bool) {
+    let refuse = |why: String| {
+        let mut state = lock(state);
+        state.schedule = None;
+        state.refusal = Some(why);
+    };
+    let Some(folder) = target.folder() else { return refuse("it has ended".into()) };
+    let flags = Flags::read(target, &folder);
+    lock(state).keeps_frame_pointer = Some(flags.is_on("PreserveFramePointer"));
+    if !dumps {
+        return;
+    }
+    let began = target.now();
+    let outcome = attach::request_perf_map(target, &folder, &flags);
+    let during = began..target.now();
+    match outcome {
+        Ok(()) => tracing::info!(
+            "the JVM with PID {} wrote its perf map, which can have paused it for up to {} ms",
+            target.pid,
+            (during.end - during.start).div_ceil(MILLISECOND)
+        ),
+        // A JVM that does not answer in time may only be paused.
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+        Err(error) => refuse(error.to_string()),
+    }
+    if let Some(schedule) = &mut lock(state).schedule {
+        schedule.note_dump(during);
     }
 }
 
@@ -108,62 +122,48 @@ impl Runtime for Jvm {
         let next = if lock(&self.state).keeps_frame_pointer == Some(true) {
             by_frame_pointer(site.listed, site.position.address)
         } else {
-            Next::Rule(Rule::Opaque)
+            Next::Rule(Rule::OPAQUE)
         };
         Ok(Resolved { is_named: frames.push_code(site.listed, spell), next })
     }
 
     fn request_name(&mut self, code: &UnnamedCode, is_ending: bool) -> bool {
-        let state = lock(&self.state);
-        let is_new = state.dumped.0 <= code.time;
-        self.has_missed |= is_new;
-        is_new
-            && self
-                .next_dump(&state)
-                .is_some_and(|at| !is_ending || at < self.clock.now() + SHORTEST_INTERVAL)
+        let deadline =
+            if is_ending { self.clock.now() + schedule::SHORTEST_INTERVAL } else { u64::MAX };
+        let mut state = lock(&self.state);
+        state.schedule.as_mut().and_then(|it| it.note_miss(code)).is_some_and(|at| at < deadline)
     }
 
     fn before_perf_map_read(&mut self) -> Option<BlockingTask> {
-        let (shared, known) = (self.state.clone(), lock(&self.state));
-        let dumps = self.next_dump(&known).is_some_and(|at| at <= self.clock.now());
+        let known = lock(&self.state);
+        let dumps = known.schedule.as_ref().is_some_and(|it| it.is_due(self.clock.now()));
         if !dumps && known.keeps_frame_pointer.is_some() {
             return None;
         }
-        self.has_missed &= !dumps;
-        Some(Box::new(move |target| {
-            let Some(folder) = target.folder() else {
-                return lock(&shared).refusal = Some("it has ended".into());
-            };
-            let flags = Flags::read(target, &folder);
-            lock(&shared).keeps_frame_pointer = Some(flags.is_on("PreserveFramePointer"));
-            if dumps {
-                let began = target.now();
-                let outcome = attach::request_perf_map(target, &folder, &flags);
-                let mut state = lock(&shared);
-                (state.dumped, state.refusal) = (
-                    (began, (target.now() - began).min(SECOND)),
-                    outcome
-                        .err()
-                        .filter(|it| it.kind() != io::ErrorKind::WouldBlock)
-                        .map(|it| it.to_string()),
-                );
-            }
-        }))
+        let state = self.state.clone();
+        Some(Box::new(move |target| inspect(target, &state, dumps)))
     }
 
     fn advice(&self, perf_map: PerfMapState) -> Option<String> {
         let state = lock(&self.state);
-        let names = perf_map.problem().map(|problem| match &state.refusal {
-            Some(why) => (format!("Java methods have no names, because {problem} and {why}"), "run Java 17 or later with a writable /tmp, and without -XX:+DisableAttachMechanism or -XX:-UsePerfData"),
-            None => (format!("Java methods have no names, because {problem}"), "profile with --attach jvm, or run `jcmd PID Compiler.perfmap`"),
-        });
-        let stacks = (state.keeps_frame_pointer == Some(false)).then(|| {
-            (
-                "stacks end at their first Java frame".into(),
-                "start the JVM with -XX:+PreserveFramePointer",
-            )
-        });
-        let (problems, fixes): (Vec<String>, Vec<_>) = names.into_iter().chain(stacks).unzip();
+        let mut problems = vec![];
+        let mut fixes = vec![];
+        if let Some(problem) = perf_map.problem() {
+            let refusal = state.refusal.as_ref().map(|why| format!(" and {why}"));
+            fixes.push(match refusal {
+                Some(_) => {
+                    "run Java 17 or later with a writable /tmp, and without \
+                     -XX:+DisableAttachMechanism or -XX:-UsePerfData"
+                }
+                None => "profile with --attach jvm, or run `jcmd PID Compiler.perfmap`",
+            });
+            let refusal = refusal.unwrap_or_default();
+            problems.push(format!("Java methods have no names, because {problem}{refusal}"));
+        }
+        if state.keeps_frame_pointer == Some(false) {
+            problems.push("stacks end at their first Java frame".into());
+            fixes.push("start the JVM with -XX:+PreserveFramePointer");
+        }
         (!problems.is_empty()).then(|| format!("{}: {}", problems.join(", and "), fixes.join("; ")))
     }
 }
@@ -173,5 +173,28 @@ fn spell(name: &str) -> Frame {
     let method = name.split_once(' ').filter(|(result, method)| {
         !result.contains('(') && method.ends_with(')') && method.contains('.')
     });
-    Frame::new(FrameKind::Managed, method.map_or(name, |(_, method)| method), "java", None)
+    let method = method.map_or(name, |(_, method)| method);
+    Frame::new(FrameKind::Managed, &without_addresses(method), "java", None)
+}
+
+/// The name of a hidden class, such as a lambda's, ends in an address that differs in each process.
+fn without_addresses(name: &str) -> String {
+    let mut parts = name.split("0x");
+    let mut out = String::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+        if part.len() - rest.len() == 16 && out.ends_with(['/', '.', '+']) {
+            out.pop();
+            out += rest;
+        } else {
+            out = out + "0x" + part;
+        }
+    }
+    out
+}
+
+#[test]
+fn a_hidden_class_has_the_same_name_in_every_process() {
+    let name = "void Shop$$Lambda$1/0x0000000800c00a00.run(Shop.0x12)";
+    assert_eq!(&*spell(name).name, "Shop$$Lambda$1.run(Shop.0x12)");
 }

@@ -8,9 +8,8 @@ use sys::{Job, MILLISECOND, Pending, lock};
 use super::{reader::PerfMap, state::PerfMapState};
 use crate::{code_map::CodeMap, target::Target};
 
-/// How much older than a sample the last read may be, when there is a perf map and when not.
-const FRESH_ENOUGH: u64 = 200 * MILLISECOND;
-const FRESH_ENOUGH_IF_ABSENT: u64 = 2_000 * MILLISECOND;
+/// How often a perf map is looked for if there was none.
+const INTERVAL_IF_ABSENT: u64 = 2_000 * MILLISECOND;
 /// Runtimes buffer their perf maps, so a missing line is looked for until this long after a sample.
 const WRITE_DELAY: u64 = 2_500 * MILLISECOND;
 
@@ -27,7 +26,11 @@ pub struct Follower {
 impl Follower {
     pub fn new(target: &Target, first_seen: u64) -> Self {
         Self {
-            reader: Arc::new(Mutex::new(PerfMap::new(target.ns_pid, target.unix_start_time()))),
+            reader: Arc::new(Mutex::new(PerfMap::new(
+                target.ns_pid,
+                target.start_time,
+                target.host.clock,
+            ))),
             names: Arc::default(),
             job: None,
             state: PerfMapState::Missing,
@@ -45,9 +48,10 @@ impl Follower {
         self.job.is_none().then_some(self.state)
     }
 
-    /// Whether the last read is too old for a sample from `time`.
+    /// Whether the last read is too old for a sample from `time`. Code can be replaced at any moment,
+    /// so only a read after the sample will do.
     pub fn is_stale(&self, time: u64) -> bool {
-        let slack = if self.expects_file(time) { FRESH_ENOUGH } else { FRESH_ENOUGH_IF_ABSENT };
+        let slack = if self.expects_file(time) { 0 } else { INTERVAL_IF_ABSENT };
         self.job.is_none() && self.checked_at + slack < time
     }
 

@@ -1,6 +1,8 @@
 //! `/tmp/perf-PID.map`, in which a process lists its generated code, one `START SIZE NAME` a line.
 //! All runtimes of a process share the one file, and each spells its own names.
 
+mod checksums;
+mod entries;
 mod follower;
 mod reader;
 mod state;

@@ -1,5 +1,5 @@
-//! What a binary remembers of each address. Between two drains it falls out of the processor's
-//! caches, so it is small, and a whole stack's worth can be fetched at once.
+//! What a binary remembers of each address. Between two drains this table falls out of the processor's
+//! caches. So it is kept small, and the entries of a whole stack can be prefetched at once.
 
 use std::{hash::BuildHasher, rc::Rc};
 
@@ -13,7 +13,7 @@ const SMALL: usize = 512;
 
 /// All that a walk needs of one address, from one look-up.
 #[derive(Clone)]
-pub struct Step {
+pub struct AddressInfo {
     pub rule: Rule,
     pub frame: Rc<Frame>,
 }
@@ -26,7 +26,7 @@ struct Slot {
     frame: u32,
 }
 
-pub struct Steps {
+pub struct AddressCache {
     /// Open addressing. The length is a power of two, and at least a quarter are empty.
     slots: Vec<Slot>,
     len: usize,
@@ -36,34 +36,42 @@ pub struct Steps {
     frames: Vec<Rc<Frame>>,
     /// By the address of the function.
     frame_numbers: HashMap<u64, u32>,
+    frame_bytes: usize,
 }
 
-impl Default for Steps {
+impl Default for AddressCache {
     fn default() -> Self {
-        let (len, hasher, rules, rule_numbers, frames, frame_numbers) = Default::default();
-        let slots = vec![Slot::default(); 16];
-        Self { slots, len, hasher, rules, rule_numbers, frames, frame_numbers }
+        Self {
+            slots: vec![Slot::default(); 16],
+            len: 0,
+            hasher: RandomState::default(),
+            rules: vec![],
+            rule_numbers: HashMap::default(),
+            frames: vec![],
+            frame_numbers: HashMap::default(),
+            frame_bytes: 0,
+        }
     }
 }
 
-impl Steps {
-    pub fn len(&self) -> usize {
-        self.len
+impl AddressCache {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..]) + 3 * size_of_val(&self.rules[..]) + self.frame_bytes
     }
 
-    pub fn is_worth_fetching(&self) -> bool {
+    pub fn is_worth_prefetching(&self) -> bool {
         self.slots.len() > SMALL
     }
 
-    pub fn get(&self, address: u64) -> Option<Step> {
-        let slot = self.slots[self.place(address)];
-        Some(Step { frame: self.frame(slot)?.clone(), rule: self.rules[slot.rule as usize] })
+    pub fn get(&self, address: u64) -> Option<AddressInfo> {
+        let slot = self.slots[self.index(address)];
+        Some(AddressInfo { frame: self.frame(slot)?.clone(), rule: self.rules[slot.rule as usize] })
     }
 
-    /// A walk needs each step to find the next, and so would wait for one cache miss after another.
-    pub fn fetch(&self, addresses: &[u64]) {
-        addresses.iter().for_each(|&address| arch::prefetch(&self.slots[self.home(address)]));
-        for frame in addresses.iter().filter_map(|&it| self.frame(self.slots[self.place(it)])) {
+    /// A walk needs each entry to find the next, and so would wait for one cache miss after another.
+    pub fn prefetch(&self, addresses: &[u64]) {
+        addresses.iter().for_each(|&address| arch::prefetch(&self.slots[self.first_slot(address)]));
+        for frame in addresses.iter().filter_map(|&it| self.frame(self.slots[self.index(it)])) {
             let frame = Rc::as_ptr(frame);
             // Its count of references lies just before it.
             arch::prefetch(frame.wrapping_byte_sub(2 * size_of::<usize>()));
@@ -78,13 +86,15 @@ impl Steps {
         rule: Rule,
         function: u64,
         frame: impl FnOnce() -> Frame,
-    ) -> Step {
+    ) -> AddressInfo {
         let rule_number = *self.rule_numbers.entry(rule).or_insert_with(|| {
             self.rules.push(rule);
             self.rules.len() as u32 - 1
         });
         let frame = *self.frame_numbers.entry(function).or_insert_with(|| {
-            self.frames.push(frame().into());
+            let frame = frame();
+            self.frame_bytes += frame.bytes();
+            self.frames.push(frame.into());
             self.frames.len() as u32
         });
         self.len += 1;
@@ -94,29 +104,29 @@ impl Steps {
             old.into_iter().filter(|slot| slot.frame != 0).for_each(|slot| self.put(slot));
         }
         self.put(Slot { address, rule: rule_number, frame });
-        Step { rule, frame: self.frames[frame as usize - 1].clone() }
+        AddressInfo { rule, frame: self.frames[frame as usize - 1].clone() }
     }
 
     fn put(&mut self, slot: Slot) {
-        let place = self.place(slot.address);
-        self.slots[place] = slot;
+        let index = self.index(slot.address);
+        self.slots[index] = slot;
     }
 
     fn frame(&self, slot: Slot) -> Option<&Rc<Frame>> {
         self.frames.get(slot.frame.checked_sub(1)? as usize)
     }
 
-    fn home(&self, address: u64) -> usize {
+    fn first_slot(&self, address: u64) -> usize {
         self.hasher.hash_one(address) as usize & (self.slots.len() - 1)
     }
 
     /// Where the address is, or would go.
-    fn place(&self, address: u64) -> usize {
-        let mut place = self.home(address);
-        while self.slots[place].address != address && self.slots[place].frame != 0 {
-            place = (place + 1) & (self.slots.len() - 1);
+    fn index(&self, address: u64) -> usize {
+        let mut index = self.first_slot(address);
+        while self.slots[index].address != address && self.slots[index].frame != 0 {
+            index = (index + 1) & (self.slots.len() - 1);
         }
-        place
+        index
     }
 }
 
@@ -125,19 +135,19 @@ proptest::proptest! {
     #![proptest_config(proptest::test_runner::Config::with_cases(100))]
 
     #[test]
-    fn each_address_keeps_its_step(addresses in proptest::collection::hash_set(0_u64..2000, 0..500)) {
+    fn each_address_keeps_its_rule_and_frame(addresses in proptest::collection::hash_set(0_u64..2000, 0..500)) {
         use model::FrameKind;
-        use crate::unwind::Recipe;
+        use crate::unwind::RegisterRules;
         use crate::unwind::Saved;
-        let rule = |address: u64| Rule::Table(Recipe::with_frame(address as i32 % 7, Saved::Lost));
+        let rule = |address: u64| Rule::Table(RegisterRules::with_frame(address as i32 % 7, Saved::Lost));
         let frame = |address: u64| Frame::new(FrameKind::Native, &(address / 10).to_string(), "", None);
-        let mut steps = Steps::default();
+        let mut cache = AddressCache::default();
         for &address in &addresses {
-            steps.add(address, rule(address), address / 10, || frame(address));
+            cache.add(address, rule(address), address / 10, || frame(address));
         }
-        steps.fetch(&Vec::from_iter(0..2000));
+        cache.prefetch(&Vec::from_iter(0..2000));
         for address in 0..2000 {
-            let found = steps.get(address).map(|step| (step.rule, (*step.frame).clone()));
+            let found = cache.get(address).map(|info| (info.rule, (*info.frame).clone()));
             proptest::prop_assert_eq!(found, addresses.contains(&address).then(|| (rule(address), frame(address))));
         }
     }

@@ -1,0 +1,102 @@
+//! The binaries that the pipeline's thread has, and when they are dropped.
+
+use std::{
+    fs::File,
+    io::Write,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use procfs::process::MMapPath;
+
+use crate::{
+    binary::Binary,
+    contents::{Contents, VDSO},
+    loader::Loader,
+};
+
+/// Binaries that nothing maps are kept up to this size in all, in case they run again.
+const MAX_UNUSED_BYTES: usize = 64 << 20;
+const UNUSED_LIFE: Duration = Duration::from_secs(5);
+const UNUSED_LIFE_IF_RUN_OFTEN: Duration = Duration::from_secs(120);
+/// For the rules and frames of addresses, over all binaries. That is about 400,000 addresses.
+const MAX_CACHED_BYTES: usize = 64 << 20;
+
+struct Entry {
+    binary: Rc<Binary>,
+    last_used: Instant,
+    processes: u32,
+}
+
+pub struct Binaries {
+    pub loader: Loader,
+    /// Every 64-bit process has the same one as we do.
+    pub vdso: Option<Rc<Binary>>,
+    entries: HashMap<u64, Entry>,
+}
+
+impl Default for Binaries {
+    fn default() -> Self {
+        let loader = Loader::default();
+        let vdso = own_vdso().and_then(|file| loader.load(file, VDSO.as_ref(), None).ok()?);
+        let vdso = vdso.map(|file| Rc::new(Binary::new(file.contents)));
+        Self { loader, vdso, entries: HashMap::default() }
+    }
+}
+
+impl Binaries {
+    /// Gives the binary for contents that a worker has loaded.
+    pub fn adopt(&mut self, contents: Arc<Contents>) -> Rc<Binary> {
+        let entry = self.entries.entry(contents.digest).or_insert_with(|| Entry {
+            binary: Rc::new(Binary::new(contents)),
+            last_used: Instant::now(),
+            processes: 0,
+        });
+        entry.processes = entry.processes.saturating_add(1);
+        entry.binary.clone()
+    }
+
+    /// Drops what is no longer worth its memory, and says whether there was any.
+    pub fn sweep(&mut self) -> bool {
+        let now = Instant::now();
+        let before = self.entries.len();
+        let mut unused_bytes = 0;
+        self.entries.retain(|_, entry| {
+            if Rc::strong_count(&entry.binary) > 1 {
+                entry.last_used = now;
+                return true;
+            }
+            let life = if entry.processes > 2 { UNUSED_LIFE_IF_RUN_OFTEN } else { UNUSED_LIFE };
+            let bytes = entry.binary.contents.bytes();
+            let keep = now - entry.last_used < life && unused_bytes + bytes <= MAX_UNUSED_BYTES;
+            unused_bytes += if keep { bytes } else { 0 };
+            keep
+        });
+        self.loader.sweep();
+        let cached_bytes: usize = self.entries.values().map(|it| it.binary.cached_bytes()).sum();
+        if cached_bytes > MAX_CACHED_BYTES {
+            self.entries.values().for_each(|entry| entry.binary.clear_cache());
+        }
+        self.entries.len() < before
+    }
+
+    /// Keeps only the tables of binaries in use.
+    pub fn shed(&mut self) {
+        self.entries.retain(|_, entry| Rc::strong_count(&entry.binary) > 1);
+        self.entries.values().for_each(|entry| entry.binary.clear_cache());
+        self.loader.sweep();
+    }
+}
+
+fn own_vdso() -> Option<File> {
+    let maps = procfs::process::Process::myself().ok()?.maps().ok()?;
+    let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+    // SAFETY: the kernel maps the vDSO readable and unchanging for the life of the process.
+    let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+    let mut copy =
+        File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+    copy.write_all(image).ok()?;
+    Some(copy)
+}

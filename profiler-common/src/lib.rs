@@ -11,6 +11,10 @@ pub use x86_64 as arch;
 /// The kernel's default `perf_event_max_stack`.
 pub const MAX_CHAIN_FRAMES: usize = 127;
 pub const CHAIN_BYTES: usize = MAX_CHAIN_FRAMES * 8;
+/// How much is copied of the stack that a thread came from. It is a whole number of chains.
+pub const OTHER_STACK_BYTES: usize = 16 * CHAIN_BYTES;
+/// Enough instructions to see a prologue or an epilogue through.
+pub const CODE_BYTES: usize = 32;
 pub const MAX_STACK_COPY: u64 = 256 << 10;
 /// A stack that is bounded more loosely than this is worth a look in the map of hints.
 pub const HINT_THRESHOLD: u64 = 8 << 10;
@@ -40,8 +44,9 @@ pub struct Tagged<T> {
 ///
 /// 1. the kernel's call chain, in `CHAIN_BYTES`;
 /// 2. the user call chain, in `CHAIN_BYTES`;
-/// 3. a runtime's own block, which ends at `stack_offset`;
-/// 4. the bytes of the stack, from `stack_offset`.
+/// 3. a part of the stack that the thread came from, in `OTHER_STACK_BYTES`;
+/// 4. a runtime's own block, which ends at `stack_offset`;
+/// 5. the bytes of the stack, from `stack_offset`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct SampleHeader {
@@ -58,7 +63,11 @@ pub struct SampleHeader {
     pub kernel_chain_len: u32,
     pub user_chain_len: u32,
     pub bound: u32,
-    pub _padding: u32,
+    pub code_len: u16,
+    pub other_stack_len: u16,
+    pub other_stack_start: u64,
+    /// The instructions from the user program counter on.
+    pub code: [u8; CODE_BYTES],
     pub wait: wait::Start,
     /// The user registers, also when the sample landed in the kernel.
     pub registers: arch::Registers,
@@ -135,6 +144,8 @@ pub mod policy {
     pub const IGNORE: u8 = 1;
     /// Sample, and ask the Go runtime where the stack ends.
     pub const GO: u8 = 2;
+    /// Sample, and see if the thread is on a stack for signal handlers.
+    pub const SIGNAL_STACK: u8 = 3;
 }
 
 /// Indices into the per-CPU array of counters.
@@ -154,6 +165,11 @@ impl Task {
     /// A thread pointer outlives its thread only when the next thread takes over the same stack.
     pub const fn hint_key(&self) -> u64 {
         self.start_time.rotate_left(32) ^ self.exec_id.rotate_left(52) ^ self.thread_pointer
+    }
+
+    /// The hint with this key is where a signal frame keeps the stack pointer that it interrupted.
+    pub const fn signal_hint_key(&self) -> u64 {
+        self.hint_key() ^ 1
     }
 }
 

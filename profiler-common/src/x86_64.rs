@@ -36,6 +36,12 @@ pub const IP_OFFSET: u64 = core::mem::offset_of!(Registers, ip) as u64;
 /// Go keeps the running goroutine this far below the thread pointer.
 pub const GOROUTINE_BELOW_THREAD_POINTER: u64 = 8;
 
+/// A signal frame keeps the lowest address of the handler's stack this far below the stack pointer
+/// that it interrupted.
+pub const SIGNAL_STACK_BELOW_SAVED_SP: u64 = 144;
+/// The registers of a signal frame end within this distance from that stack pointer.
+pub const REGISTERS_ABOVE_SAVED_SP: u64 = 64;
+
 pub const fn is_kernel_address(address: u64) -> bool {
     (address as i64) < 0
 }

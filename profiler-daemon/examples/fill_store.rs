@@ -4,16 +4,19 @@
 //!
 //! The CPUs are always busy at 97 Hz, with 20 services of 10 processes and 80 threads each. A
 //! service has 2,000 functions and 10,000 stacks of 20 to 60 frames, a few hot and with a long tail.
+//! Each function has one call and a loop of four instructions, as in the wide workload. Its frames
+//! are native, and have their lines.
 
 use std::{
     path::{Path, PathBuf},
     rc::Rc,
+    sync::Arc,
 };
 
 use anyhow::Result;
 use clap::Parser;
 use history::store::{Limits, Recorder, Writer};
-use model::{Frame, FrameKind, Process, SampleHead, Sink, ThreadState, Window, label};
+use model::{Build, Frame, FrameKind, Line, Process, SampleHead, Sink, ThreadState, Window, label};
 use xxhash_rust::xxh3::xxh3_64;
 
 const PERIOD_NS: u64 = 1_000_000_000 / 97;
@@ -44,16 +47,47 @@ impl Random {
     }
 }
 
-/// The stacks of a service, leaf first. Each shares its outer frames with an earlier stack, and has
-/// 1 to 10 inner frames of its own.
-fn stacks(service: usize, random: &mut Random) -> Vec<Vec<Rc<Frame>>> {
+/// The frames of one function: that of its call, and those of its loop.
+type Function = [Rc<Frame>; 5];
+/// Leaf first.
+type Stack = Vec<Rc<Function>>;
+
+/// The stacks of a service. Each shares its outer frames with an earlier stack, and has 1 to 10 inner
+/// frames of its own.
+fn stacks(service: usize, random: &mut Random) -> Vec<Stack> {
+    let id = xxh3_64(&[service as u8]).to_le_bytes().into();
+    let build = Arc::new(Build {
+        key: service as u64,
+        id,
+        code: 0..1 << 20,
+        code_offset: 0,
+        has_sources: true,
+    });
     let function = |number: usize| {
         let class = random.below(1 << 24);
         let name = format!(
             "Service{service}.Area{}.Class{class:x}.Method{number}(int32, string)",
             number / 100
         );
-        Rc::new(Frame::new(FrameKind::Managed, &name, &format!("Service{service}"), None))
+        let function = Frame::new(FrameKind::Native, &name, &format!("Service{service}"), None);
+        let start = 128 * number as u64;
+        let function = function.in_build(build.clone(), start);
+        let start_line = 1 + 20 * (number as u32 % 100);
+        // The loop starts at one of a few alignments.
+        let loop_start = 64 + 8 * (number as u64 % 3);
+        let places = [
+            (45, 3),
+            (loop_start, 5),
+            (loop_start + 5, 5),
+            (loop_start + 9, 6),
+            (loop_start + 12, 5),
+        ];
+        Rc::new(places.map(|(offset, line)| {
+            let file = format!("/src/service{service}/area{}.cpp", number / 100).into();
+            let line =
+                Line { function: function.name.clone(), file, line: start_line + line, start_line };
+            Rc::new(function.at_address(start + offset).with_source(Some(&[line].into())))
+        }))
     };
     let functions: Vec<_> = (0..2000).map(function).collect();
     let mut stacks = vec![functions[..40].to_vec()];
@@ -89,7 +123,7 @@ fn fill(
     folder: &Path,
     window: Window,
     arguments: &Arguments,
-    services: &[Vec<Vec<Rc<Frame>>>],
+    services: &[Vec<Stack>],
     random: &mut Random,
 ) -> Result<()> {
     let Window { from: start, to: end } = window;
@@ -135,7 +169,9 @@ fn fill(
             weight_ns: PERIOD_NS,
             duration_ns: 0,
         };
-        recorder.add(process, &head, &stacks[rank]);
+        let leaf = stacks[rank][0][1 + random.below(4)].clone();
+        let callers = stacks[rank][1..].iter().map(|function| function[0].clone());
+        recorder.add(process, &head, &Vec::from_iter([leaf].into_iter().chain(callers)));
     }
     recorder.finish()
 }

@@ -18,6 +18,15 @@ const pressDirection = segments(
   ],
   invert,
 );
+const pressFrames = segments(
+  "frames",
+  [
+    ["", "Functions"],
+    ["lines", "Lines"],
+    ["no-inline", "No inlined"],
+  ],
+  (frames) => change({ frames, zoom: "", function: "" }),
+);
 const pressClock = segments(
   "clock",
   [
@@ -47,6 +56,7 @@ export function showControls(view, isRefresh) {
   if (isRefresh) return;
   showFilterControls(view);
   pressDirection(view.inverted && "1");
+  pressFrames(view.frames);
   pressClock(view.time);
   pressBy(view.by);
   against.value = parseSpan(view.against) ? "dragged" : baseOf(view) ? view.against : "";

@@ -38,12 +38,13 @@ export function showKey({ comparison, summary, nodes, widest_omitted_ns: omitted
 /** @param {FlameTree} tree @param {number} index @returns {(Child[] | false)[]} */
 export function describeNode({ graph, nodes, frames }, index) {
   const node = nodes[index];
-  const { name, module, kind, flaw } = frames[node.frame];
+  const { name, module, kind, flaw, inlined } = frames[node.frame];
   const { summary, comparison } = graph;
   const reason = [...summary.counters, ...(comparison?.base.counters ?? [])].find(
     (it) => it.name === flaw,
   );
-  const origin = [module, index > 0 && Object.entries(Kind).find((it) => it[1] === kind)?.[0]];
+  const kindName = index > 0 && Object.entries(Kind).find((it) => it[1] === kind)?.[0];
+  const origin = [module, kindName, inlined && "inlined"];
   /** @param {string} label @param {number} nanos @param {number} base */
   const line = (label, nanos, base) => [
     quiet(`${label} `),

@@ -11,11 +11,13 @@ export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
  * @typedef {{name: string, count: number, effect: number, explanation: string}} Counter
  * @typedef {{running_ns: number, sleeping_ns: number, uninterruptible_ns: number,
  *   runnable_ns: number}} States
+ * @typedef {{module: string, build_id: string, flaw: string, time_ns: number}} UnnamedCode
  * @typedef {{window: Window, samples: number, time_ns: number, counters: Counter[],
- *   warnings: string[], thread_time: boolean, states: States | null}} Summary
+ *   warnings: string[], thread_time: boolean, states: States | null, unnamed_time_ns: number,
+ *   unnamed: UnnamedCode[]}} Summary
  * @typedef {{base: Summary, watched_ms: number, base_watched_ms: number}} Comparison
  * @typedef {{summary: Summary, comparison: Comparison | null}} Result
- * @typedef {{name: string, module: string, kind: number, flaw: string}} Frame
+ * @typedef {{name: string, module: string, kind: number, flaw: string, inlined?: boolean}} Frame
  * @typedef {{self_time_ns: number, total_time_ns: number, base_self_time_ns: number,
  *   base_total_time_ns: number}} Times
  * @typedef {Times & {depth: number, frame: number, total_samples: number}} FlameNode

@@ -60,7 +60,12 @@ export function selectionOf(view, span) {
 /** What every request about the profiled window has. @param {View} view */
 export function profileRequest(view) {
   const base = baseOf(view);
-  const selection = { ...selectionOf(view, windowOf(view)), thread_time: view.time === "thread" };
+  const selection = {
+    ...selectionOf(view, windowOf(view)),
+    thread_time: view.time === "thread",
+    lines: view.frames === "lines",
+    no_inline: view.frames === "no-inline",
+  };
   return { selection, base: base && toWindow(base) };
 }
 

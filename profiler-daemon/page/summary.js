@@ -18,15 +18,15 @@ export function showSummary(result) {
   ];
   fill(byId("notes"), ...notes.map((note) => make("li", {}, sentence(note))));
 
-  const { counters = [], samples = 0 } = result?.summary ?? {};
+  const { counters = [], samples = 0, time_ns = 0, unnamed_time_ns = 0 } = result?.summary ?? {};
   const total = (/** @type {number} */ effect, among = counters) =>
     among.reduce((sum, it) => sum + (it.effect === effect ? it.count : 0), 0);
   const lost = total(Effect.lost, [...counters, ...(base?.counters ?? [])]);
-  const [cut, unnamed] = [total(Effect.truncated), total(Effect.unnamed)];
+  const cut = total(Effect.truncated);
   const parts = [
     lost && `${count(lost)} samples lost`,
     cut && `${percent(cut, samples)} cut`,
-    unnamed && `${percent(unnamed, samples)} unnamed`,
+    unnamed_time_ns && `${percent(unnamed_time_ns, time_ns)} unnamed`,
     `${notes.length} ${notes.length === 1 ? "note" : "notes"}`,
   ];
   const button = byId("show-notes");
@@ -68,13 +68,34 @@ function amount({ time_ns, samples, states }) {
 }
 
 /** @param {Summary} summary */
-function notesOf({ counters, samples, warnings }) {
+function notesOf(summary) {
+  const { counters, samples, warnings } = summary;
   const counted = counters.flatMap(({ name, count: number, effect, explanation }) => {
     const stacks = `${count(number)} stacks (${percent(number, samples)})`;
     if (effect === Effect.lost) return `${count(number)} samples were lost: ${explanation}`;
     if (effect === Effect.truncated) return `${stacks} are cut: ${explanation}`;
-    if (effect === Effect.unnamed) return `${stacks} have a frame with no name: ${explanation}`;
+    if (effect === Effect.unnamed) {
+      return `${stacks} have a frame with no name, ${ownUnnamed(summary, name)}: ${explanation}`;
+    }
     return name === "sideband_resyncs" ? [] : `${count(number)} ${explanation}`;
   });
   return [...counted, ...warnings];
+}
+
+/**
+ * How much it matters that frames lack a name for the reason `flaw`, and in which binaries.
+ * @param {Summary} summary @param {string} flaw
+ */
+function ownUnnamed({ unnamed, time_ns }, flaw) {
+  const codes = unnamed.filter((code) => code.flaw === flaw);
+  const binaries = codes
+    .filter((code) => code.module)
+    .slice(0, 3)
+    .map((code) => {
+      const id = code.build_id && `, build id ${code.build_id}`;
+      return `${percent(code.time_ns, time_ns)} in ${code.module}${id}`;
+    });
+  const total = codes.reduce((sum, code) => sum + code.time_ns, 0);
+  const text = `and ${percent(total, time_ns)} of the time is in such a function itself`;
+  return binaries.length > 0 ? `${text} (${binaries.join("; ")})` : text;
 }

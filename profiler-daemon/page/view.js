@@ -23,6 +23,7 @@ const FIELDS = /** @type {const} */ ([
   "time", // "thread" for thread time.
   "by", // container, thread or host.
   "inverted",
+  "frames", // "lines", or "no-inline".
   "search",
   "zoom", // The key of a node of the flame graph.
   "function", // The key of a frame.

@@ -1,13 +1,15 @@
 //! An always-on eBPF profiler for Linux. Its interfaces are the `profiler` command and the gRPC API.
 //!
-//! This crate has the command line (`cli`), the gRPC service (`api`), the web page (`web`) and the
-//! checks of `doctor`. The libraries under `crates/` do the rest, and are not public API: they change
-//! in any release. `docs/architecture.md` follows a sample through them.
+//! This crate has the command line (`cli`), the gRPC service (`api`), the web page (`web`), the
+//! checks of `doctor` and the search for debug files (`symbols`). The libraries under `crates/` do the
+//! rest, and are not public API: they change in any release.
+//! `docs/architecture.md` follows a sample through them.
 
 mod api;
 mod cli;
 mod doctor;
 mod net;
+mod symbols;
 mod web;
 
 /// Runs the command line.

@@ -12,13 +12,13 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use profiler_common::{
-    CHAIN_BYTES, MAX_STACK_COPY, SampleHeader, Tagged, Task,
+    CHAIN_BYTES, CODE_BYTES, MAX_STACK_COPY, OTHER_STACK_BYTES, SampleHeader, Tagged, Task,
     arch::{self, PAGE_SIZE},
     counter, tag, wait,
 };
 
 use crate::{
-    memory::{hide_from_verifier, copy, member, opaque},
+    memory::{copy, hide_from_verifier, member, opaque},
     setting,
     stack::{self, Extent},
     task,
@@ -30,6 +30,8 @@ static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 const HEADER_BYTES: usize = size_of::<SampleHeader>();
 const SMALLEST_ROOM: u64 = 1024;
+/// The room for both chains and the other stack, counted in chains.
+const WITH_OTHER_STACK: u64 = 2 + (OTHER_STACK_BYTES / CHAIN_BYTES) as u64;
 
 enum Failure {
     RingFull,
@@ -48,6 +50,22 @@ pub fn copy_registers(registers: u64, header: &mut SampleHeader) {
     let size = size_of::<arch::Registers>() as u32;
     // SAFETY: the helper checks the source, and the target has that size.
     unsafe { bpf_probe_read_kernel((&raw mut header.registers).cast(), size, registers as _) };
+}
+
+/// Generated code can be gone by the time that the daemon would read it.
+#[inline(always)]
+fn copy_code(header: &mut SampleHeader) {
+    let ip = header.registers.ip;
+    let mut read = |len: u64| {
+        let len = opaque(len).min(CODE_BYTES as u64);
+        // SAFETY: the helper checks the source, and the target has at least that size.
+        let failure =
+            unsafe { bpf_probe_read_user(header.code.as_mut_ptr().cast(), len as u32, ip as _) };
+        (failure == 0).then_some(len)
+    };
+    // The next page may be unmapped.
+    let len = read(CODE_BYTES as u64).or_else(|| read(PAGE_SIZE - ip % PAGE_SIZE));
+    header.code_len = len.unwrap_or(0) as u16;
 }
 
 /// A wait can do without its stack, so it leaves the last of the ring to samples of CPU time.
@@ -117,6 +135,7 @@ fn write<const BY_PAGE: bool>(
     // The verifier wants a constant size. On each of its paths through this code, these are.
     let chains = match (in_kernel, extent.wants_user_chain) {
         _ if BY_PAGE => 2,
+        _ if extent.other_len != 0 => opaque(WITH_OTHER_STACK),
         (false, false) => opaque(0),
         (true, false) => opaque(1),
         (_, true) => opaque(2),
@@ -161,6 +180,7 @@ fn write<const BY_PAGE: bool>(
         header.bound = extent.bound;
         copy(wait, &mut header.wait);
         copy_registers(registers, header);
+        copy_code(header);
 
         let chain = |index: usize, flags: u32| {
             let buffer = base.add(HEADER_BYTES + index * CHAIN_BYTES).cast();
@@ -171,6 +191,16 @@ fn write<const BY_PAGE: bool>(
         header.kernel_chain_len = if chains >= 1 && in_kernel { chain(0, 0) } else { 0 };
         header.user_chain_len =
             if chains >= 2 && extent.wants_user_chain { chain(1, BPF_F_USER_STACK) } else { 0 };
+
+        header.other_stack_start = extent.other_start;
+        header.other_stack_len = 0;
+        if !BY_PAGE && chains == WITH_OTHER_STACK {
+            let len = opaque(extent.other_len).min(OTHER_STACK_BYTES as u64);
+            let bytes = base.add(HEADER_BYTES + 2 * CHAIN_BYTES).cast();
+            if bpf_probe_read_user(bytes, len as u32, extent.other_start as _) == 0 {
+                header.other_stack_len = len as u16;
+            }
+        }
     }
 
     entry.submit(wake_flag(task::is_urgent(task)));

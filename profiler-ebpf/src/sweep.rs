@@ -1,5 +1,5 @@
-//! A task iterator that the daemon runs. It reports ledgers that have grown, and waits that have
-//! lasted a while with no stack, so that the daemon can read that from the sleeping thread.
+//! A task iterator that the daemon runs. It reports the threads whose totals have grown. It also
+//! reports waits that have lasted a while with no stack, which the daemon then reads from the thread.
 
 use core::mem::offset_of;
 
@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     CHAIN_BYTES, counter,
-    wait::{SweepOptions, Report, state},
+    wait::{Report, SweepOptions, state},
 };
 
 use crate::{
@@ -41,7 +41,7 @@ fn visit(output: u64, task: u64) -> Option<()> {
     }
     // SAFETY: nothing else uses the value, and the helper takes no arguments and cannot fail.
     let (report, now) = unsafe { (&mut *REPORT.get_ptr_mut(0)?, bpf_ktime_get_boot_ns()) };
-    let order = SWEEP_OPTIONS.get(0)?;
+    let options = SWEEP_OPTIONS.get(0)?;
     let thread = threads::find(task).or_else(|| adopt(task, now))?;
     // SAFETY: both are valid for reads. They are read once, since a switch may change them.
     let (changes, since) = unsafe {
@@ -53,12 +53,12 @@ fn visit(output: u64, task: u64) -> Option<()> {
 
     let lacks_stack = since != 0 && thread.sampled != since && thread.is_ignored == 0;
     let is_adopted = thread.switched_at == 0;
-    let is_due = is_adopted || since + order.min_age <= now;
+    let is_due = is_adopted || since + options.min_age <= now;
     if lacks_stack && !is_due {
         count(counter::SWEEP_WANTED);
     }
     let is_taken = lacks_stack && is_due && describe_wait(task, thread, since, now, report);
-    if !is_taken && changes == thread.reported && order.is_full == 0 {
+    if !is_taken && changes == thread.reported && options.is_full == 0 {
         return None;
     }
     copy(&thread.totals, &mut report.totals);

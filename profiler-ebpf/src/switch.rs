@@ -74,7 +74,8 @@ fn end_wait(thread: &mut Thread, now: u64) {
     let woke = if since <= thread.woke && thread.woke < now { thread.woke } else { now };
     let end =
         End { thread: thread.totals.thread, since, woke, until: now, state: thread.state.into() };
-    if thread.sampled == since && record::send_tagged(tag::WAIT_END, &end) || thread.is_ignored != 0 {
+    if thread.sampled == since && record::send_tagged(tag::WAIT_END, &end) || thread.is_ignored != 0
+    {
         return;
     }
     if thread.changes == thread.reported {

@@ -4,7 +4,7 @@ use aya_ebpf::{macros::map, maps::Array};
 use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, policy};
 
 use crate::{
-    memory::{hide_from_verifier, copy, kernel, member},
+    memory::{copy, hide_from_verifier, kernel, member},
     setting,
 };
 

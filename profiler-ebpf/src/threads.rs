@@ -3,7 +3,7 @@
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use profiler_common::{
     Task, counter, policy,
-    wait::{self, Totals, Start, state},
+    wait::{self, Start, Totals, state},
 };
 
 use crate::{

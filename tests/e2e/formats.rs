@@ -14,8 +14,9 @@ fn pprof_stacks(traces: &str) -> BTreeMap<String, f64> {
             continue;
         };
         let process = labels.iter().find_map(|it| it.strip_prefix("process:")).unwrap().trim();
-        let callers = frames[1..].iter().rev().copied();
-        let stack: Vec<_> = [process].into_iter().chain(callers).chain([leaf.trim()]).collect();
+        let frames = frames[1..].iter().rev().copied().chain([leaf.trim()]);
+        let names = frames.map(|frame| frame.trim_end_matches(" (inline)"));
+        let stack: Vec<_> = [process].into_iter().chain(names).collect();
         *stacks.entry(stack.join(";")).or_default() += count.parse::<f64>().unwrap();
     }
     // A short wait can have time and no samples.

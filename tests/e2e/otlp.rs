@@ -52,7 +52,7 @@ impl<'a> Receiver<'a> {
 
     #[track_caller]
     fn assert_has_all_of(&self, folder: &str) {
-        self.lab.run(&format!("profiler export --data-dir {folder} -o own.folded"));
+        self.lab.run(&format!("profiler export --data-dir {folder} --no-inline -o own.folded"));
         let (received, own) = (self.folded("samples"), self.lab.folded("own.folded"));
         assert!(
             by_stack(&received) == by_stack(&own),
@@ -84,6 +84,29 @@ fn ship_afresh(lab: &Lab, url: &str, options: &str) -> Outcome {
     lab.try_run(&format!(
         "rm -f data/otlp.cursor; profiler ship --data-dir data --otlp {url} {options}"
     ))
+}
+
+#[test]
+fn locations_have_addresses_build_ids_and_lines() {
+    let lab = lab!(parallel);
+    let name = lab.unique("cpp");
+    let (_, id) = crate::symbols::record_stripped(&lab);
+    let daemon = lab.daemon(&format!("--name {name}"));
+    lab.run(&format!("cp whole {name}; ./{name}"));
+    daemon.stop();
+    let receiver = Receiver::start(&lab, "received", "");
+    ship_afresh(&lab, &receiver.url(), "").ok();
+    receiver.assert_has_all_of("data");
+    let requests = receiver.requests();
+    let profiles = requests.iter().flat_map(|request| request["profiles"].as_array().unwrap());
+    let mut locations = profiles.flat_map(|profile| profile["inlined"].as_array().unwrap());
+    let hot = locations.find(|location| location["lines"][0][0] == "shop::inner(int)").unwrap();
+    assert_eq!(hot["process.executable.build_id.gnu"], id);
+    let [inner, _, outer] = &hot["lines"].as_array().unwrap()[..] else { panic!("{hot}") };
+    assert_eq!([&inner[2], &outer[2], &outer[3]], [13, 16, 16]);
+    let place =
+        lab.run(&format!("addr2line -e whole {:#x}", hot["address"].as_u64().unwrap())).stdout;
+    assert!(place.starts_with(&format!("{}:13", inner[1].as_str().unwrap())), "{place}");
 }
 
 #[test]

@@ -85,19 +85,49 @@ fn threads_reach_their_start() {
 }
 
 #[test]
-fn a_stack_that_cannot_be_finished_is_marked_and_gains_no_caller() {
+fn a_stack_is_finished_or_marked_and_gains_no_caller() {
     let lab = lab!(parallel);
     lab.compile("shapes", "shapes", "");
+    // Its frame pointer leads to a forged frame, and its instructions to the true one.
     lab.record("./shapes without_table 0.3")
         .with("*;work;*")
-        .assert_share("shapes;[truncated];no_table;work;*", 1.0);
-    let on_signal_stack = lab.record("./shapes on_signal_stack 0.3");
-    on_signal_stack
+        .assert_share(&format!("{MAIN}without_table;no_table;work;*"), 1.0);
+    lab.record("./shapes past_forged_return 0.3")
         .with("*;work;*")
-        .assert_share("shapes;[truncated];*kill*;__restore_rt;handler;work;*", 1.0);
+        .assert_share("shapes;[truncated];no_return;work;*", 1.0);
     lab.record("./shapes in_fiber 0.3")
         .assert_share("*;plain;work;*", 0.95)
         .assert_none("*;main;*;plain;*");
+}
+
+#[test]
+fn a_signal_handler_on_its_own_stack_has_its_callers() {
+    let lab = lab!(parallel);
+    lab.compile("shapes", "shapes", "");
+    // The first samples show the daemon where the other stack is.
+    let profile = lab.record("./shapes on_signal_stack 1").with("*;work;*");
+    let whole = format!("{MAIN}on_signal_stack;in_signal;*kill*;__restore_rt;handler;work;*");
+    let cut = "shapes;[truncated];*kill*;__restore_rt;handler;work;*";
+    assert_eq!(
+        profile.with(&whole).total() + profile.with(cut).total(),
+        profile.total(),
+        "{profile}"
+    );
+    profile.assert_share(&whole, 0.97);
+}
+
+#[test]
+fn c_code_that_go_calls_has_its_goroutine() {
+    let lab = lab!(parallel);
+    lab.run("CGO_ENABLED=1 CC=cc CGO_CFLAGS='-O2 -fomit-frame-pointer' go build -ldflags='-s -w' -o cgo $SOURCE/workloads/cgo.go");
+    let profile = lab.record("./cgo");
+    let in_c = profile.with("*;runtime.asmcgocall*;*");
+    assert!(in_c.total() > 0.1 * profile.total(), "{profile}");
+    in_c.assert_share(
+        "cgo;runtime.goexit*;main.main;main.inC;*;runtime.cgocall;runtime.asmcgocall*",
+        0.97,
+    );
+    profile.with("*;main.inGo;*").assert_share("*;main.main;main.inGo;main.scramble;*", 0.5);
 }
 
 #[test]

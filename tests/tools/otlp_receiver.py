@@ -3,7 +3,8 @@
 usage: otlp_receiver.py FOLDER [OPTIONS]
 
 Prints its port on loopback. What it accepts goes into FOLDER: `samples.folded` has CPU samples,
-`off_cpu.folded` nanoseconds, and `requests.jsonl` a line for each request that is not empty.
+`off_cpu.folded` nanoseconds, and `requests.jsonl` a line for each request that is not empty. The
+stacks leave out inlined functions, whose locations each profile lists.
 """
 
 import argparse
@@ -51,6 +52,7 @@ class Dictionary:
             require(items[:1] == [b""], f"the {name} table must start with its zero value")
             require(len(set(items)) == len(items), f"the {name} table has duplicates")
         self.frames: dict[int, str] = {}
+        self.locations: list[dict[str, Any]] = []
 
     def get(self, name: str, index: int) -> Any:
         require(0 <= index < len(self.tables[name]), f"there is no {name} {index}")
@@ -68,15 +70,26 @@ class Dictionary:
     def value_type(self, it: Any) -> str:
         return f"{self.get('string', it.type_strindex)}/{self.get('string', it.unit_strindex)}"
 
+    def line(self, line: Any) -> tuple[str, str, int, int]:
+        function = self.get("function", line.function_index)
+        require(function.name_strindex, "a function needs a name")
+        name = self.get("string", function.name_strindex)
+        return name, self.get("string", function.filename_strindex), line.line, function.start_line
+
     def frame(self, index: int) -> str:
         if index not in self.frames:
             location = self.get("location", index)
-            self.get("string", self.get("mapping", location.mapping_index).filename_strindex)
-            require(len(location.lines) == 1, "a location needs one line")
-            function = self.get("function", location.lines[0].function_index)
-            require(function.name_strindex, "a function needs a name")
+            mapping = self.get("mapping", location.mapping_index)
+            self.get("string", mapping.filename_strindex)
+            build = self.attributes(mapping.attribute_indices)
+            is_inside = mapping.memory_start <= location.address < mapping.memory_limit
+            require(is_inside or not location.address, "an address must be in its mapping")
+            require(location.lines, "a location needs a line")
+            lines = [self.line(it) for it in location.lines]
+            if len(lines) > 1:
+                self.locations.append({"address": location.address, "lines": lines, **build})
             kind = self.attributes(location.attribute_indices).get("profile.frame.type")
-            name = self.get("string", function.name_strindex).replace(";", ":")
+            name = lines[-1][0].replace(";", ":")
             self.frames[index] = name + ("_[k]" if kind == "kernel" else "")
         return self.frames[index]
 
@@ -101,6 +114,7 @@ def read_profile(profile: Any, process: str, dictionary: Dictionary) -> dict[str
     shapes = {(bool(it.values), bool(it.timestamps_unix_nano)) for it in profile.samples}
     require(len(shapes) == 1, "the samples of a profile must have one shape")
     stacks: dict[str, int] = defaultdict(int)
+    known_locations = len(dictionary.locations)
     threads = {}
     for sample in profile.samples:
         dictionary.get("link", sample.link_index)
@@ -117,6 +131,7 @@ def read_profile(profile: Any, process: str, dictionary: Dictionary) -> dict[str
         "threads": threads,
         "total": sum(stacks.values()),
         "stacks": stacks,
+        "inlined": dictionary.locations[known_locations:],
     }
 
 

@@ -126,6 +126,13 @@ KEEP void without_table(void) {
     sink++;
 }
 
+// No unwind table either. Its instructions lead to an address in `plain` that follows no call.
+void no_return(void (*callee)(void), void *forged);
+__asm__(".text\n.type no_return, @function\nno_return:\n"
+        "push %rsi\npush %rsi\npush %rsi\ncall *%rdi\nxor %edi, %edi\nmov $231, %eax\nsyscall\n"
+        "pop %rax\nret\n.size no_return, .-no_return");
+KEEP void past_forged_return(void) { no_return(WORK, (char *)plain + 1); }
+
 KEEP void *thread_main(void *name) {
     pthread_setname_np(pthread_self(), name);
     WORK();
@@ -195,6 +202,7 @@ static const struct { const char *name; void (*run)(void); } modes[] = {
     MODE(plain), MODE(in_syscall), MODE(in_vdso), MODE(in_prologues), MODE(in_plt), MODE(in_signal),
     MODE(on_signal_stack), MODE(realigned), MODE(over_hole), MODE(in_fiber), MODE(without_table),
     MODE(in_thread), MODE(without_main_thread), MODE(through_jit), MODE(in_children), MODE(then_exec),
+    MODE(past_forged_return),
 #ifndef STATIC
     MODE(in_library), MODE(stuck_in_plt),
 #endif

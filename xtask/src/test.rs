@@ -129,7 +129,7 @@ fn split_by_sharing(
     // With this variable each test returns at once, and those that are parallel say so.
     let answers =
         cmd!(shell, "{program} {tier...}").env("PROFILER_TEST_LIST_PARALLEL", "1").ignore_status();
-    let answers = answers.read_stderr()?;
+    let answers = String::from_utf8(answers.output()?.stderr)?;
     let is_parallel =
         |name: &String| answers.lines().any(|line| line.strip_prefix("PARALLEL ") == Some(name));
     let listing = cmd!(shell, "{program} --list {arguments...}").read()?;

@@ -1,7 +1,9 @@
 //! Converts between our own types and the messages of the API.
 
 use anyhow::{Result, ensure};
-use history::query::{Label, ProcessTotals, Profile, Refusal, Selection, StateTimes};
+use history::query::{
+    FrameView, Label, ProcessTotals, Profile, Refusal, Selection, StateTimes, UnnamedCode,
+};
 use model::{Effect, Filter, Frame, FrameKind, Reason, Window};
 
 use super::{
@@ -12,6 +14,7 @@ use super::{
 const DEFAULT_WINDOW_MILLIS: i64 = 5 * 60_000;
 /// The year 9000. A larger number is in the wrong unit.
 const LATEST_MILLIS: i64 = 221_845_392_000_000;
+const MAX_UNNAMED: usize = 10;
 const MAX_FILTER_VALUES: usize = 1000;
 
 pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
@@ -20,6 +23,11 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
         window: window(selection.window)?,
         filter: filter(selection.filter)?,
         thread_time: selection.thread_time,
+        view: FrameView {
+            lines: selection.lines,
+            no_inline: selection.no_inline,
+            ..FrameView::default()
+        },
         ..Selection::default()
     })
 }
@@ -95,7 +103,23 @@ pub fn summary(profile: &Profile) -> proto::Summary {
         warnings: profile.warnings.clone(),
         thread_time: profile.selection.thread_time,
         states: states(profile, profile.states),
+        unnamed_time_ns: profile.unnamed.iter().map(|(_, nanos)| nanos).sum(),
+        unnamed: unnamed(profile),
     }
+}
+
+fn unnamed(profile: &Profile) -> Vec<proto::UnnamedCode> {
+    let mut ranked = Vec::from_iter(profile.unnamed.iter().filter(|(_, nanos)| *nanos > 0));
+    ranked.sort_by_key(|(code, nanos)| {
+        (std::cmp::Reverse(*nanos), &code.module, &code.build_id, code.why)
+    });
+    let convert = |(code, nanos): &(UnnamedCode, u64)| proto::UnnamedCode {
+        module: code.module.to_string(),
+        build_id: code.build_id.clone(),
+        flaw: code.why.name().into(),
+        time_ns: *nanos,
+    };
+    ranked.into_iter().take(MAX_UNNAMED).map(convert).collect()
 }
 
 pub fn states(profile: &Profile, nanos: StateTimes) -> Option<proto::States> {
@@ -117,6 +141,7 @@ pub fn frame(frame: &Frame) -> proto::Frame {
         module: frame.module.to_string(),
         kind: kind.into(),
         flaw,
+        inlined: frame.is_inlined,
     }
 }
 
@@ -142,6 +167,7 @@ pub fn process(profile: &Profile, totals: &ProcessTotals) -> proto::Process {
         time_ns: weight.nanos,
         truncated_samples: flaws.total(Effect::Truncated),
         unnamed_samples: flaws.total(Effect::Unnamed),
+        unnamed_time_ns: totals.unnamed_nanos,
         advice: process.advice.clone(),
         states: states(profile, totals.states),
     }

@@ -100,12 +100,21 @@ impl Profiler for Service {
     ) -> Streamed<proto::GetTimelineResponse> {
         let request = request.into_inner();
         let resolution = views::resolution(&request)?;
-        self.spawn_query(request.selection, move |service, selection, progress, reply| {
-            let is_cancelled = &|| reply.is_abandoned();
-            let timeline =
-                query::timeline(&*service.history, selection, resolution, progress, is_cancelled)?;
-            views::timeline(timeline, reply)
-        })
+        self.spawn_query(
+            request.selection,
+            Granularity::ProcessTotals,
+            move |service, selection, progress, reply| {
+                let is_cancelled = &|| reply.is_abandoned();
+                let timeline = query::timeline(
+                    &*service.history,
+                    selection,
+                    resolution,
+                    progress,
+                    is_cancelled,
+                )?;
+                views::timeline(timeline, reply)
+            },
+        )
         .await
     }
 
@@ -129,7 +138,7 @@ impl Profiler for Service {
         let format = export::format(&request)?;
         let proto::ExportRequest { selection, base, name, .. } = request;
         let history = self.history.clone();
-        self.compare(selection, base, format.granularity(), move |compared, reply| {
+        self.compare(selection, base, format, move |compared, reply| {
             export::send(compared, &*history, format, &name, reply)
         })
         .await
@@ -140,7 +149,7 @@ impl Profiler for Service {
         _: Request<proto::GetStatusRequest>,
     ) -> Result<Response<proto::GetStatusResponse>, Status> {
         let _permit = self.admit_query()?;
-        let progress = self.flush().await;
+        let progress = self.flush(false).await;
         let history = self.history.clone();
         let stored = tokio::task::spawn_blocking(move || history.overview()).await;
         let stored = stored

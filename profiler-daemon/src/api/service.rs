@@ -4,9 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use history::{
+    export::Format,
     query,
-    query::{Base, Compared, Granularity, Profile, Refusal, Sampling, Selection},
-    store::History,
+    query::{Base, Compared, Granularity, Profile, Refusal, Sampling, Selection, Symbols},
+    store::{History, LeafDetail},
 };
 use model::Progress;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -18,6 +19,7 @@ use super::{
     proto, query_thread,
     reply::{Reply, Stream},
 };
+use crate::symbols::DebugFiles;
 
 /// Calls beyond these are refused.
 const MAX_QUERIES: usize = 16;
@@ -30,11 +32,35 @@ pub struct Service {
     pub(super) history: Arc<dyn History>,
     pub(super) live: Option<Arc<Live>>,
     pub(super) page_url: String,
+    debug_files: Option<DebugFiles>,
     queries: Arc<Semaphore>,
     watches: Arc<Semaphore>,
 }
 
 pub type Streamed<T> = Result<Response<Stream<T>>, Status>;
+
+/// What an RPC needs of the samples that its request selects.
+pub struct Detail {
+    granularity: Granularity,
+    keeps_locations: bool,
+    shows_frames: bool,
+}
+
+impl From<Granularity> for Detail {
+    fn from(granularity: Granularity) -> Self {
+        Self { granularity, keeps_locations: false, shows_frames: granularity.keeps_stacks() }
+    }
+}
+
+impl From<Format> for Detail {
+    fn from(format: Format) -> Self {
+        Self {
+            granularity: format.granularity(),
+            keeps_locations: format.has_locations(),
+            shows_frames: true,
+        }
+    }
+}
 
 impl Service {
     pub fn new(history: impl History + 'static, live: Option<Live>) -> Self {
@@ -42,6 +68,7 @@ impl Service {
             history: Arc::new(history),
             live: live.map(Arc::new),
             page_url: String::new(),
+            debug_files: None,
             queries: Arc::new(Semaphore::new(MAX_QUERIES)),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),
         }
@@ -50,6 +77,17 @@ impl Service {
     /// Sets the address of the web page, for `GetStatus` to report.
     pub fn with_page_url(self, page_url: String) -> Self {
         Self { page_url, ..self }
+    }
+
+    pub fn with_debug_files(self, debug_files: Option<DebugFiles>) -> Self {
+        Self { debug_files, ..self }
+    }
+
+    /// What one query may use of `--symbols`. It stops looking once the client has hung up.
+    pub(super) fn symbols<T: Send + 'static>(&self, reply: &Reply<T>) -> Option<Arc<dyn Symbols>> {
+        let client = reply.0.downgrade();
+        let is_cancelled = move || client.upgrade().is_none_or(|client| client.is_closed());
+        Some(self.debug_files.as_ref()?.for_query(Box::new(is_cancelled)))
     }
 
     pub(super) fn admit_query(&self) -> Result<OwnedSemaphorePermit, Status> {
@@ -61,8 +99,8 @@ impl Service {
     }
 
     /// Has the pipeline write its samples to the store. Returns `None` if nothing is being sampled.
-    pub(super) async fn flush(&self) -> Option<Progress> {
-        let flush = self.live.as_ref()?.remote.flush();
+    pub(super) async fn flush(&self, wants_sources: bool) -> Option<Progress> {
+        let flush = self.live.as_ref()?.remote.flush(wants_sources);
         match tokio::time::timeout(FLUSH_TIMEOUT, flush).await {
             Ok(progress) => progress,
             Err(_) => Some(Progress::default()),
@@ -87,14 +125,13 @@ impl Service {
         &self,
         selection: Option<proto::Selection>,
         base: Option<proto::Window>,
-        granularity: Granularity,
+        detail: impl Into<Detail>,
         respond: impl FnOnce(Compared<'_>, &Reply<T>) -> Result<()> + Send + 'static,
     ) -> Streamed<T> {
         let base_window = base.map(|window| convert::window(Some(window))).transpose();
         let base_window = base_window.map_err(|error| convert::status(&error))?;
-        self.spawn_query(selection, move |service, selection, progress, reply| {
-            let selection = Selection { granularity, ..selection.clone() };
-            let profile = &service.nonempty_profile(&selection, progress, reply)?;
+        self.spawn_query(selection, detail, move |service, selection, progress, reply| {
+            let profile = &service.nonempty_profile(selection, progress, reply)?;
             let read_base = |window| {
                 Base::read(&*service.history, profile, window, progress, &|| reply.is_abandoned())
             };
@@ -108,14 +145,21 @@ impl Service {
     pub(super) async fn spawn_query<T: Send + 'static>(
         &self,
         selection: Option<proto::Selection>,
+        detail: impl Into<Detail>,
         query: impl FnOnce(&Self, &Selection, Option<&Progress>, &Reply<T>) -> Result<()>
         + Send
         + 'static,
     ) -> Streamed<T> {
-        let selection = convert::selection(selection).map_err(|error| convert::status(&error))?;
+        let Detail { granularity, keeps_locations, shows_frames } = detail.into();
+        let mut selection =
+            convert::selection(selection).map_err(|error| convert::status(&error))?;
         let permit = self.admit_query()?;
-        let progress = self.flush().await;
         let (reply, stream) = Reply::channel();
+        selection.granularity = granularity;
+        selection.view.keeps_locations = keeps_locations;
+        selection.view.symbols = self.symbols(&reply);
+        let progress =
+            self.flush(shows_frames && selection.view.leaf_detail() != LeafDetail::None).await;
         let service = self.clone();
         let errors = reply.0.clone();
         let work = query_thread::spawn(&errors, move || {

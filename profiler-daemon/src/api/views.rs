@@ -155,7 +155,9 @@ pub fn calls(
     reply: &Reply<proto::ListCallsResponse>,
 ) -> Result<()> {
     let [callers, callees] = query::calls(compared, |frame| {
-        *frame.name == function.name && convert::frame(frame) == *function
+        // Whether it is inlined can differ between results.
+        *frame.name == function.name
+            && proto::Frame { inlined: function.inlined, ..convert::frame(frame) } == *function
     });
     let call = |call: &Call<'_>| list_calls_response::Call {
         frame: Some(convert::label(&call.label)),

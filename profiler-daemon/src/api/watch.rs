@@ -81,7 +81,8 @@ async fn run(
         let progress = wait_until_stored(service, window.to).await?;
 
         let history = service.history.clone();
-        let selection = Selection { window, ..selection.clone() };
+        let mut selection = Selection { window, ..selection.clone() };
+        selection.view.symbols = service.symbols(reply);
         let parts = query_thread::spawn(&reply.0, move || {
             let profile = query::profile(&*history, &selection, progress.as_ref(), &|| false)?;
             let mut parts = vec![];
@@ -112,7 +113,7 @@ async fn wait_until_stored(service: &Service, time: i64) -> Result<Option<Progre
         if service.live.is_none() {
             return Ok(None);
         }
-        let progress = service.flush().await.context("the daemon is stopping")?;
+        let progress = service.flush(true).await.context("the daemon is stopping")?;
         if progress.complete_until >= time {
             return Ok(Some(progress));
         }

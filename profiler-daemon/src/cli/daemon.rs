@@ -8,6 +8,7 @@ use history::store::{Limits, Reader};
 
 use super::{
     defaults::DEFAULT_DATA_DIR,
+    frames::SymbolArguments,
     listeners::ListenerArguments,
     report,
     review::Review,
@@ -40,6 +41,8 @@ pub struct Arguments {
     listeners: ListenerArguments,
     #[command(flatten)]
     shipping: ShippingArguments,
+    #[command(flatten)]
+    symbols: SymbolArguments,
 }
 
 impl Arguments {
@@ -50,9 +53,11 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { data_dir, retention, max_disk, sampling, listeners, shipping } = arguments;
+    let Arguments { data_dir, retention, max_disk, sampling, listeners, shipping, symbols } =
+        arguments;
     let listeners = listeners.check()?;
     let shipping = shipping.check()?;
+    let debug_files = symbols.open(data_dir.clone())?;
     let mut interrupts = Interrupts::catch()?;
     let Session { mut pipeline, live, .. } =
         sampling.start(&data_dir, Limits { retention, max_bytes: max_disk }, shipping, false)?;
@@ -60,7 +65,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let served = async {
         let listeners = listeners.bind().await?;
         let frequency = live.options.capture.frequency;
-        let service = Service::new(Reader::open(&data_dir, Some(retention))?, Some(live));
+        let service = Service::new(Reader::open(&data_dir, Some(retention))?, Some(live))
+            .with_debug_files(debug_files);
         report::say(&format!("Sampling every CPU at {frequency} Hz into {}.", data_dir.display()));
         tokio::select! {
             outcome = listeners.serve(service) => outcome,

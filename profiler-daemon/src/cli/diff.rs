@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     export,
     export::{Output, Outputs},
+    frames::FrameArguments,
     lists,
     query::Query,
     report,
@@ -37,6 +38,8 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     query: Query,
+    #[command(flatten)]
+    frames: FrameArguments,
 }
 
 impl Arguments {
@@ -61,12 +64,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 
 async fn diff(arguments: Arguments) -> Result<()> {
     let base = arguments.base()?;
-    let Arguments { output, limit, json, query, .. } = arguments;
-    let mut selection = query.selection()?;
+    let Arguments { output, limit, json, query, frames, .. } = arguments;
+    let mut selection = frames.apply(query.selection()?);
     let outputs = Outputs::prepare(Vec::from_iter(output))?;
 
     let bar = report::progress("{spinner} {elapsed}", true);
-    let mut client = query.source.connect().await?;
+    let mut client = query.connect().await?;
     let request = proto::ListFunctionsRequest {
         selection: Some(selection.clone()),
         limit,

@@ -11,6 +11,9 @@ use super::{
 use crate::net::{self, Token};
 
 pub fn main() -> ExitCode {
+    if let Some(status) = binaries::sources::run_if_helper() {
+        return status;
+    }
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
     net::resolve_without_plugins();
     match parse_and_run() {

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use tempfile::NamedTempFile;
 
-use super::{query::Query, report, sampling::Interrupts};
+use super::{frames::FrameArguments, query::Query, report, sampling::Interrupts};
 use crate::api::{Client, proto, proto::export_request::Format};
 
 const EXTENSIONS: [(&str, Format); 5] = [
@@ -29,14 +29,16 @@ pub struct Arguments {
     outputs: OutputArguments,
     #[command(flatten)]
     pub query: Query,
+    #[command(flatten)]
+    frames: FrameArguments,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
-    let selection = arguments.query.selection()?;
+    let selection = arguments.frames.apply(arguments.query.selection()?);
     let outputs = arguments.outputs.prepare()?;
     tokio::select! {
-        outcome = async { outputs.write(arguments.query.source.connect().await?, selection).await } => outcome,
+        outcome = async { outputs.write(arguments.query.connect().await?, selection).await } => outcome,
         () = interrupts.next() => bail!("interrupted; no partial file was left"),
     }
 }

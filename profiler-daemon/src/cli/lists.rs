@@ -5,7 +5,7 @@ use clap::Args;
 use model::label;
 use serde_json::{Value, json};
 
-use super::{query::Query, report, report::percent};
+use super::{frames::FrameArguments, query::Query, report, report::percent};
 use crate::api::{proto, proto::frame::Kind};
 
 #[derive(Args)]
@@ -18,6 +18,8 @@ pub struct TopArguments {
     json: bool,
     #[command(flatten)]
     pub query: Query,
+    #[command(flatten)]
+    frames: FrameArguments,
 }
 
 #[derive(Args)]
@@ -29,11 +31,11 @@ pub struct PsArguments {
     pub query: Query,
 }
 
-pub async fn top(TopArguments { limit, json, query }: TopArguments) -> Result<()> {
-    let request =
-        proto::ListFunctionsRequest { selection: Some(query.selection()?), limit, base: None };
+pub async fn top(TopArguments { limit, json, query, frames }: TopArguments) -> Result<()> {
+    let selection = Some(frames.apply(query.selection()?));
+    let request = proto::ListFunctionsRequest { selection, limit, base: None };
     let bar = report::progress("{spinner} {elapsed}", true);
-    let mut stream = query.source.connect().await?.list_functions(request).await?.into_inner();
+    let mut stream = query.connect().await?.list_functions(request).await?.into_inner();
     let mut summary = proto::Summary::default();
     let mut functions = vec![];
     while let Some(part) = stream.message().await? {
@@ -49,7 +51,7 @@ pub async fn top(TopArguments { limit, json, query }: TopArguments) -> Result<()
 pub async fn ps(PsArguments { json, query }: PsArguments) -> Result<()> {
     let request = proto::ListProcessesRequest { selection: Some(query.selection()?) };
     let bar = report::progress("{spinner} {elapsed}", true);
-    let mut stream = query.source.connect().await?.list_processes(request).await?.into_inner();
+    let mut stream = query.connect().await?.list_processes(request).await?.into_inner();
     let mut summary = proto::Summary::default();
     let mut processes = vec![];
     while let Some(part) = stream.message().await? {
@@ -89,7 +91,7 @@ pub fn function_json(function: &proto::Function) -> Value {
         _ => "native",
     };
     json!({
-        "name": frame.name, "module": frame.module, "kind": kind,
+        "name": frame.name, "module": frame.module, "kind": kind, "inlined": frame.inlined,
         "self_samples": function.self_samples, "total_samples": function.total_samples,
         "self_time_ns": function.self_time_ns, "total_time_ns": function.total_time_ns,
         "self_states": report::states_json(function.self_states),
@@ -123,6 +125,7 @@ pub fn process_json(process: &proto::Process) -> Value {
         "container_id": process.labels.get(label::CONTAINER_ID), "labels": process.labels,
         "samples": process.samples, "time_ns": process.time_ns, "states": report::states_json(process.states),
         "truncated_samples": process.truncated_samples, "unnamed_samples": process.unnamed_samples,
+        "unnamed_time_ns": process.unnamed_time_ns,
         "advice": Some(&process.advice).filter(|advice| !advice.is_empty()),
     })
 }
@@ -140,7 +143,7 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
     rows.extend(processes.iter().map(|process| {
         let get = |key| process.labels.get(key).cloned();
         let short_id = |key| get(key).map(|id: String| id.chars().take(12).collect());
-        let share = |count| if count > 0 { percent(count, process.samples) } else { String::new() };
+        let share = |part, whole| if part > 0 { percent(part, whole) } else { String::new() };
         let container = get(label::CONTAINER_NAME).or_else(|| short_id(label::CONTAINER_ID));
         let [running, sleeping, uninterruptible, runnable] = state_cells(process.states);
         vec![
@@ -152,8 +155,8 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
             sleeping,
             uninterruptible,
             runnable,
-            share(process.truncated_samples),
-            share(process.unnamed_samples),
+            share(process.truncated_samples, process.samples),
+            share(process.unnamed_time_ns, process.time_ns),
             process.name.clone(),
             get(label::APP).unwrap_or_default(),
             container.clone().unwrap_or_default(),

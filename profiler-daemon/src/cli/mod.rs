@@ -14,6 +14,7 @@ mod doctor;
 mod entry;
 mod export;
 mod filter;
+mod frames;
 mod listeners;
 mod lists;
 mod manual;

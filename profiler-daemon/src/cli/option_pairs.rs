@@ -34,6 +34,9 @@ const SAMPLES: &[&[&str]] = &[
         "--limit 5",
         "--json",
         "--interval 2s",
+        "--lines",
+        "--no-inline",
+        "--symbols d",
         // Sampling and history.
         "--frequency 9",
         "--stack-copy 8KiB",
@@ -116,6 +119,7 @@ const SPECIAL_PAIRS: &[(Names, Names, Names, Outcome)] = &[
     (QUERIES, &["--socket", "--data-dir", "--server http://host"], CLIENT_TLS, Warns),
     (QUERIES, &["--socket", "--data-dir"], &["--token-file", "--insecure"], Warns),
     (QUERIES, &["--server https://host"], &["--insecure"], Warns),
+    (QUERIES, &["--socket", "--server"], &["--symbols"], Refused),
     (SERVERS, &["--listen 8000"], &["--http 8000"], Refused),
     (SERVERS, &["--http off", "--insecure"], SERVER_TLS, Warns),
     (SERVERS, &["--http off"], &["--token-file", "--insecure"], Warns),
@@ -155,12 +159,16 @@ fn line(command: &str, samples: &[&str]) -> String {
         "diff" => "--base-from 2026-03-01T01:00Z --base-to 2026-03-01T02:00Z",
         _ => "",
     };
+    let has = |option: &str| samples.iter().any(|sample| option_of(sample) == option);
+    let reads_folder =
+        QUERIES.contains(&command) && has("--symbols") && !has("--socket") && !has("--server");
+    let source = if reads_folder { "--data-dir d" } else { "" };
     let split = |text: &str| -> Vec<String> {
         format!(" {text}").split(" --").skip(1).map(|option| format!("--{option}")).collect()
     };
     // The samples' own options come first, so that they win over those that another sample needs.
     let own = samples.iter().map(|sample| split(sample).remove(0));
-    let needed = samples.iter().chain([&required]).flat_map(|sample| split(sample));
+    let needed = samples.iter().chain([&required, &source]).flat_map(|sample| split(sample));
     let mut options: Vec<String> = vec![];
     for option in own.chain(needed) {
         if !options.iter().any(|earlier| option_of(earlier) == option_of(&option)) {
@@ -292,6 +300,7 @@ fn whole_setups_get_a_warning_only_for_what_is_useless() {
         assert_eq!(!warnings.is_empty(), is_warned, "{line}: {warnings:?}");
     }
     assert!(review("run --listen 0.0.0.0:8000 --http 8000").is_err());
+    assert!(explains(&review("top --symbols d").unwrap_err(), &["--symbols", "--data-dir"]));
 }
 
 fn selection(options: &str) -> Option<proto::Selection> {

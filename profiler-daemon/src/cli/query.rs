@@ -3,8 +3,14 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{filter::FilterArguments, review::Review, source::Source, window::WindowArguments};
-use crate::api::proto;
+use super::{
+    filter::FilterArguments,
+    frames::SymbolArguments,
+    review::{Review, at_most_one, require},
+    source::Source,
+    window::WindowArguments,
+};
+use crate::api::{Client, proto};
 
 #[derive(Args)]
 pub struct Query {
@@ -12,7 +18,9 @@ pub struct Query {
     #[arg(long)]
     thread_time: bool,
     #[command(flatten)]
-    pub source: Source,
+    source: Source,
+    #[command(flatten)]
+    symbols: SymbolArguments,
     #[command(flatten)]
     window: WindowArguments,
     #[command(flatten)]
@@ -22,7 +30,18 @@ pub struct Query {
 impl Query {
     pub fn review(&self, review: &mut Review) -> Result<()> {
         self.selection()?;
+        let cause =
+            "a daemon uses its own --symbols, since a request never carries a path or a URL";
+        let symbols = ("--symbols", self.symbols.is_given());
+        let [socket, data_dir, server] = self.source.given();
+        at_most_one(&[symbols, socket], cause)?;
+        at_most_one(&[symbols, server], cause)?;
+        require(&[symbols], data_dir, cause)?;
         self.source.review(review)
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        self.source.connect_with(self.symbols.open(std::env::temp_dir())?).await
     }
 
     pub fn selection(&self) -> Result<proto::Selection> {
@@ -34,6 +53,7 @@ impl Query {
             window: Some(self.window.get(now)?.into()),
             filter: Some(self.filter.get().into()),
             thread_time: self.thread_time,
+            ..Default::default()
         })
     }
 }

@@ -16,6 +16,7 @@ use tokio::process::{Child, Command};
 
 use super::{
     export::{OutputArguments, Outputs},
+    frames::{FrameArguments, SymbolArguments},
     report,
     sampling::{Interrupts, SamplingArguments, Session},
     shipping::Shipping,
@@ -39,11 +40,15 @@ pub struct Arguments {
     duration: Option<Duration>,
     #[command(flatten)]
     outputs: OutputArguments,
-    /// Run this, and record it and its descendants; with --pid or --tid, record those until it exits
+    /// Run this, and record it and its descendants; with a --pid or --tid that is running, record those until it exits
     #[arg(last = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     sampling: SamplingArguments,
+    #[command(flatten)]
+    frames: FrameArguments,
+    #[command(flatten)]
+    symbols: SymbolArguments,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
@@ -52,12 +57,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 }
 
 pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result<()> {
-    let Arguments { outputs, command, sampling, .. } = arguments;
+    let Arguments { outputs, command, sampling, frames, symbols, .. } = arguments;
     let mut interrupts = Interrupts::catch()?;
     let outputs = outputs.prepare()?;
     let folder = scratch_folder(&outputs)?;
+    let debug_files = symbols.open(folder.path().into())?;
     let filter = sampling.filter.get();
-    let only_commands = !command.is_empty() && !names_host_ids(&filter);
+    let only_commands = !command.is_empty() && !names_running_ids(&filter);
     let Session { mut pipeline, live, file_limit } =
         sampling.start(folder.path(), Limits::NONE, Shipping::none(), only_commands)?;
     let checked = if only_commands { Ok(()) } else { check_filter(&live) };
@@ -95,12 +101,12 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         window: Some(window.into()),
         filter: Some(live.options.filter.clone().into()),
         thread_time: live.options.capture.thread_time,
+        ..Default::default()
     };
-    let client =
-        api::connect_in_process(Service::new(Reader::open(folder.path(), None)?, Some(live)))
-            .await?;
+    let service = Service::new(Reader::open(folder.path(), None)?, Some(live));
+    let client = api::connect_in_process(service.with_debug_files(debug_files)).await?;
     // Signals are ignored while writing: one Ctrl-C may arrive twice, from the terminal and from sudo.
-    let written = outputs.write(client, selection).await;
+    let written = outputs.write(client, frames.apply(selection)).await;
     if only_commands && !filter.is_empty() && written.as_ref().is_err_and(is_empty_result) {
         report::say(&format!(
             "note: with a COMMAND, {filter} chooses only among that command and its descendants; \
@@ -127,10 +133,11 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
     }
 }
 
-/// An id on the host is that of a process which is running already, and so cannot be the command's.
-/// As in `perf record -p PID -- sleep 10`, the command then only sets the length of the recording.
-fn names_host_ids(filter: &Filter) -> bool {
-    !filter.uses_inner_ids() && (!filter.pids.is_empty() || !filter.tids.is_empty())
+/// A process that is running already cannot be the command's. As in `perf record -p PID -- sleep 10`,
+/// the command then only sets the length of the recording.
+fn names_running_ids(filter: &Filter) -> bool {
+    let is_running = |&id: &u32| sys::ProcFs::system().process(id).is_ok();
+    !filter.uses_inner_ids() && filter.pids.iter().chain(&filter.tids).any(is_running)
 }
 
 fn scratch_folder(outputs: &Outputs) -> Result<tempfile::TempDir> {

@@ -84,13 +84,33 @@ pub fn caveats(summary: &proto::Summary) -> Vec<String> {
             Effect::Lost => format!("warning: {count} samples were lost: {why}"),
             Effect::Truncated => format!("note: {count} stacks ({share}) are truncated: {why}"),
             Effect::Unnamed => {
-                format!("note: {count} stacks ({share}) have a frame with no name: {why}")
+                let own = own_unnamed(summary, &counter.name);
+                format!("note: {count} stacks ({share}) have a frame with no name, {own}: {why}")
             }
             _ if counter.name == "sideband_resyncs" => return None,
             _ => format!("note: {count} {why}"),
         })
     });
     counters.chain(summary.warnings.iter().map(|warning| format!("note: {warning}"))).collect()
+}
+
+/// How much it matters that frames lack a name for the reason `flaw`, and in which binaries.
+fn own_unnamed(summary: &proto::Summary, flaw: &str) -> String {
+    const MAX_BINARIES: usize = 3;
+    let share = |nanos| percent(nanos, summary.time_ns);
+    let codes = || summary.unnamed.iter().filter(|code| code.flaw == flaw);
+    let describe = |code: &proto::UnnamedCode| match &*code.build_id {
+        "" => format!("{} in {}", share(code.time_ns), code.module),
+        id => format!("{} in {}, build id {id}", share(code.time_ns), code.module),
+    };
+    let binaries = Vec::from_iter(
+        codes().filter(|code| !code.module.is_empty()).take(MAX_BINARIES).map(describe),
+    );
+    let text = format!(
+        "and {} of the time is in such a function itself",
+        share(codes().map(|it| it.time_ns).sum())
+    );
+    if binaries.is_empty() { text } else { format!("{text} ({})", binaries.join("; ")) }
 }
 
 pub fn percent(part: u64, whole: u64) -> String {

@@ -7,8 +7,8 @@ use clap::Args;
 use fleet::clickhouse::Fleet;
 
 use super::{
-    listeners::ListenerArguments, report, review::Review, sampling::Interrupts,
-    shipping::ClickHouseArguments, time, usage::Usage,
+    frames::SymbolArguments, listeners::ListenerArguments, report, review::Review,
+    sampling::Interrupts, shipping::ClickHouseArguments, time, usage::Usage,
 };
 use crate::api::Service;
 
@@ -27,6 +27,8 @@ pub struct Arguments {
     clickhouse: ClickHouseArguments,
     #[command(flatten)]
     listeners: ListenerArguments,
+    #[command(flatten)]
+    symbols: SymbolArguments,
 }
 
 impl Arguments {
@@ -36,16 +38,19 @@ impl Arguments {
     }
 }
 
-pub async fn run(Arguments { fleet_retention, clickhouse, listeners }: Arguments) -> Result<()> {
+pub async fn run(
+    Arguments { fleet_retention, clickhouse, listeners, symbols }: Arguments,
+) -> Result<()> {
     let client = clickhouse.client()?;
     let client = client
         .ok_or_else(|| Usage("say where the fleet's history is: give --clickhouse URL".into()))?;
+    let debug_files = symbols.open(std::env::temp_dir())?;
     let mut interrupts = Interrupts::catch()?;
     let listeners = listeners.check()?.bind().await?;
     report::say(&format!("Answering for the hosts that ship to {}.", client.address));
     let fleet = Fleet::new(client, fleet_retention);
     tokio::select! {
-        outcome = listeners.serve(Service::new(fleet.clone(), None)) => outcome,
+        outcome = listeners.serve(Service::new(fleet.clone(), None).with_debug_files(debug_files)) => outcome,
         never = keep_tidy(&fleet) => match never {},
         () = interrupts.next() => Ok(()),
     }

@@ -8,13 +8,14 @@ use history::store::Reader;
 
 use super::{
     defaults::DEFAULT_SOCKET,
-    review::{Review, at_most_one, certificate_and_key, names},
+    review::{Given, Review, at_most_one, certificate_and_key, names},
     usage::Usage,
 };
 use crate::{
     api,
     api::{Client, ServerUrl, Service},
     net::{Token, tls},
+    symbols::DebugFiles,
 };
 
 #[derive(Args)]
@@ -46,12 +47,16 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn review(&self, review: &mut Review) -> Result<()> {
-        let sources = [
+    pub fn given(&self) -> [Given; 3] {
+        [
             ("--socket", self.socket.is_some()),
             ("--data-dir", self.data_dir.is_some()),
             ("--server", self.server.is_some()),
-        ];
+        ]
+    }
+
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        let sources = self.given();
         at_most_one(&sources, "a query has one source; keep one of them")?;
         let certificate = ("--client-cert", self.client_cert.is_some());
         let key = ("--client-key", self.client_key.is_some());
@@ -86,10 +91,16 @@ impl Source {
     }
 
     pub async fn connect(&self) -> Result<Client> {
+        self.connect_with(None).await
+    }
+
+    /// Only a data folder is read with the `debug_files`.
+    pub async fn connect_with(&self, debug_files: Option<DebugFiles>) -> Result<Client> {
         match (&self.server, &self.data_dir) {
             (Some(url), _) => self.connect_to(url).await,
             (None, Some(folder)) => {
-                api::connect_in_process(Service::new(Reader::open(folder, None)?, None)).await
+                let service = Service::new(Reader::open(folder, None)?, None);
+                api::connect_in_process(service.with_debug_files(debug_files)).await
             }
             (None, None) => {
                 api::connect(self.socket.as_deref().unwrap_or(Path::new(DEFAULT_SOCKET))).await

@@ -54,14 +54,14 @@ fn binary(module: &str, contents: Result<&Contents, &Reason>) -> Check {
     match contents {
         Ok(contents) if !contents.has_unwind_tables() => Check::warn(
             module,
-            "has no unwind tables, so its callers are found only if it keeps frame pointers",
-            Fix::anywhere("build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"),
+            "has no unwind tables, so its callers are worked out from its instructions, which cuts a few stacks",
+            Fix::anywhere("build it with -fasynchronous-unwind-tables"),
         ),
         Ok(contents) if contents.is_stripped => Check::warn(
             module,
             "whole stacks, but it is stripped, so only its exported functions have names",
             Fix::anywhere(
-                "put its debug file under /usr/lib/debug in the process's own file system",
+                "put its debug file under /usr/lib/debug in the process's own file system, or in a folder that --symbols names",
             ),
         ),
         Ok(_) => Check::ok(module, "whole stacks, with names"),

@@ -1,6 +1,7 @@
 //! Shipping to ClickHouse, and queries over it.
 
 mod collisions;
+mod lines;
 mod same_answers;
 mod servers;
 mod shipping;
@@ -19,9 +20,10 @@ fn serve(lab: &Lab, options: &str) -> Running {
     server
 }
 
+/// Without inlined functions, since a sum may have been shipped before those were known.
 #[track_caller]
 fn export(lab: &Lab, options: &str) -> BTreeMap<String, f64> {
-    lab.run(&format!("profiler export --from 1000000000 {options} -o out.folded"));
+    lab.run(&format!("profiler export --from 1000000000 --no-inline {options} -o out.folded"));
     sum([lab.folded("out.folded")])
 }
 

@@ -183,6 +183,8 @@ fn suite(lab: &Lab, url: &str) {
             // A store may leave flaws out of these two, and equally busy groups swap columns.
             if ["ListGroups", "GetTimeline"].contains(&method) {
                 answer["summary"]["counters"].take();
+                answer["summary"]["unnamed"].take();
+                answer["summary"]["unnamedTimeNs"].take();
             }
             // The fleet puts each loss in one slot.
             let mut lost = 0.0;

@@ -10,6 +10,7 @@ mod lab;
 mod paths;
 mod ports;
 mod process;
+mod stored;
 mod turn;
 
 pub use browser::{HOSTILE, now};
@@ -22,6 +23,7 @@ pub use lab::Lab;
 pub use paths::{source, tool};
 pub use ports::free_port;
 pub use process::{Outcome, Running};
+pub use stored::SampledAddress;
 pub use turn::Sharing;
 
 /// A scratch folder, or an early return that says why the test cannot run.

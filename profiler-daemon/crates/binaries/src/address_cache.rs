@@ -11,19 +11,23 @@ use crate::{arch, unwind::Rule};
 /// A table with no more slots than this is fetched within a few stacks anyway.
 const SMALL: usize = 512;
 
+/// A frame, its location, and a source of a few lines.
+const BYTES_PER_ADDRESS: usize = 320;
+
 /// All that a walk needs of one address, from one look-up.
 #[derive(Clone)]
 pub struct AddressInfo {
-    pub rule: Rule,
+    /// `None` if the tables have none.
+    pub rule: Option<Rule>,
     pub frame: Rc<Frame>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Slot {
     address: u64,
     rule: u32,
-    /// From 1. Zero in an empty slot.
-    frame: u32,
+    /// `None` in an empty slot.
+    frame: Option<Rc<Frame>>,
 }
 
 pub struct AddressCache {
@@ -31,11 +35,10 @@ pub struct AddressCache {
     slots: Vec<Slot>,
     len: usize,
     hasher: RandomState,
-    rules: Vec<Rule>,
-    rule_numbers: HashMap<Rule, u32>,
-    frames: Vec<Rc<Frame>>,
-    /// By the address of the function.
-    frame_numbers: HashMap<u64, u32>,
+    rules: Vec<Option<Rule>>,
+    rule_numbers: HashMap<Option<Rule>, u32>,
+    /// By the address at which each starts. The frames of its addresses share its name.
+    functions: HashMap<u64, Frame>,
     frame_bytes: usize,
 }
 
@@ -47,8 +50,7 @@ impl Default for AddressCache {
             hasher: RandomState::default(),
             rules: vec![],
             rule_numbers: HashMap::default(),
-            frames: vec![],
-            frame_numbers: HashMap::default(),
+            functions: HashMap::default(),
             frame_bytes: 0,
         }
     }
@@ -56,7 +58,10 @@ impl Default for AddressCache {
 
 impl AddressCache {
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..]) + 3 * size_of_val(&self.rules[..]) + self.frame_bytes
+        size_of_val(&self.slots[..])
+            + 3 * size_of_val(&self.rules[..])
+            + self.frame_bytes
+            + self.len * BYTES_PER_ADDRESS
     }
 
     pub fn is_worth_prefetching(&self) -> bool {
@@ -64,56 +69,49 @@ impl AddressCache {
     }
 
     pub fn get(&self, address: u64) -> Option<AddressInfo> {
-        let slot = self.slots[self.index(address)];
-        Some(AddressInfo { frame: self.frame(slot)?.clone(), rule: self.rules[slot.rule as usize] })
+        let slot = &self.slots[self.index(address)];
+        Some(AddressInfo { frame: slot.frame.clone()?, rule: self.rules[slot.rule as usize] })
     }
 
     /// A walk needs each entry to find the next, and so would wait for one cache miss after another.
     pub fn prefetch(&self, addresses: &[u64]) {
         addresses.iter().for_each(|&address| arch::prefetch(&self.slots[self.first_slot(address)]));
-        for frame in addresses.iter().filter_map(|&it| self.frame(self.slots[self.index(it)])) {
-            let frame = Rc::as_ptr(frame);
+        for frame in addresses.iter().filter_map(|&it| self.slots[self.index(it)].frame.as_ref()) {
             // Its count of references lies just before it.
-            arch::prefetch(frame.wrapping_byte_sub(2 * size_of::<usize>()));
-            arch::prefetch(frame.wrapping_add(1).wrapping_byte_sub(1));
+            arch::prefetch(Rc::as_ptr(frame).wrapping_byte_sub(2 * size_of::<usize>()));
+            arch::prefetch(&raw const frame.hash);
         }
     }
 
-    /// For an address that is new. `frame` is called once for each `function`.
-    pub fn add(
-        &mut self,
-        address: u64,
-        rule: Rule,
-        function: u64,
-        frame: impl FnOnce() -> Frame,
-    ) -> AddressInfo {
+    /// `create` is called only for a function that is new.
+    pub fn function(&mut self, start: u64, create: impl FnOnce() -> Frame) -> &Frame {
+        self.functions.entry(start).or_insert_with(|| {
+            let frame = create();
+            self.frame_bytes += frame.bytes();
+            frame
+        })
+    }
+
+    /// For an address that is new.
+    pub fn add(&mut self, address: u64, rule: Option<Rule>, frame: Frame) -> AddressInfo {
         let rule_number = *self.rule_numbers.entry(rule).or_insert_with(|| {
             self.rules.push(rule);
             self.rules.len() as u32 - 1
-        });
-        let frame = *self.frame_numbers.entry(function).or_insert_with(|| {
-            let frame = frame();
-            self.frame_bytes += frame.bytes();
-            self.frames.push(frame.into());
-            self.frames.len() as u32
         });
         self.len += 1;
         if 4 * self.len > 3 * self.slots.len() {
             let larger = vec![Slot::default(); 2 * self.slots.len()];
             let old = std::mem::replace(&mut self.slots, larger);
-            old.into_iter().filter(|slot| slot.frame != 0).for_each(|slot| self.put(slot));
+            old.into_iter().filter(|slot| slot.frame.is_some()).for_each(|slot| self.put(slot));
         }
-        self.put(Slot { address, rule: rule_number, frame });
-        AddressInfo { rule, frame: self.frames[frame as usize - 1].clone() }
+        let frame = Rc::new(frame);
+        self.put(Slot { address, rule: rule_number, frame: Some(frame.clone()) });
+        AddressInfo { rule, frame }
     }
 
     fn put(&mut self, slot: Slot) {
         let index = self.index(slot.address);
         self.slots[index] = slot;
-    }
-
-    fn frame(&self, slot: Slot) -> Option<&Rc<Frame>> {
-        self.frames.get(slot.frame.checked_sub(1)? as usize)
     }
 
     fn first_slot(&self, address: u64) -> usize {
@@ -123,7 +121,7 @@ impl AddressCache {
     /// Where the address is, or would go.
     fn index(&self, address: u64) -> usize {
         let mut index = self.first_slot(address);
-        while self.slots[index].address != address && self.slots[index].frame != 0 {
+        while self.slots[index].address != address && self.slots[index].frame.is_some() {
             index = (index + 1) & (self.slots.len() - 1);
         }
         index
@@ -137,13 +135,13 @@ proptest::proptest! {
     #[test]
     fn each_address_keeps_its_rule_and_frame(addresses in proptest::collection::hash_set(0_u64..2000, 0..500)) {
         use model::FrameKind;
-        use crate::unwind::RegisterRules;
-        use crate::unwind::Saved;
-        let rule = |address: u64| Rule::Table(RegisterRules::with_frame(address as i32 % 7, Saved::Lost));
+        use crate::arch::{RegisterRules, Saved};
+        let rule = |address: u64| Some(Rule::Table(RegisterRules::with_frame(address as i32 % 7, Saved::Lost)));
         let frame = |address: u64| Frame::new(FrameKind::Native, &(address / 10).to_string(), "", None);
         let mut cache = AddressCache::default();
         for &address in &addresses {
-            cache.add(address, rule(address), address / 10, || frame(address));
+            let function = cache.function(address / 10, || frame(address)).clone();
+            cache.add(address, rule(address), function);
         }
         cache.prefetch(&Vec::from_iter(0..2000));
         for address in 0..2000 {

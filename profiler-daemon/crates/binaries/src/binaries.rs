@@ -3,8 +3,7 @@
 use std::{
     fs::File,
     io::Write,
-    rc::Rc,
-    sync::Arc,
+    rc::{Rc, Weak},
     time::{Duration, Instant},
 };
 
@@ -13,15 +12,16 @@ use procfs::process::MMapPath;
 
 use crate::{
     binary::Binary,
-    contents::{Contents, VDSO},
-    loader::Loader,
+    contents::VDSO,
+    loader::{LoadedFile, Loader},
+    symbol_table::Table,
 };
 
 /// Binaries that nothing maps are kept up to this size in all, in case they run again.
 const MAX_UNUSED_BYTES: usize = 64 << 20;
 const UNUSED_LIFE: Duration = Duration::from_secs(5);
 const UNUSED_LIFE_IF_RUN_OFTEN: Duration = Duration::from_secs(120);
-/// For the rules and frames of addresses, over all binaries. That is about 400,000 addresses.
+/// For the rules and frames of addresses, over all binaries. That is about 150,000 addresses.
 const MAX_CACHED_BYTES: usize = 64 << 20;
 
 struct Entry {
@@ -34,23 +34,39 @@ pub struct Binaries {
     pub loader: Loader,
     /// Every 64-bit process has the same one as we do.
     pub vdso: Option<Rc<Binary>>,
+    /// By key.
     entries: HashMap<u64, Entry>,
+    /// By the digest of their contents.
+    symbol_tables: HashMap<u64, Weak<Table>>,
 }
 
 impl Default for Binaries {
     fn default() -> Self {
         let loader = Loader::default();
         let vdso = own_vdso().and_then(|file| loader.load(file, VDSO.as_ref(), None).ok()?);
-        let vdso = vdso.map(|file| Rc::new(Binary::new(file.contents)));
-        Self { loader, vdso, entries: HashMap::default() }
+        let mut binaries = Self {
+            loader,
+            vdso: None,
+            entries: HashMap::default(),
+            symbol_tables: HashMap::default(),
+        };
+        binaries.vdso = vdso.map(|file| binaries.adopt(&file));
+        binaries
     }
 }
 
 impl Binaries {
-    /// Gives the binary for contents that a worker has loaded.
-    pub fn adopt(&mut self, contents: Arc<Contents>) -> Rc<Binary> {
-        let entry = self.entries.entry(contents.digest).or_insert_with(|| Entry {
-            binary: Rc::new(Binary::new(contents)),
+    /// Gives the binary for a file that a worker has loaded.
+    pub fn adopt(&mut self, loaded: &LoadedFile) -> Rc<Binary> {
+        let LoadedFile { contents, id, key, .. } = loaded;
+        let mut create = || {
+            let shared = self.symbol_tables.get(&contents.digest).and_then(Weak::upgrade);
+            let symbols = shared.unwrap_or_else(|| Rc::new(Table::open(&contents.symbols)));
+            self.symbol_tables.insert(contents.digest, Rc::downgrade(&symbols));
+            Binary::new(contents.clone(), *id, *key, symbols)
+        };
+        let entry = self.entries.entry(*key).or_insert_with(|| Entry {
+            binary: Rc::new(create()),
             last_used: Instant::now(),
             processes: 0,
         });
@@ -69,15 +85,17 @@ impl Binaries {
                 return true;
             }
             let life = if entry.processes > 2 { UNUSED_LIFE_IF_RUN_OFTEN } else { UNUSED_LIFE };
-            let bytes = entry.binary.contents.bytes();
+            // Each takes a descriptor and a mapping, however small it is.
+            let bytes = entry.binary.contents.bytes().max(64 << 10);
             let keep = now - entry.last_used < life && unused_bytes + bytes <= MAX_UNUSED_BYTES;
             unused_bytes += if keep { bytes } else { 0 };
             keep
         });
+        self.symbol_tables.retain(|_, table| table.strong_count() > 0);
         self.loader.sweep();
-        let cached_bytes: usize = self.entries.values().map(|it| it.binary.cached_bytes()).sum();
+        let cached_bytes: usize = self.entries.values().map(|it| it.binary.trim_caches()).sum();
         if cached_bytes > MAX_CACHED_BYTES {
-            self.entries.values().for_each(|entry| entry.binary.clear_cache());
+            self.entries.values().for_each(|entry| entry.binary.clear_caches());
         }
         self.entries.len() < before
     }
@@ -85,7 +103,7 @@ impl Binaries {
     /// Keeps only the tables of binaries in use.
     pub fn shed(&mut self) {
         self.entries.retain(|_, entry| Rc::strong_count(&entry.binary) > 1);
-        self.entries.values().for_each(|entry| entry.binary.clear_cache());
+        self.entries.values().for_each(|entry| entry.binary.clear_caches());
         self.loader.sweep();
     }
 }

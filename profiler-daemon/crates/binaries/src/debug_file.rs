@@ -27,13 +27,13 @@ pub struct DebugLink {
 /// A file that is where a debug file would be.
 pub struct Candidate {
     pub id: FileId,
-    file: File,
+    pub file: File,
 }
 
 impl DebugLink {
     /// `None` for a binary that needs no debug file, or that tells of none.
     pub fn of(binary: &Elf) -> Option<Self> {
-        if binary.section(".symtab").is_some() {
+        if binary.section(".symtab").is_some() && binary.has_dwarf() {
             return None;
         }
         let link = Self { build_id: binary.build_id(), named: named_file(binary) };
@@ -59,16 +59,16 @@ impl DebugLink {
         places.iter().filter_map(open).collect()
     }
 
-    /// The first that belongs to this very build. One of another build would give wrong names.
-    pub fn choose(&self, candidates: Vec<Candidate>) -> Option<Elf> {
-        candidates.into_iter().find_map(|candidate| {
-            let debug = Elf::parse(candidate.file).ok()??;
+    /// The first that belongs to this very build, and its index. Any other would give wrong names.
+    pub fn choose(&self, candidates: &[Candidate]) -> Option<(usize, Elf)> {
+        candidates.iter().enumerate().find_map(|(index, candidate)| {
+            let debug = Elf::parse(candidate.file.try_clone().ok()?).ok()??;
             debug.section(".symtab")?;
             let fits = match &self.build_id {
                 Some(id) => debug.build_id().as_ref() == Some(id),
                 None => debug.crc32()? == self.named.as_ref()?.1,
             };
-            fits.then_some(debug)
+            fits.then_some((index, debug))
         })
     }
 }

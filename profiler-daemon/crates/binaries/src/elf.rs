@@ -7,7 +7,7 @@ use model::Reason;
 use object::{NativeEndian, elf, pod::Pod};
 use sys::memory;
 
-use crate::arch;
+use crate::{arch, compression};
 
 pub const ENDIAN: NativeEndian = NativeEndian {};
 /// The most that is read of one section.
@@ -82,7 +82,13 @@ impl Elf {
     }
 
     pub fn data(&self, section: &Section) -> Result<Vec<u8>, Reason> {
-        self.read(section.sh_offset.get(ENDIAN), section.sh_size.get(ENDIAN))
+        let bytes = self.read(section.sh_offset.get(ENDIAN), section.sh_size.get(ENDIAN))?;
+        let is_compressed = section.sh_flags.get(ENDIAN).contains(elf::SHF_COMPRESSED);
+        if is_compressed { compression::unpack_section(&bytes) } else { Ok(bytes) }
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.section(".debug_info").is_some() && self.section(".debug_line").is_some()
     }
 
     /// Only sections that have bytes in this file: a debug file lists others too.
@@ -133,9 +139,35 @@ impl Elf {
     }
 
     pub fn build_id(&self) -> Option<Vec<u8>> {
-        // The note's header and its owner's name, "GNU", take 16 bytes.
-        let id = self.data(self.section(".note.gnu.build-id")?).ok()?.get(16..)?.to_vec();
-        (2..=64).contains(&id.len()).then_some(id)
+        const GNU_BUILD_ID: u32 = 3;
+        self.note(b"GNU\0", GNU_BUILD_ID).filter(|id| (2..=64).contains(&id.len()))
+    }
+
+    /// The contents of a note. A debug file has its notes only in sections, and a file that has lost
+    /// its section headers only in segments.
+    pub fn note(&self, owner: &[u8; 4], kind: u32) -> Option<Vec<u8>> {
+        const MAX_NOTES_BYTES: u64 = 4096;
+        let sections = self.sections.iter().filter(|it| it.sh_type.get(ENDIAN) == elf::SHT_NOTE);
+        let segments = self.segments.iter().filter(|it| it.p_type.get(ENDIAN) == elf::PT_NOTE);
+        let segments = segments.filter(|_| self.sections.is_empty());
+        let places = sections.map(|it| (it.sh_offset, it.sh_size));
+        places.chain(segments.map(|it| (it.p_offset, it.p_filesz))).take(16).find_map(
+            |(offset, len)| {
+                let notes =
+                    self.read(offset.get(ENDIAN), len.get(ENDIAN).min(MAX_NOTES_BYTES)).ok()?;
+                let mut rest = &notes[..];
+                loop {
+                    let header = rest.split_off(..12)?.as_chunks().0;
+                    let [owner_len, len, found] =
+                        [0, 1, 2].map(|it| u32::from_ne_bytes(header[it]) as usize);
+                    let found_owner = rest.split_off(..owner_len.next_multiple_of(4))?;
+                    if found_owner == owner && found == kind as usize {
+                        return rest.get(..len).map(Vec::from);
+                    }
+                    rest = rest.get(len.next_multiple_of(4)..)?;
+                }
+            },
+        )
     }
 
     pub fn crc32(&self) -> Option<u32> {
@@ -146,6 +178,13 @@ impl Elf {
         }
         Some(checksum.finalize())
     }
+}
+
+/// The build id of a file that can name functions, and whether it has DWARF too.
+pub fn read_identity(file: File) -> Option<(Vec<u8>, bool)> {
+    let elf = Elf::parse(file).ok()??;
+    let has_names = [".symtab", ".gnu_debugdata"].iter().any(|name| elf.section(name).is_some());
+    (has_names || elf.has_dwarf()).then_some((elf.build_id()?, elf.has_dwarf()))
 }
 
 /// As many whole records as `bytes` holds.

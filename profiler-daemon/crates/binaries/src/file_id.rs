@@ -9,6 +9,7 @@ pub struct FileId {
     pub len: u64,
     inode: u64,
     changed: (i64, i64),
+    modified: (i64, i64),
     /// Whether a program in user space makes up these numbers.
     is_fuse: bool,
 }
@@ -21,8 +22,15 @@ impl FileId {
             len: about.len(),
             inode: about.ino(),
             changed: (about.ctime(), about.ctime_nsec()),
+            modified: (about.mtime(), about.mtime_nsec()),
             is_fuse: rustix::fs::fstatfs(file)?.f_type == libc::FUSE_SUPER_MAGIC,
         })
+    }
+
+    /// Whether `file`, which was opened as this one, has not been written to since. Deleting it
+    /// changes its id, but not its bytes.
+    pub fn has_same_bytes(self, file: &File) -> bool {
+        Self::of(file).is_ok_and(|now| (now.len, now.modified) == (self.len, self.modified))
     }
 
     /// Equal in all containers of one image, although each has a device of its own. No process can

@@ -7,7 +7,7 @@ use model::Reason;
 use object::{NativeEndian, elf};
 
 use super::elf::{ENDIAN, Elf, Section, items, string_at};
-use crate::{arch, symbol_table::TableBuilder};
+use crate::{arch, compression, sectionless, symbol_table::TableBuilder};
 
 type Symbol = elf::Sym64<NativeEndian>;
 
@@ -19,34 +19,58 @@ fn symbols_and_strings(elf: &Elf, table: &Section) -> Result<(Vec<u8>, Vec<u8>),
     Ok((elf.data(table)?, elf.data(strings)?))
 }
 
-/// Adds the functions of `.symtab` or `.dynsym`. In the vDSO, a function that only jumps
-/// lends its name to its target: it is stripped, and exports its clocks that way.
-pub fn add_symbols(
+/// Adds the functions of `.symtab` or, failing that, of the MiniDebugInfo that Fedora and its kin
+/// leave in a stripped file. Says whether there is either.
+pub fn add_all_symbols(elf: &Elf, out: &mut TableBuilder) -> Result<bool, Reason> {
+    let mini_debug_info = || {
+        let packed = elf.data(elf.section(".gnu_debugdata")?).ok()?;
+        Elf::parse(compression::unpack_xz(&packed)?).ok()?
+    };
+    let embedded = elf.section(".symtab").is_none().then(mini_debug_info).flatten();
+    let elf = embedded.as_ref().unwrap_or(elf);
+    let Some(table) = elf.section(".symtab") else { return Ok(false) };
+    add_symbols(elf, symbols_and_strings(elf, table)?, false, out).map(|()| true)
+}
+
+/// In the vDSO, a function that only jumps lends its name to its target: the vDSO is stripped, and
+/// exports its clocks that way.
+pub fn add_exported(elf: &Elf, is_vdso: bool, out: &mut TableBuilder) -> Result<(), Reason> {
+    let table = match elf.section(".dynsym") {
+        Some(table) => Some(symbols_and_strings(elf, table)?),
+        None => sectionless::dynamic_symbols(elf),
+    };
+    table.map_or(Ok(()), |table| add_symbols(elf, table, is_vdso, out))
+}
+
+/// Where the section that holds a symbol ends, if the symbol is code.
+fn end_of_code(elf: &Elf, symbol: &Symbol) -> Option<u64> {
+    let index = usize::from(symbol.st_shndx.get(ENDIAN).0);
+    let is_function = [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&symbol.st_type());
+    if elf.sections.is_empty() {
+        return (is_function && index != 0).then(|| symbol.st_value.get(ENDIAN));
+    }
+    let section = elf.sections.get(index)?;
+    let is_code = section.sh_flags.get(ENDIAN).contains(elf::SHF_EXECINSTR)
+        && (is_function || symbol.st_type() == elf::STT_NOTYPE);
+    is_code.then(|| section.sh_addr.get(ENDIAN).saturating_add(section.sh_size.get(ENDIAN)))
+}
+
+fn add_symbols(
     elf: &Elf,
-    table: &str,
+    (symbols, strings): (Vec<u8>, Vec<u8>),
     is_vdso: bool,
     out: &mut TableBuilder,
 ) -> Result<(), Reason> {
-    let Some(table) = elf.section(table) else { return Ok(()) };
-    let (symbols, strings) = symbols_and_strings(elf, table)?;
     for symbol in items::<Symbol>(&symbols) {
-        let Some(section) = elf.sections.get(usize::from(symbol.st_shndx.get(ENDIAN).0)) else {
-            continue;
-        };
-        let is_code = section.sh_flags.get(ENDIAN).contains(elf::SHF_EXECINSTR);
-        if !is_code
-            || ![elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE].contains(&symbol.st_type())
-        {
-            continue;
-        }
+        let Some(section_end) = end_of_code(elf, symbol) else { continue };
         let name = string_at(&strings, symbol.st_name.get(ENDIAN));
         let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
         if is_vdso && !name.starts_with(b"__vdso_") {
             continue;
         }
-        let (address, size) = (symbol.st_value.get(ENDIAN), symbol.st_size.get(ENDIAN));
+        let address = symbol.st_value.get(ENDIAN);
+        let size = symbol.st_size.get(ENDIAN);
         let is_local = symbol.st_bind() == elf::STB_LOCAL;
-        let section_end = section.sh_addr.get(ENDIAN).saturating_add(section.sh_size.get(ENDIAN));
         match size {
             0 => out.add_unsized(address, section_end, name, is_local)?,
             _ => out.add(address, size, name, is_local)?,

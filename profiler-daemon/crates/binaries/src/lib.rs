@@ -3,14 +3,18 @@
 //! A worker has the [`Loader`] read a file into [`Contents`]: copies of its unwind tables and its
 //! symbols. On the pipeline's thread, [`Binaries`] turns that into a [`Binary`], which all processes
 //! that run the file share. A binary gives the [`AddressInfo`] of an address, which is its frame and
-//! the rule that leads to its caller, and remembers it.
+//! the rule that leads to its caller, and remembers it. Where the tables have no rule, it derives one
+//! from the instructions.
 //!
-//! [`unwind`] walks a copied stack by such rules, and [`arch`] has all that depends on the processor.
+//! [`unwind`] walks a copied stack by such rules, [`sources`] finds inlined functions and lines, and
+//! [`arch`] has all that depends on the processor.
 
 mod address_cache;
 pub mod arch;
 mod binaries;
 mod binary;
+mod code_cache;
+mod compression;
 mod contents;
 mod debug_file;
 mod demangle;
@@ -20,6 +24,9 @@ mod file_id;
 mod functions;
 mod go;
 mod loader;
+mod pclntab;
+mod sectionless;
+pub mod sources;
 mod symbol_table;
 #[cfg(test)]
 mod tests;
@@ -28,11 +35,14 @@ mod work_budget;
 
 pub use address_cache::AddressInfo;
 pub use binaries::Binaries;
-pub use binary::Binary;
+pub use binary::{Binary, CodeMiss};
+pub use code_cache::{CodeRequest, CodeWindow};
 pub use contents::{Contents, module_name};
 pub use debug_file::DebugFileCheck;
 pub use demangle::demangle;
 pub use dynamic::Linkage;
-pub use loader::{Loaded, LoadedFile, Loader};
+pub use elf::read_identity;
+pub use file_id::FileId;
+pub use loader::{Loaded, LoadedFile, Loader, SourceFile};
 pub use symbol_table::{SealedTable, Table, TableBuilder};
 pub use work_budget::WorkBudget;

@@ -33,8 +33,25 @@ pub type Loaded = Result<Option<LoadedFile>, Reason>;
 
 pub struct LoadedFile {
     pub contents: Arc<Contents>,
+    pub id: FileId,
+    /// Equal for the same file with the same debug file, in whichever container it is.
+    pub key: u64,
+    pub source_file: Option<SourceFile>,
     /// For a binary that a debug file could say more about.
     pub debug_file_check: Option<DebugFileCheck>,
+}
+
+/// The binary or its debug file, whichever has its source lines.
+pub struct SourceFile {
+    pub file: File,
+    pub id: FileId,
+}
+
+/// What was read with one set of candidates for the debug file.
+struct Version {
+    contents: Weak<Contents>,
+    /// Which of the candidates was used.
+    chosen: Option<usize>,
 }
 
 /// What has been read from one file.
@@ -43,7 +60,7 @@ struct KnownFile {
     /// `None` until the file has been read.
     link: Option<Option<Arc<DebugLink>>>,
     /// Each root has its own debug files, so there is a version for each set of candidates.
-    versions: HashMap<Vec<FileId>, Weak<Contents>>,
+    versions: HashMap<Vec<FileId>, Version>,
 }
 
 struct LargeRead {
@@ -89,22 +106,33 @@ impl Loader {
         let found: Vec<_> = candidates.iter().map(|candidate| candidate.id).collect();
 
         let mut known = lock(&known);
-        let contents = match known.versions.get(&found).and_then(Weak::upgrade) {
-            Some(contents) => contents,
+        let version = known.versions.get(&found);
+        let (contents, chosen) = match version
+            .and_then(|it| Some((it.contents.upgrade()?, it.chosen)))
+        {
+            Some(known) => known,
             None => {
                 let _turn = (id.len > LARGE_FILE_BYTES).then(|| self.wait_for_turn(id.device));
                 // Large sections make claims of their own.
                 let _room = memory::claim(id.len.min(256 << 10)).ok_or(Reason::FileTooLarge)?;
                 let elf = parse()?.ok_or(Reason::FileUnreadable)?;
-                let debug = link.as_ref().and_then(|link| link.choose(candidates));
+                let (chosen, debug) =
+                    link.as_ref().and_then(|link| link.choose(&candidates)).unzip();
                 let digest = self.hasher.build_hasher();
                 let contents = self.share(Contents::read(&elf, debug.as_ref(), module, digest)?)?;
-                known.versions.insert(found.clone(), Arc::downgrade(&contents));
-                contents
+                let version = Version { contents: Arc::downgrade(&contents), chosen };
+                known.versions.insert(found.clone(), version);
+                (contents, chosen)
             }
         };
+        let debug = chosen.and_then(|index| candidates.into_iter().nth(index));
+        let debug_id = debug.as_ref().map(|debug| debug.id);
+        let key = self.hasher.hash_one((contents.digest, id.across_mounts(), debug_id));
+        let debug =
+            debug.filter(|_| !contents.is_go()).map(|it| SourceFile { file: it.file, id: it.id });
+        let source_file = contents.has_sources.then(|| debug.unwrap_or(SourceFile { file, id }));
         let debug_file_check = link.map(|link| DebugFileCheck { link, path: path.into(), found });
-        Ok(Some(LoadedFile { contents, debug_file_check }))
+        Ok(Some(LoadedFile { contents, id, key, source_file, debug_file_check }))
     }
 
     /// One file system gets half of the turns, since all of its files may hang.
@@ -149,7 +177,7 @@ impl Loader {
             // A worker that holds it may hang.
             let Some(known) = Arc::get_mut(known) else { return true };
             let versions = &mut lock(known).versions;
-            versions.retain(|_, contents| contents.strong_count() > 0);
+            versions.retain(|_, version| version.contents.strong_count() > 0);
             !versions.is_empty()
         });
         index.bytes = index.by_digest.values().map(|(_, bytes)| bytes).sum();

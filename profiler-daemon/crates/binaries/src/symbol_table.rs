@@ -180,6 +180,7 @@ impl SealedTable {
 pub struct Symbol<'a> {
     pub name: &'a str,
     pub start: u64,
+    pub end: u64,
     pub is_sized: bool,
 }
 
@@ -199,7 +200,8 @@ impl Table {
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         let found = self.0.as_ref()?.find_sym(address, &FindSymOpts::Basic).ok()?.ok()?;
         let (tag, name) = found.name.split_at_checked(1)?;
-        Some(Symbol { name, start: found.addr, is_sized: tag.as_bytes() == [SIZED] })
+        let end = found.addr.saturating_add(found.size.unwrap_or(0) as u64);
+        Some(Symbol { name, start: found.addr, end, is_sized: tag.as_bytes() == [SIZED] })
     }
 }
 

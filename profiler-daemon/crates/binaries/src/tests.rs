@@ -1,5 +1,5 @@
 use std::{
-    convert::Infallible, fs::File, io::Write, ops::Range, path::Path, process::Command,
+    convert::Infallible, fs::File, io::Write, ops::Range, path::Path, process::Command, rc::Rc,
     sync::LazyLock,
 };
 
@@ -37,9 +37,9 @@ fn file(bytes: &[u8]) -> File {
     file
 }
 
-fn load(bytes: &[u8]) -> Option<Binary> {
+fn load(bytes: &[u8]) -> Option<Rc<Binary>> {
     let loaded = Loader::default().load(file(bytes), Path::new("a.so"), None).ok()??;
-    Some(Binary::new(loaded.contents))
+    Some(Binaries::default().adopt(&loaded))
 }
 
 fn look_up(binary: &Binary, address: u64) -> AddressInfo {
@@ -80,16 +80,11 @@ fn deepest_walk(binary: &Binary) -> usize {
     let stack = Vec::from_iter(code.iter().take(64).flat_map(|it| it.to_ne_bytes()));
     let walk = |&ip| {
         let registers = &Registers { ip, sp: 0x7000, bp: 0x7010, ..Default::default() };
-        let input = unwind::Input {
-            registers,
-            stack_start: 0x7000,
-            stack: &stack,
-            cut_by: None,
-            initial_sp: 0,
-            chain: &[],
-        };
+        let input = unwind::Input::new(registers, &stack);
         let Ok(outcome) = unwind::unwind::<Infallible>(&input, |at| {
-            Ok(Some(unwind::Next::Rule(look_up(binary, at.address).rule)))
+            Ok(Some(unwind::Next::Rule(
+                look_up(binary, at.address).rule.unwrap_or(Rule::FramePointer),
+            )))
         });
         outcome.frames
     };
@@ -102,7 +97,7 @@ fn the_sound_library_has_all_its_names() {
     let names =
         Vec::from_iter(code().map(|address| look_up(&binary, address).frame.name.to_string()));
     assert!(["greet", "puts@plt", "main.go"].iter().all(|name| names.iter().any(|it| it == name)));
-    assert!(matches!(look_up(&binary, GO_CODE.start + 5).rule, Rule::Table(_)));
+    assert!(matches!(look_up(&binary, GO_CODE.start + 5).rule, Some(Rule::Table(_))));
 }
 
 #[test]
@@ -114,7 +109,7 @@ fn files_that_differ_only_in_the_role_of_a_go_function_share_nothing() {
     let mut other = LIBRARY.clone();
     // These are the flags of the one function, and this bit makes it the start of a stack.
     other[section(".gopclntab").start + 88 + 16 + 41] |= 1;
-    assert_eq!(look_up(&load(&other).unwrap(), GO_CODE.start).rule, Rule::Root);
+    assert_eq!(look_up(&load(&other).unwrap(), GO_CODE.start).rule, Some(Rule::Root));
     assert_eq!(digest(&LIBRARY), digest(&LIBRARY));
     assert_ne!(digest(&LIBRARY), digest(&other));
 }

@@ -1,12 +1,17 @@
 //! The frames that stacks are made of.
 
-use std::hash::{Hash, Hasher};
+use std::{
+    cmp::Ordering,
+    hash::{Hash, Hasher},
+    sync::{Arc, OnceLock},
+};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
     hash::{keyed_hash, keyed_hasher},
-    reason::Reason,
+    location::{Build, Line, Location, Source},
+    reason::{Effect, Reason},
 };
 
 /// The numbers are written to the store, so they must not change.
@@ -19,17 +24,21 @@ pub enum FrameKind {
     Marker = 3,
 }
 
-/// Frames sort by name, and then by module.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Frames are equal if they are of one function, wherever in it they are. They sort by name, and
+/// then by module.
+#[derive(Clone, Debug)]
 pub struct Frame {
-    pub name: Box<str>,
-    pub module: Box<str>,
+    pub name: Arc<str>,
+    pub module: Arc<str>,
     pub kind: FrameKind,
     /// Why this frame has no real name or, for `[truncated]`, why the stack was cut.
     pub flaw: Option<Reason>,
-    /// Stands for the other fields. No process can make two collide, but it differs between runs of
-    /// the profiler, so nothing may be sorted by it.
+    /// Stands for the fields above and, if it was made with one, for its location. No process can make
+    /// two collide, but it differs between runs of the profiler, so nothing may be sorted by it.
     pub hash: u64,
+    pub location: Option<Arc<Location>>,
+    /// In the result of a query: whether the function was inlined wherever it was seen.
+    pub is_inlined: bool,
 }
 
 impl Frame {
@@ -38,13 +47,104 @@ impl Frame {
     pub fn new(kind: FrameKind, name: &str, module: &str, flaw: Option<Reason>) -> Self {
         let name = &name[..name.floor_char_boundary(Self::MAX_NAME_BYTES)];
         let module = &module[..module.floor_char_boundary(255)];
-        let hash = keyed_hash((name, module, kind as u8, flaw));
-        Self { name: name.into(), module: module.into(), kind, flaw, hash }
+        Self::of_shared(kind, name.into(), module.into(), flaw)
+    }
+
+    /// For texts that are within their limits already.
+    pub fn of_shared(
+        kind: FrameKind,
+        name: Arc<str>,
+        module: Arc<str>,
+        flaw: Option<Reason>,
+    ) -> Self {
+        let hash = keyed_hash((&name, &module, kind as u8, flaw));
+        Self { name, module, kind, flaw, hash, location: None, is_inlined: false }
+    }
+
+    /// Makes a new frame that of the function at `function_start` in one binary.
+    pub fn in_build(self, build: Arc<Build>, function_start: u64) -> Self {
+        let hash = keyed_hash((self.hash, build.key, function_start));
+        let source = OnceLock::new();
+        let location =
+            Location { build, function_start, address: None, source, function_hash: hash };
+        Self { hash, location: Some(Arc::new(location)), ..self }
+    }
+
+    /// The frame of one address in this function. It has no source yet.
+    pub fn at_address(&self, address: u64) -> Self {
+        self.moved_to(Some(address))
+    }
+
+    /// The same, for a number from [`Location::offset_code`].
+    pub fn at_offset_code(&self, code: u32) -> Self {
+        let start = self.location.as_ref().map_or(0, |location| location.function_start);
+        self.moved_to(code.checked_sub(1).map(|offset| start.wrapping_add(offset.into())))
+    }
+
+    fn moved_to(&self, address: Option<u64>) -> Self {
+        let Some(location) = &self.location else { return self.clone() };
+        let function_hash = location.function_hash;
+        let moved = Location {
+            build: location.build.clone(),
+            function_start: location.function_start,
+            address,
+            source: OnceLock::new(),
+            function_hash,
+        };
+        Self {
+            name: self.name.clone(),
+            module: self.module.clone(),
+            hash: address.map_or(function_hash, |address| keyed_hash((function_hash, address))),
+            location: Some(Arc::new(moved)),
+            ..*self
+        }
+    }
+
+    /// Has no effect on a frame that has no location, or that has its source already.
+    pub fn with_source(self, source: Option<&Source>) -> Self {
+        if let Some((location, source)) = self.location.as_ref().zip(source) {
+            location.source.set(source.clone()).ok();
+        }
+        self
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        self.location.as_ref()?.source.get()
+    }
+
+    /// In its binary's own tables. For a whole function, that of its start.
+    pub fn address(&self) -> Option<u64> {
+        self.location.as_ref().map(|location| location.address.unwrap_or(location.function_start))
+    }
+
+    /// The functions that it stands for, innermost first. The last is the frame's own.
+    pub fn lines(&self) -> Vec<Line> {
+        let mut lines = self.source().map_or(vec![], |source| source.to_vec());
+        let mut own = lines.pop().unwrap_or_default();
+        if !self.is_unnamed() || own.function.is_empty() {
+            own.function = self.name.clone();
+        }
+        // The source of a whole function is that of its start, which says nothing of the rest.
+        if self.location.as_ref().is_some_and(|location| location.address.is_none()) {
+            lines.clear();
+            own.line = 0;
+        }
+        lines.push(own);
+        lines
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        self.flaw.is_some_and(|flaw| flaw.effect() == Effect::Unnamed)
     }
 
     /// About how much memory it takes, with its entry in a table.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.name.len() + self.module.len() + 80
+        let location = if self.location.is_some() { size_of::<Location>() + 32 } else { 0 };
+        size_of::<Self>() + self.name.len() + self.module.len() + location + 80
+    }
+
+    fn function(&self) -> (&str, &str, FrameKind, Option<Reason>) {
+        (&self.name, &self.module, self.kind, self.flaw)
     }
 
     /// A number that is the same in every run, for putting stacks in a repeatable order. A process
@@ -67,9 +167,29 @@ impl Frame {
     }
 }
 
+impl PartialEq for Frame {
+    fn eq(&self, other: &Self) -> bool {
+        self.function() == other.function()
+    }
+}
+
+impl Eq for Frame {}
+
+impl PartialOrd for Frame {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Frame {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.function().cmp(&other.function())
+    }
+}
+
 impl Hash for Frame {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.hash);
+        self.name.hash(hasher);
     }
 }
 

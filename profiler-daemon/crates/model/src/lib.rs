@@ -3,6 +3,7 @@
 //! A sample says that a [`Thread`] of a [`Process`] was in a stack of [`Frame`]s at some time. The
 //! agent takes samples and hands them to a [`Sink`], which the store implements. Whenever a sample
 //! is lost, cut short or left without a name, a [`Reason`] says why, and [`Counts`] adds those up.
+//! A native frame also has a [`Location`], from which its inlined functions and its line follow.
 //!
 //! A query picks samples with a [`Window`] of time and a [`Filter`], and holds their stacks as a
 //! tree of [`Node`]s. If it cannot answer, it gives a [`Refusal`].
@@ -12,6 +13,8 @@
 mod filter;
 mod frame;
 mod hash;
+mod location;
+mod measure;
 mod process;
 mod reason;
 mod refusal;
@@ -23,6 +26,8 @@ mod window;
 
 pub use filter::Filter;
 pub use frame::{Frame, FrameKind, stack_hash, stack_sort_key};
+pub use location::{Build, Line, Location, Source};
+pub use measure::{SampleType, TimedEvent};
 pub use process::{Labels, Process, Thread, label};
 pub use reason::{Counts, Effect, Reason};
 pub use refusal::Refusal;

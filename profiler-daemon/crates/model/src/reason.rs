@@ -58,13 +58,13 @@ reasons! {
     StaleHint = 21, "stale_stack_hint", Truncated,
         "the stack was copied only up to where it ended before";
     NoUnwindInfo = 22, "no_unwind_info", Truncated,
-        "the code has neither unwind tables nor frame pointers";
+        "the code has no unwind tables, and its caller could not be worked out with certainty";
     UnsupportedRule = 23, "unsupported_unwind_rule", Truncated,
         "an unwind table uses a rule that the profiler cannot follow";
     BadFrame = 24, "bad_frame", Truncated,
         "the stack was unreadable, or held a return address outside all code";
     StackSwitch = 25, "stack_switch", Truncated,
-        "the callers are on another stack, as for a handler on a signal stack";
+        "the callers are on another stack, of which too little was copied";
     Compat32 = 26, "32_bit_process", Truncated, "32-bit programs are not unwound";
     WaitNotSampled = 27, "wait_not_sampled", Truncated,
         "the time is exact, but no wait like these had its stack taken";
@@ -72,7 +72,7 @@ reasons! {
         "the stack had more new or costly frames than one sample may take the time for";
 
     NoSymbol = 40, "no_symbol", Unnamed,
-        "the binary is stripped; install its debug symbols where the process can see them";
+        "the binary is stripped; install its debug file where the process can see it, or give --symbols";
     FileUnreadable = 41, "file_unreadable", Unnamed,
         "the binary was gone, changed, damaged or closed to the profiler when it was needed";
     FileSlow = 42, "file_slow", Unnamed, "reading the binary or the process took too long";
@@ -109,6 +109,8 @@ reasons! {
     Suspended = 69, "seconds_suspended", Other, "seconds in which the host was suspended";
     CpuUnwatched = 70, "cpu_unwatched", Lost,
         "a CPU ran unsampled just after it came online or woke; it missed at most this many";
+    DebugInfoUnread = 71, "debug_info_unread", Other,
+        "addresses lack inlined functions and lines, since their debug information was gone, damaged or too large; see the daemon's log";
 }
 
 impl Reason {

@@ -77,6 +77,9 @@ pub trait Sink {
     /// Whether a commit should come early, because with this many more samples some would be refused.
     fn is_nearly_full(&self, more_rows: usize) -> bool;
 
+    /// Whether the sources of frames are wanted soon, because later they could not be stored.
+    fn wants_sources(&self) -> bool;
+
     /// Frees what memory it can.
     fn shed(&mut self);
 

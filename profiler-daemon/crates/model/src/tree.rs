@@ -34,12 +34,6 @@ impl Default for TreeBuilder {
 }
 
 impl TreeBuilder {
-    /// Quicker than `child`, if the child is known to be new.
-    pub fn new_child(&mut self, parent: u32, frame: u32) -> u32 {
-        self.nodes.push(Node { parent, frame });
-        self.nodes.len() as u32 - 1
-    }
-
     /// Adds the child if it is new.
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
         for (node, index) in self.nodes[self.indexed..].iter().zip(self.indexed as u32..) {

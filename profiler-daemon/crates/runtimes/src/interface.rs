@@ -56,7 +56,7 @@ impl UnnamedCode {
     /// The frame as it is offered again later, when the stack and the registers are gone.
     pub(crate) fn site<'a>(&'a self, budget: &'a ReadBudget) -> Site<'a> {
         Site {
-            position: Position { address: self.address, sp: None, fp: None },
+            position: Position { address: self.address, ..Position::default() },
             time: self.time,
             code: if self.is_anonymous { CodeKind::Anonymous } else { CodeKind::Precompiled },
             listed: None,

@@ -47,6 +47,12 @@ pub trait RuntimeKind: Sync {
         false
     }
 
+    /// Whether the code in its own binary that has no unwind table keeps a frame pointer. If not, the
+    /// rule for such code is worked out from its instructions.
+    fn embeds_generated_code(&self) -> bool {
+        false
+    }
+
     /// How the sampler is to treat the process, as a value of `profiler_common::policy`.
     fn sampler_policy(&self) -> u8 {
         policy::SAMPLE

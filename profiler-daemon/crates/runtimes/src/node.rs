@@ -27,6 +27,11 @@ impl RuntimeKind for NodeKind {
         Some(Box::new(Node))
     }
 
+    /// V8's builtins.
+    fn embeds_generated_code(&self) -> bool {
+        true
+    }
+
     fn launcher(&self, program: &str) -> Option<Launcher> {
         matches!(program, "node" | "nodejs").then_some(Launcher {
             options_with_value: &["-r", "--require", "--import", "--loader"],

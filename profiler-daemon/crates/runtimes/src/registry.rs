@@ -55,6 +55,10 @@ impl Registry {
         self.0.iter().any(|kind| kind.is_precompiled(path))
     }
 
+    pub fn embeds_generated_code(self, kinds: KindSet) -> bool {
+        self.members(kinds).any(|(_, kind)| kind.embeds_generated_code())
+    }
+
     /// The policy that one of `kinds` wants the sampler to follow, if any does.
     pub fn sampler_policy(self, kinds: KindSet) -> Option<u8> {
         let mut policies = self.members(kinds).map(|(_, kind)| kind.sampler_policy());

@@ -102,6 +102,11 @@ impl Drop for Claim {
     }
 }
 
+/// Unlike a refused `claim`, a no from this does not count as a shortage.
+pub fn has_room(bytes: u64) -> bool {
+    lock(&ACCOUNTS).has_room(bytes)
+}
+
 /// For what grows in small steps. It asks the kernel once for each MiB.
 pub fn may_grow(from: usize, by: usize) -> bool {
     from >> 20 == (from + by) >> 20 || claim(1 << 20).is_some()

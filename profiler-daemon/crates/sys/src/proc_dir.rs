@@ -20,6 +20,10 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// Arguments and environments may be far longer, but we need only their start.
 const MAX_LIST_BYTES: u64 = 256 << 10;
 
+const MEMORY_FILES: [&[u8]; 3] = [b"/dev/zero", b"/SYSV", b"/anon_hugepage"];
+/// The segments of one binary are at most a huge page apart.
+const LARGEST_SEGMENT_GAP: u64 = 2 << 20;
+
 /// An executable mapping.
 pub struct Region {
     pub start: u64,
@@ -27,6 +31,16 @@ pub struct Region {
     pub offset: u64,
     pub inode: u64,
     pub path: Box<[u8]>,
+    /// For memory with no file: the mapping that follows it, if that is a later part of a file. The
+    /// memory may then be a copy of that file's code.
+    pub file_after: Option<Box<Region>>,
+}
+
+impl Region {
+    /// Whether it has no file, or only one that stands for plain memory.
+    pub fn is_memory(&self) -> bool {
+        self.inode == 0 || MEMORY_FILES.iter().any(|prefix| self.path.starts_with(prefix))
+    }
 }
 
 pub struct ProcDir(OwnedFd);
@@ -101,21 +115,35 @@ impl ProcDir {
 
     /// The executable mappings. procfs's own reader fails on a path that is not UTF-8.
     pub fn regions(&self) -> io::Result<Vec<Region>> {
-        Ok(self
-            .read("maps", MAX_FILE_BYTES)?
-            .split(|&byte| byte == b'\n')
-            .filter_map(region)
-            .collect())
+        let maps = self.read("maps", MAX_FILE_BYTES)?;
+        let mut lines = maps.split(|&byte| byte == b'\n');
+        let mut regions = vec![];
+        while let Some(line) = lines.next() {
+            let Some(mut code) = region(line, 'x') else { continue };
+            if code.is_memory() {
+                // Changes of protection can have split the memory.
+                let mut later = lines.clone().take(8).filter_map(|line| region(line, 'r'));
+                let continues = |next: &Region| {
+                    next.offset > 0 && next.start.wrapping_sub(code.end) <= LARGEST_SEGMENT_GAP
+                };
+                code.file_after = later.find(|it| !it.is_memory()).filter(continues).map(Box::new);
+            }
+            regions.push(code);
+        }
+        Ok(regions)
     }
 }
 
-fn region(line: &[u8]) -> Option<Region> {
+/// `None` unless the line has this `permission`.
+fn region(line: &[u8], permission: char) -> Option<Region> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    text().filter(|access| access.contains('x'))?;
-    let (offset, _device, inode) = (hex(text()?)?, text()?, text()?.parse().ok()?);
+    text().filter(|access| access.contains(permission))?;
+    let offset = hex(text()?)?;
+    let _device = text()?;
+    let inode = text()?.parse().ok()?;
     let path = fields.next().unwrap_or_default().trim_ascii_start().into();
-    Some(Region { start: hex(start)?, end: hex(end)?, offset, inode, path })
+    Some(Region { start: hex(start)?, end: hex(end)?, offset, inode, path, file_after: None })
 }

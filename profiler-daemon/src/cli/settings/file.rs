@@ -114,9 +114,10 @@ impl<'a> ConfigFile<'a, '_> {
             _ => texts(value)?,
         };
         // Paths are relative to the file, since a service's working folder is seldom the one meant.
-        let folder = self.path.parent().filter(|_| is_path(flag));
-        let beside_file = |value: String| match folder {
-            Some(folder) if !value.is_empty() => folder.join(value).to_string_lossy().into(),
+        let beside_file = |value: String| match self.path.parent() {
+            Some(folder) if !value.is_empty() && is_path(flag, &value) => {
+                folder.join(value).to_string_lossy().into()
+            }
             _ => value,
         };
         Ok(values.into_iter().map(beside_file).collect())

@@ -4,6 +4,8 @@ use std::{any::TypeId, path::PathBuf};
 
 use clap::{Arg, ArgAction, Command};
 
+use crate::symbols::Place;
+
 /// The commands that take every option from the environment and from a config file too.
 pub const CONFIGURABLE: [&str; 3] = ["run", "serve", "ship"];
 /// A query has exactly one of these.
@@ -40,8 +42,11 @@ pub fn is_list(flag: &Arg) -> bool {
     matches!(flag.get_action(), ArgAction::Append)
 }
 
-pub fn is_path(flag: &Arg) -> bool {
-    flag.get_value_parser().type_id() == TypeId::of::<PathBuf>()
+/// Whether this value of the option is a path.
+pub fn is_path(flag: &Arg, value: &str) -> bool {
+    let kind = flag.get_value_parser().type_id();
+    kind == TypeId::of::<PathBuf>()
+        || kind == TypeId::of::<Place>() && matches!(value.parse(), Ok(Place::Folder(_)))
 }
 
 /// The key that was most likely meant by a mistyped one.

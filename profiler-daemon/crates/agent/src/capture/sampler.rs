@@ -183,6 +183,10 @@ impl SamplerControl for Control {
             None => self.hints.remove(&task.hint_key()).ok(),
         };
     }
+
+    fn set_signal_frame(&mut self, task: &Task, saved_at: u64) {
+        self.hints.insert(task.signal_hint_key(), saved_at, 0).ok();
+    }
 }
 
 #[cfg(test)]

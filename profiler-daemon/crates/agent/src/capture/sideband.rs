@@ -97,7 +97,8 @@ fn parse(record: &[u8]) -> Option<Change> {
     let pid = word(8).filter(|&pid| pid as i32 > 0);
     Some(match word(0)? {
         perf::PERF_RECORD_FORK if pid? == word(16)? => {
-            Change::Fork { pid: pid?, parent: word(12)? }
+            let parent = word(12)?;
+            Change::Fork { pid: pid?, parent, by_main_thread: word(20)? == parent }
         }
         perf::PERF_RECORD_EXIT if pid? == word(16)? => Change::Exit { pid: pid? },
         perf::PERF_RECORD_COMM if flags & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
@@ -108,7 +109,14 @@ fn parse(record: &[u8]) -> Option<Change> {
             let end = start.checked_add(long(24)?)?;
             Change::Map {
                 pid: pid.unwrap_or(0),
-                region: Region { start, end, offset, inode, path: text(72)?.into() },
+                region: Region {
+                    start,
+                    end,
+                    offset,
+                    inode,
+                    path: text(72)?.into(),
+                    file_after: None,
+                },
             }
         }
         perf::PERF_RECORD_KSYMBOL => Change::KernelCode {

@@ -8,6 +8,8 @@ pub struct Sample<'a> {
     /// Both chains start at the leaf.
     pub kernel_chain: &'a [[u8; 8]],
     pub user_chain: &'a [[u8; 8]],
+    /// A part of the stack that the thread came from.
+    pub other_stack: &'a [u8],
     /// What the sampler read for the process's runtime.
     pub runtime_block: &'a [u8],
     pub stack: &'a [u8],
@@ -26,8 +28,10 @@ impl<'a> Sample<'a> {
         };
         let (before_stack, stack) = entry.split_at_checked(header.stack_offset as usize)?;
         let block_start = before_stack.len().checked_sub(header.runtime_block_len as usize)?;
+        let other_stack = chains.get(2 * CHAIN_BYTES..).unwrap_or_default();
         Some(Self {
             header,
+            other_stack: other_stack.get(..header.other_stack_len.into())?,
             kernel_chain: chain(0, header.kernel_chain_len)?,
             user_chain: chain(1, header.user_chain_len)?,
             runtime_block: &before_stack[block_start..],
@@ -41,6 +45,7 @@ pub struct OwnedSample {
     header: SampleHeader,
     kernel_chain: Box<[[u8; 8]]>,
     user_chain: Box<[[u8; 8]]>,
+    other_stack: Box<[u8]>,
     runtime_block: Box<[u8]>,
     stack: Box<[u8]>,
 }
@@ -51,6 +56,7 @@ impl OwnedSample {
             header: *sample.header,
             kernel_chain: sample.kernel_chain.into(),
             user_chain: sample.user_chain.into(),
+            other_stack: sample.other_stack.into(),
             runtime_block: sample.runtime_block.into(),
             stack: sample.stack.into(),
         }
@@ -62,6 +68,7 @@ impl OwnedSample {
             header: &header,
             kernel_chain,
             user_chain: &[],
+            other_stack: &[],
             runtime_block: &[],
             stack: &[],
         })
@@ -73,12 +80,16 @@ impl OwnedSample {
     }
 
     pub fn get(&self) -> Sample<'_> {
-        let Self { header, kernel_chain, user_chain, runtime_block, stack } = self;
-        Sample { header, kernel_chain, user_chain, runtime_block, stack }
+        let Self { header, kernel_chain, user_chain, other_stack, runtime_block, stack } = self;
+        Sample { header, kernel_chain, user_chain, other_stack, runtime_block, stack }
     }
 
     pub fn bytes(&self) -> usize {
         let chains = 8 * (self.kernel_chain.len() + self.user_chain.len());
-        size_of::<Self>() + chains + self.runtime_block.len() + self.stack.len()
+        size_of::<Self>()
+            + chains
+            + self.other_stack.len()
+            + self.runtime_block.len()
+            + self.stack.len()
     }
 }

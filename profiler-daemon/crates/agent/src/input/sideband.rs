@@ -12,6 +12,7 @@ pub enum Change {
     Fork {
         pid: u32,
         parent: u32,
+        by_main_thread: bool,
     },
     Exec {
         pid: u32,

@@ -55,4 +55,8 @@ pub trait SamplerControl {
 
     /// Says where this thread's stack ends, so that no more of it is copied.
     fn set_stack_end(&mut self, task: &Task, end: Option<u64>);
+
+    /// Says where a signal frame on this thread's stack for signals keeps the interrupted stack
+    /// pointer, so that the stack there is copied too.
+    fn set_signal_frame(&mut self, task: &Task, saved_at: u64);
 }

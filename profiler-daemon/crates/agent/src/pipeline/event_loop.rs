@@ -29,11 +29,17 @@ const FLUSH_TIMEOUT: u64 = SECOND;
 /// How long the end waits for files and names, and then for the sessions with runtimes to close.
 const STOP_TIMEOUT: u64 = 12 * SECOND;
 const CLOSE_TIMEOUT: u64 = 2 * SECOND;
+/// The wait for source lines ends this long after sampling has.
+const SOURCES_TIMEOUT: u64 = 15 * SECOND;
 const STOP_POLL_INTERVAL: u64 = 20 * MILLISECOND;
 
 pub enum Request {
     /// Commit all that has been sampled so far.
-    Flush(OnCommit),
+    Flush {
+        reply: OnCommit,
+        /// Whether the inlined functions and lines of those samples are wanted too.
+        wants_sources: bool,
+    },
     Stop,
 }
 
@@ -43,6 +49,9 @@ struct Flushes {
     waiting: Vec<OnCommit>,
     first_asked: u64,
     last_asked: u64,
+    wants_sources: bool,
+    /// The latest of the requests for which the sources have been hurried.
+    hurried_for: u64,
 }
 
 pub struct EventLoop<S> {
@@ -118,13 +127,13 @@ impl<S: Source> EventLoop<S> {
                 maintain_at = now + DRAIN_INTERVAL;
                 self.maintain(now);
             }
-            let is_flush_due = self.is_flush_due(now);
+            let is_flush_due = self.advance_flushes(now);
             if is_flush_due || soon >= commit_at || self.stages.output.is_nearly_full() {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
             let wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
-            self.source.sleep_until(wake_at)?;
+            self.source.sleep_until(wake_at.min(self.flush_deadline()))?;
         }
         self.finish()
     }
@@ -133,12 +142,14 @@ impl<S: Source> EventLoop<S> {
     fn take_requests(&mut self) -> bool {
         loop {
             match self.inbox.try_recv() {
-                Ok(Request::Flush(reply)) => {
+                Ok(Request::Flush { reply, wants_sources }) => {
                     let flushes = &mut self.flushes;
                     flushes.last_asked = self.clock.now();
                     if flushes.waiting.is_empty() {
                         flushes.first_asked = flushes.last_asked;
+                        flushes.wants_sources = false;
                     }
+                    flushes.wants_sources |= wants_sources;
                     flushes.waiting.push(reply);
                 }
                 Err(TryRecvError::Empty) => return true,
@@ -147,11 +158,26 @@ impl<S: Source> EventLoop<S> {
         }
     }
 
-    fn is_flush_due(&self, now: u64) -> bool {
-        let Flushes { waiting, first_asked, last_asked } = &self.flushes;
-        let has_all_samples =
-            || self.stages.oldest_pending().is_none_or(|oldest| oldest > *last_asked);
-        !waiting.is_empty() && (now > first_asked + FLUSH_TIMEOUT || has_all_samples())
+    /// When the waiting flushes are answered with whatever there is.
+    fn flush_deadline(&self) -> u64 {
+        if self.flushes.waiting.is_empty() {
+            u64::MAX
+        } else {
+            self.flushes.first_asked + FLUSH_TIMEOUT
+        }
+    }
+
+    /// Says whether the waiting flushes can be answered.
+    fn advance_flushes(&mut self, now: u64) -> bool {
+        let Flushes { waiting, last_asked, wants_sources, hurried_for, .. } = &mut self.flushes;
+        let has_all_samples = !waiting.is_empty()
+            && self.stages.oldest_pending().is_none_or(|oldest| oldest > *last_asked);
+        if has_all_samples && *wants_sources && hurried_for < last_asked {
+            *hurried_for = *last_asked;
+            self.stages.hurry_sources();
+        }
+        let lacks_sources = self.stages.settle_sources() && *wants_sources;
+        has_all_samples && !lacks_sources || now >= self.flush_deadline()
     }
 
     /// What was drained before the clock was set keeps the old time, and its partition ends there.
@@ -177,6 +203,9 @@ impl<S: Source> EventLoop<S> {
         self.governor.update(now);
         self.stages.settle_names(None);
         self.stages.settle_waits(false);
+        if self.stages.output.wants_sources() {
+            self.stages.hurry_sources();
+        }
         if now >= self.forget_at || self.stages.oldest_pending().is_some() {
             self.forget_at = now + IDLE_FORGET_INTERVAL;
             self.has_freed |= self.stages.forget_unused();
@@ -228,6 +257,11 @@ impl<S: Source> EventLoop<S> {
                 break;
             }
             self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
+        }
+        self.stages.hurry_sources();
+        while self.stages.settle_sources() && self.clock.now() < stopped + SOURCES_TIMEOUT {
+            self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
+            self.drain(SweepWhen::Never);
         }
         let counts = self.take_counts();
         let stored = self.stages.into_output().finish(&counts, stopped);

@@ -23,9 +23,12 @@ pub struct Remote {
 
 impl Remote {
     /// Makes the sink hold all that has been sampled. Gives `None` if the pipeline has ended.
-    pub async fn flush(&self) -> Option<Progress> {
+    ///
+    /// `wants_sources` asks for inlined functions and lines too, which can take a second longer.
+    pub async fn flush(&self, wants_sources: bool) -> Option<Progress> {
         let (reply, progress) = oneshot::channel();
-        self.send(Request::Flush(Box::new(|progress| drop(reply.send(progress)))));
+        let reply = Box::new(|progress| drop(reply.send(progress)));
+        self.send(Request::Flush { reply, wants_sources });
         progress.await.ok()
     }
 

@@ -4,6 +4,7 @@
 //! (is it wanted?), `walk` (its frames) and `output`. On the way a sample may have to wait: in
 //! `pending` for a worker, or in `unnamed` for the names of generated code.
 
+mod entered;
 mod event_loop;
 mod handle;
 mod memory_pressure;
@@ -11,7 +12,9 @@ mod options;
 mod output;
 mod pending;
 mod selector;
+mod stack;
 mod stages;
+mod subject;
 mod unnamed;
 mod walk;
 mod young;

@@ -8,8 +8,8 @@ use profiler_common::SampleHeader;
 use sys::{MILLISECOND, SECOND};
 
 use super::{
+    stack::Stack,
     unnamed::{Destination, UnnamedSample, UnnamedSamples},
-    walk::Stack,
 };
 use crate::{
     process::{Sampled, SharedProcess},
@@ -116,6 +116,10 @@ impl Output {
     /// Whether a commit should come early, since the sink would soon turn samples away.
     pub fn is_nearly_full(&self) -> bool {
         self.sink.is_nearly_full(self.waits.new_intervals())
+    }
+
+    pub fn wants_sources(&self) -> bool {
+        self.sink.wants_sources()
     }
 
     pub fn shed(&mut self) {

@@ -1,6 +1,7 @@
 //! Which samples are wanted, and what the sampler is told so that it sends no more than is needed.
 
-use model::{Filter, Frame, Reason};
+use binaries::unwind::Outcome;
+use model::{Filter, Reason};
 use profiler_common::{HINT_THRESHOLD, SampleHeader, Task, bound, policy};
 use runtimes::Registry;
 use sys::{Clock, SECOND};
@@ -58,15 +59,8 @@ impl Selector {
         }
     }
 
-    /// Tells the sampler how to copy less of this thread's stack. `end` is where it ended, and
-    /// `outermost` its last frame.
-    pub fn bound_copy(
-        &mut self,
-        header: &SampleHeader,
-        process: &Sampled,
-        end: Option<u64>,
-        outermost: Option<&Frame>,
-    ) {
+    /// Tells the sampler what to copy of this thread's stacks, from the `outcome` of a walk.
+    pub fn bound_copy(&mut self, header: &SampleHeader, process: &Sampled, outcome: &Outcome) {
         /// Room for the last frame's own reads.
         const MARGIN: u64 = 64;
         let task = &header.task;
@@ -77,15 +71,20 @@ impl Selector {
             }
             return;
         }
+        if let Some(saved_at) = outcome.uncopied_stack_at {
+            self.control.set_signal_frame(task, saved_at);
+            self.control.set_policy(task, policy::SIGNAL_STACK);
+        }
         let copied = u64::from(header.stack_len);
         let is_wasteful = |end: u64| {
-            copied > HINT_THRESHOLD && end.saturating_add(4096) < header.stack_start + copied
+            let used = end.wrapping_sub(header.stack_start);
+            copied > HINT_THRESHOLD && used.saturating_add(4096) < copied
         };
-        match end {
-            Some(end) if header.bound != bound::HINT && is_wasteful(end) => {
+        match outcome.end {
+            Ok(end) if header.bound != bound::HINT && is_wasteful(end) => {
                 self.control.set_stack_end(task, Some(end + MARGIN));
             }
-            None if outermost.is_some_and(|frame| frame.flaw == Some(Reason::StaleHint)) => {
+            Err(Reason::StaleHint) => {
                 self.control.set_stack_end(task, None);
             }
             _ => {}

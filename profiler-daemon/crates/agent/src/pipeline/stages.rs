@@ -11,7 +11,8 @@ use super::{
     output::Output,
     pending::{PendingSample, PendingSamples, SampleContext},
     selector::{Selector, Verdict},
-    walk::{Subject, Walker},
+    subject::Subject,
+    walk::Walker,
     young::YoungProcesses,
 };
 use crate::{
@@ -213,7 +214,7 @@ impl Stages {
                 stack.drop_scheduler_frames();
             }
         }
-        let end = self.walker.user_stack(&mut Subject {
+        let outcome = self.walker.user_stack(&mut Subject {
             sample,
             process: sampled,
             mappings,
@@ -236,12 +237,9 @@ impl Stages {
             wait_for(self.inspections.update(process, task, header.time, false, &self.table.log))?;
         }
         if let Some(sampled) = &mut process.sampled {
-            self.selector.bound_copy(
-                header,
-                sampled,
-                end,
-                stack.frames.last().map(|frame| &**frame),
-            );
+            if let Some(outcome) = &outcome {
+                self.selector.bound_copy(header, sampled, outcome);
+            }
             self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
         }
         Ok(())
@@ -278,6 +276,17 @@ impl Stages {
     /// when sampling stopped, if it has.
     pub fn settle_names(&mut self, ending: Option<u64>) -> bool {
         self.output.settle_names(self.clock.now(), ending, !self.may_wait, &mut self.counts)
+    }
+
+    /// Asks for the source lines of all that has been sampled, without the usual delays.
+    pub fn hurry_sources(&mut self) {
+        self.walker.files.sources.hurry();
+    }
+
+    /// Says whether lines that are in a hurry are still to come.
+    pub fn settle_sources(&mut self) -> bool {
+        self.walker.files.sources.advance(&mut self.counts);
+        self.walker.files.sources.is_hurrying()
     }
 
     /// Shares out the time of waits that had no stack. Unless `is_urgent`, some may be kept back.

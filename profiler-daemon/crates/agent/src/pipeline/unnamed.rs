@@ -7,7 +7,7 @@ use model::{Counts, Frame, SampleHead, Sink};
 use runtimes::ProcessRuntimes;
 use sys::SECOND;
 
-use super::walk::UnnamedFrame;
+use super::stack::UnnamedFrame;
 use crate::{
     process::{Sampled, SharedProcess},
     thread_time::{Frames, WaitStack},

@@ -1,76 +1,29 @@
 //! From one sample to its frames: joins the unwinder to a process's mappings, binaries and runtimes.
 
-use std::{ops::Range, rc::Rc};
+use std::rc::Rc;
 
 use binaries::{
-    Binary, WorkBudget, arch,
-    unwind::{self, Next, Position, Rule},
+    Binary, arch,
+    unwind::{self, Next, Outcome, Position, Rule},
 };
-use model::{Counts, Frame, FrameKind, Reason};
+use model::{Frame, FrameKind, Reason};
 use profiler_common::bound;
 use runtimes::{Attach, CodeKind, Host, KindSet, Registry, Resolved, Site, UnnamedCode};
-use sys::{MemoryCopy, Pending, ReadBudget};
+use sys::{MemoryCopy, Pending};
 
+use super::{
+    entered::Entered,
+    stack::{Stack, UnnamedFrame},
+    subject::Subject,
+};
 use crate::{
     input::Sample,
-    process::{Backing, Files, Mapping, Mappings, RecordLog, Sampled},
+    process::{self, Backing, Files, MappedFile, Mapping, Mappings, Sampled},
 };
 
 /// Each frame is compared with this many binaries at most, before its mapping is looked up.
 const MAX_ENTERED: usize = 16;
 const WORK_PER_MAPPING: usize = 200;
-
-/// A frame of generated code that has no name yet.
-#[derive(Clone)]
-pub struct UnnamedFrame {
-    /// Its place among the frames.
-    pub index: usize,
-    pub code: UnnamedCode,
-}
-
-/// The result of a walk. Its vectors are used again for each sample.
-#[derive(Default)]
-pub struct Stack {
-    /// Leaf first.
-    pub frames: Vec<Rc<Frame>>,
-    pub unnamed: Vec<UnnamedFrame>,
-    /// An address was in no mapping that is known to have held.
-    pub missed_mapping: bool,
-}
-
-/// A sample, and what is known of its process.
-pub struct Subject<'a> {
-    pub sample: Sample<'a>,
-    pub process: &'a mut Sampled,
-    pub mappings: &'a Mappings,
-    /// For a sample that has waited: the mappings as they were known when it was drained.
-    pub earlier_mappings: Option<&'a Mappings>,
-    pub log: &'a RecordLog,
-    pub read_budget: &'a ReadBudget,
-    pub work_budget: &'a WorkBudget,
-    /// For losses that belong to no one sample.
-    pub counts: &'a mut Counts,
-    /// Whether the sample can be set aside until a worker is done.
-    pub may_wait: bool,
-}
-
-impl Subject<'_> {
-    /// Passes on a job that is worth waiting for. Otherwise the walk must go on without its result.
-    fn wait_for<T>(&self, outcome: Result<T, Pending>) -> Result<Option<T>, Pending> {
-        match outcome {
-            Err(pending) if self.may_wait && pending.is_worth_waiting() => Err(pending),
-            outcome => Ok(outcome.ok()),
-        }
-    }
-}
-
-/// A binary that the current stack has passed through.
-struct Entered {
-    addresses: Range<u64>,
-    /// Add this to an address to get the one that the binary's tables use.
-    bias: u64,
-    binary: Rc<Binary>,
-}
 
 pub struct Walker {
     pub stack: Stack,
@@ -84,31 +37,8 @@ pub struct Walker {
     ends: Vec<usize>,
     /// The runtimes of the current process that are offered native frames.
     native_claimants: KindSet,
-    /// Room for `likely_frames`.
+    /// Room for `Entered::prefetch`.
     likely: Vec<u64>,
-}
-
-impl Stack {
-    pub fn clear(&mut self) {
-        self.frames.clear();
-        self.unnamed.clear();
-        self.missed_mapping = false;
-    }
-
-    /// Cuts the end of a kernel chain from a switch: our own program, and what every wait has.
-    pub fn drop_scheduler_frames(&mut self) {
-        let is_named = |frame: &Rc<Frame>, name| &*frame.name == name;
-        if let Some(last) = self.frames.iter().position(|frame| is_named(frame, "__schedule")) {
-            let has_wrapper =
-                self.frames.get(last + 1).is_some_and(|next| is_named(next, "schedule"));
-            self.frames.drain(..=last + usize::from(has_wrapper));
-        }
-    }
-
-    fn truncate(&mut self, len: usize) {
-        self.frames.truncate(len);
-        self.unnamed.retain(|unnamed| unnamed.index < len);
-    }
 }
 
 impl Walker {
@@ -126,17 +56,18 @@ impl Walker {
         }
     }
 
-    /// Appends the user frames. Gives the stack pointer at the thread's start if that was reached.
-    pub fn user_stack(&mut self, subject: &mut Subject<'_>) -> Result<Option<u64>, Pending> {
-        let Sample { header, stack, user_chain, .. } = subject.sample;
+    /// Appends the user frames. Gives `None` if the sample has none.
+    pub fn user_stack(&mut self, subject: &mut Subject<'_>) -> Result<Option<Outcome>, Pending> {
+        let Sample { header, stack, other_stack, user_chain, .. } = subject.sample;
         // Kernel threads, io_uring workers and exiting tasks have no user side.
         if header.task.start_stack == 0 || header.registers.sp == 0 {
             return Ok(None);
         }
         let input = unwind::Input {
             registers: &header.registers,
-            stack_start: header.stack_start,
-            stack,
+            code: header.code.get(..header.code_len.into()).unwrap_or_default(),
+            stack: MemoryCopy { start: header.stack_start, bytes: stack },
+            other_stack: MemoryCopy { start: header.other_stack_start, bytes: other_stack },
             cut_by: match header.bound {
                 bound::CAP => Some(Reason::CopyCap),
                 bound::HINT => Some(Reason::StaleHint),
@@ -155,7 +86,7 @@ impl Walker {
             }
             Ok(next)
         });
-        self.entered.clear();
+        self.leave_binaries(subject);
         let outcome = outcome?;
 
         // Midway through an exec, the registers are the old program's and the memory is the new one's.
@@ -173,7 +104,15 @@ impl Walker {
         if let Err(why) = outcome.end {
             self.stack.frames.push(Frame::truncated(why).into());
         }
-        Ok(outcome.end.ok())
+        Ok(Some(outcome))
+    }
+
+    fn leave_binaries(&mut self, subject: &Subject<'_>) {
+        for Entered { binary, mapping, .. } in self.entered.drain(..) {
+            if binary.take_has_new_locations() {
+                self.files.sources.add(&binary, &mapping, &subject.process.access);
+            }
+        }
     }
 
     fn note_runtimes(&mut self, found: KindSet, process: &mut Sampled) {
@@ -181,7 +120,7 @@ impl Walker {
         self.native_claimants = self.registry.claiming_native_code(process.kinds);
     }
 
-    /// Pushes the frames at `position`. Gives `None` if it is in no mapping.
+    /// Pushes the frames at `position`. Gives `None` if it cannot be a frame.
     fn visit(
         &mut self,
         position: Position,
@@ -189,18 +128,23 @@ impl Walker {
     ) -> Result<Option<Next>, Pending> {
         let address = position.address;
         if let Some(index) = self.entered.iter().position(|it| it.addresses.contains(&address)) {
-            return self.visit_native(index, position, subject).map(Some);
+            return self.visit_native(index, position, subject);
         }
         if subject.work_budget.is_spent() {
             return Ok(Some(Next::Rule(Rule::Stop(Reason::TooMuchWork))));
         }
         let time = subject.sample.header.time;
-        let mut versions = subject.earlier_mappings.into_iter().chain([subject.mappings]);
+        // The sample may have waited to learn just what that memory is.
+        let is_settled = |mappings: &&Mappings| {
+            !mappings.find(address).is_some_and(|it| matches!(it.backing, Backing::InPlaceOfFile))
+        };
+        let mut versions =
+            subject.earlier_mappings.filter(is_settled).into_iter().chain([subject.mappings]);
         let certain = versions.find_map(|mappings| {
             mappings.find(address).filter(|mapping| mappings.holds_at(mapping, time, subject.log))
         });
         if let Some(mapping) = certain {
-            return self.enter(mapping, position, subject).map(Some);
+            return self.enter(mapping, position, subject);
         }
         let Some(mapping) = subject.mappings.find(address) else {
             self.stack.missed_mapping = true;
@@ -210,11 +154,42 @@ impl Walker {
         let from_startup =
             self.files.is_from_startup(mapping, subject.mappings, startup_files, access);
         if subject.wait_for(from_startup)? == Some(true) {
-            return self.enter(mapping, position, subject).map(Some);
+            return self.enter(mapping, position, subject);
         }
         self.stack.missed_mapping = true;
-        self.stack.frames.push(Frame::unknown(FrameKind::Native, Reason::MappingUncertain).into());
-        Ok(Some(Next::Rule(Rule::OPAQUE)))
+        Ok(self
+            .end_with(Frame::unknown(FrameKind::Native, Reason::MappingUncertain).into(), position))
+    }
+
+    /// For code that cannot be read. It may have tables and no frame pointers, so a guess could skip callers.
+    fn end_with(&mut self, frame: Rc<Frame>, position: Position) -> Option<Next> {
+        if position.needs_check {
+            return None;
+        }
+        self.stack.frames.push(frame);
+        Some(Next::Rule(Rule::OPAQUE))
+    }
+
+    fn binary(
+        &mut self,
+        mapping: &Mapping,
+        subject: &mut Subject<'_>,
+    ) -> Result<process::Outcome, Pending> {
+        let file = match &mapping.backing {
+            Backing::File(file) => file,
+            // A 32-bit process has another vDSO than ours.
+            Backing::Vdso => {
+                let vdso = self.files.binaries.vdso.clone().filter(|_| mapping.start >> 32 != 0);
+                return Ok(vdso.map(Some).ok_or(Reason::FileUnreadable));
+            }
+            _ => return Ok(Ok(None)),
+        };
+        let time = subject.sample.header.time;
+        let loaded = self.files.binary(mapping, file, &subject.process.access, time);
+        if !file.runtimes.get().is_empty() {
+            self.note_runtimes(file.runtimes.get(), subject.process);
+        }
+        Ok(subject.wait_for(loaded)?.unwrap_or(Err(Reason::FileSlow)))
     }
 
     fn enter(
@@ -222,58 +197,35 @@ impl Walker {
         mapping: &Mapping,
         position: Position,
         subject: &mut Subject<'_>,
-    ) -> Result<Next, Pending> {
-        let binary = match &mapping.backing {
-            Backing::Anonymous => Ok(None),
-            // A 32-bit process has another vDSO than ours.
-            Backing::Vdso if mapping.start >> 32 == 0 => Err(Reason::FileUnreadable),
-            Backing::Vdso => {
-                self.files.binaries.vdso.clone().map(Some).ok_or(Reason::FileUnreadable)
+    ) -> Result<Option<Next>, Pending> {
+        let address = position.address;
+        self.stack.missed_mapping |= matches!(mapping.backing, Backing::InPlaceOfFile);
+        let entered = match &mapping.backing {
+            Backing::BeforeFile(next) => {
+                let binary = self.binary(next, subject)?.ok().flatten();
+                binary.and_then(|binary| Entered::in_copy(mapping, address, next, binary))
             }
-            Backing::File(file) => {
-                let loaded = self.files.binary(
-                    mapping,
-                    file,
-                    &subject.process.access,
-                    subject.sample.header.time,
-                );
-                if !file.runtimes.get().is_empty() {
-                    self.note_runtimes(file.runtimes.get(), subject.process);
+            _ => match self.binary(mapping, subject)? {
+                Err(why) if !mapping.file().is_some_and(|file| file.is_precompiled) => {
+                    return Ok(self
+                        .end_with(by_offset(mapping, address, FrameKind::Native, why), position));
                 }
-                subject.wait_for(loaded)?.unwrap_or(Err(Reason::FileSlow))
-            }
+                binary => {
+                    binary.ok().flatten().and_then(|binary| Entered::in_file(mapping, binary))
+                }
+            },
         };
-        let offsets = mapping.start.wrapping_add(mapping.to_offset)
-            ..mapping.end.wrapping_add(mapping.to_offset);
-        match binary {
-            Ok(Some(binary))
-                if let Some(to_address) = binary.contents.offset_to_address(offsets) =>
-            {
-                let bias = mapping.to_offset.wrapping_add(to_address);
-                let stack = subject.sample.stack;
-                binary.prefetch(|| {
-                    likely_frames(position.address, stack, mapping, bias, &mut self.likely)
-                });
-                subject.work_budget.charge(WORK_PER_MAPPING);
-                if self.entered.len() == MAX_ENTERED {
-                    self.entered.clear();
-                }
-                self.entered.push(Entered { addresses: mapping.start..mapping.end, bias, binary });
-                self.visit_native(self.entered.len() - 1, position, subject)
-            }
-            // The file may well have had tables and no frame pointers, so a guess could skip callers.
-            Err(why) if !mapping.file().is_some_and(|file| file.is_precompiled) => {
-                self.stack.frames.push(by_offset(
-                    mapping,
-                    position.address,
-                    FrameKind::Native,
-                    why,
-                ));
-                Ok(Next::Rule(Rule::OPAQUE))
-            }
-            // This includes precompiled code that a bundled app has after its ELF segments.
-            _ => self.visit_generated(mapping, position, subject),
+        // This includes precompiled code that a bundled app has after its ELF segments.
+        let Some(entered) = entered else {
+            return self.visit_generated(mapping, position, subject);
+        };
+        entered.prefetch(address, subject.sample.stack, &mut self.likely);
+        subject.work_budget.charge(WORK_PER_MAPPING);
+        if self.entered.len() == MAX_ENTERED {
+            self.leave_binaries(subject);
         }
+        self.entered.push(entered);
+        self.visit_native(self.entered.len() - 1, position, subject)
     }
 
     /// `index` is the binary's place in `entered`.
@@ -282,24 +234,42 @@ impl Walker {
         index: usize,
         position: Position,
         subject: &mut Subject<'_>,
-    ) -> Result<Next, Pending> {
-        let Entered { bias, binary, .. } = &self.entered[index];
-        let info = match binary.look_up(position.address.wrapping_add(*bias), subject.work_budget) {
+    ) -> Result<Option<Next>, Pending> {
+        let entered = &self.entered[index];
+        let address = position.address.wrapping_add(entered.bias);
+        let budget = subject.work_budget;
+        if position.needs_check {
+            let check = |binary: &Binary| binary.is_return_point(address.wrapping_add(1), budget);
+            if entered.with_code(&mut self.files, subject, check)? != Ok(true) {
+                return Ok(None);
+            }
+        }
+        let info = match entered.binary.look_up(address, budget) {
             Ok(info) => info,
-            Err(why) => return Ok(Next::Rule(Rule::Stop(why))),
+            Err(why) => return Ok(Some(Next::Rule(Rule::Stop(why)))),
         };
-        let mut next = Next::Rule(info.rule);
+        let is_generated =
+            |file: &Rc<MappedFile>| self.registry.embeds_generated_code(file.runtimes.get());
+        let mut next = Next::Rule(match info.rule {
+            Some(rule) => rule,
+            None if entered.mapping.file().is_some_and(is_generated) => Rule::FramePointer,
+            None => {
+                let derive =
+                    |binary: &Binary| binary.derive_rule(address, position.is_caller, budget);
+                entered.with_code(&mut self.files, subject, derive)?.unwrap_or_else(Rule::Stop)
+            }
+        });
         if !self.native_claimants.is_empty()
             && let Some(resolved) =
                 self.offer(self.native_claimants, CodeKind::Native(&info), position, subject)?
         {
             if resolved.is_named {
-                return Ok(resolved.next);
+                return Ok(Some(resolved.next));
             }
             next = resolved.next;
         }
         self.stack.frames.push(info.frame);
-        Ok(next)
+        Ok(Some(next))
     }
 
     fn visit_generated(
@@ -307,7 +277,14 @@ impl Walker {
         mapping: &Mapping,
         position: Position,
         subject: &mut Subject<'_>,
-    ) -> Result<Next, Pending> {
+    ) -> Result<Option<Next>, Pending> {
+        if position.needs_check {
+            let checked =
+                self.files.code.is_return_point(subject.process, position.address.wrapping_add(1));
+            if subject.wait_for(checked)? != Some(true) {
+                return Ok(None);
+            }
+        }
         let is_anonymous = mapping.is_anonymous();
         let code = if is_anonymous { CodeKind::Anonymous } else { CodeKind::Precompiled };
         let resolved = self.offer(subject.process.kinds, code, position, subject)?;
@@ -327,7 +304,7 @@ impl Walker {
                 Reason::NoJitName,
             ));
         }
-        Ok(resolved.map_or(Next::Rule(Rule::FramePointer), |resolved| resolved.next))
+        Ok(Some(resolved.map_or(Next::Rule(Rule::FramePointer), |resolved| resolved.next)))
     }
 
     /// Offers a frame to the process's runtimes, after starting those of `kinds`.
@@ -378,26 +355,4 @@ fn by_offset(mapping: &Mapping, address: u64, kind: FrameKind, why: Reason) -> R
         }
         None => Frame::unknown(kind, why),
     })
-}
-
-/// `first`, and each word near the top of the stack that could be a return into `mapping`, as the
-/// walk would look them up.
-fn likely_frames<'a>(
-    first: u64,
-    stack: &[u8],
-    mapping: &Mapping,
-    bias: u64,
-    room: &'a mut Vec<u64>,
-) -> &'a [u64] {
-    const MAX_WORDS: usize = 1024;
-    room.resize(1 + MAX_WORDS, 0);
-    room[0] = first.wrapping_add(bias);
-    let mut len = 1;
-    // A branch here could not be predicted.
-    for word in stack.as_chunks().0.iter().take(MAX_WORDS) {
-        let call = u64::from_ne_bytes(*word).wrapping_sub(1);
-        room[len] = call.wrapping_add(bias);
-        len += usize::from(call.wrapping_sub(mapping.start) < mapping.end - mapping.start);
-    }
-    &room[..len]
 }

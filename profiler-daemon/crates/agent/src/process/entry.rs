@@ -18,6 +18,8 @@ pub struct Process {
     pub sampled: Option<Box<Sampled>>,
     /// Whether `is_followed` is certain.
     pub(super) knows_descent: bool,
+    /// The daemon has forked it to run a command.
+    pub(super) is_our_command: bool,
     /// Nearest first, in the daemon's PID namespace, and zero where unknown.
     pub(super) ancestors: [u32; 3],
     /// The time of its fork or exec, or else of its first sample.

@@ -1,18 +1,20 @@
 //! Has workers load the files that processes map.
 
-use std::{os::unix::ffi::OsStrExt, path::Path, rc::Rc};
+use std::{os::unix::ffi::OsStrExt, rc::Rc};
 
-use binaries::{Binaries, Binary, Loaded, LoadedFile};
+use binaries::{Binaries, Binary, LoadedFile};
 use model::Reason;
 use runtimes::{Module, Registry};
 use sys::{Clock, Job, Pending, ProcFs, SECOND, Workers};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
+    code_reads::CodeReads,
     debug_files::{DebugFileWatch, DebugFiles},
     file_locator::FileAccess,
-    mapped_file::{Loading, MappedFile},
+    held_file::HeldFile,
+    mapped_file::{Loaded, Loading, MappedFile, series_of},
     mappings::{Mapping, Mappings},
+    source_lookups::SourceLookups,
     startup_files::{self, StartupFiles},
 };
 
@@ -25,6 +27,8 @@ pub type Outcome = Result<Option<Rc<Binary>>, Reason>;
 
 pub struct Files {
     pub binaries: Binaries,
+    pub code: CodeReads,
+    pub sources: SourceLookups,
     debug_files: DebugFiles,
     workers: Workers,
     proc_fs: ProcFs,
@@ -34,8 +38,12 @@ pub struct Files {
 
 impl Files {
     pub fn new(workers: Workers, proc_fs: ProcFs, clock: Clock, registry: Registry) -> Self {
+        let binaries = Binaries::default();
+        let loader = binaries.loader.clone();
         Self {
-            binaries: Binaries::default(),
+            binaries,
+            code: CodeReads::new(workers.clone(), proc_fs.clone(), clock),
+            sources: SourceLookups::new(loader, workers.clone(), proc_fs.clone(), clock),
             debug_files: DebugFiles::default(),
             workers,
             proc_fs,
@@ -91,22 +99,33 @@ impl Files {
         }
     }
 
-    fn finish_loading(&mut self, file: &MappedFile, loaded: Option<LoadedFile>) -> Loading {
+    fn finish_loading(
+        &mut self,
+        file: &MappedFile,
+        loaded: Option<(LoadedFile, Option<HeldFile>)>,
+    ) -> Loading {
         let path = file.path.as_os_str().as_bytes();
-        let contents = loaded.as_ref().map(|loaded| &*loaded.contents);
+        let contents = loaded.as_ref().map(|(loaded, _)| &*loaded.contents);
         file.runtimes.set(self.registry.found_in(&Module { path, contents }));
-        let Some(LoadedFile { contents, debug_file_check }) = loaded else {
+        let Some((loaded, source_file)) = loaded else {
             return Loading::Done { binary: None, watch: None };
         };
+        let binary = self.binaries.adopt(&loaded);
+        if let Some(source_file) = source_file {
+            self.sources.offer_file(&binary, source_file);
+        }
         Loading::Done {
-            binary: Some(self.binaries.adopt(contents)),
-            watch: debug_file_check.map(|check| DebugFileWatch::new(check, self.clock.now())),
+            binary: Some(binary),
+            watch: loaded
+                .debug_file_check
+                .map(|check| DebugFileWatch::new(check, self.clock.now())),
         }
     }
 
     /// Call this about once a second. Says whether any binary was dropped.
     pub fn maintain(&mut self) -> bool {
         self.debug_files.start_checks(&self.workers);
+        self.code.deliver();
         self.binaries.sweep()
     }
 
@@ -132,14 +151,15 @@ impl Files {
         let access = access.clone();
         let loader = self.binaries.loader.clone();
         let proc_fs = self.proc_fs.clone();
+        let workers = self.workers.clone();
         self.workers.run_in_series(Some(series_of(&file.path, file.inode)), move || {
             let file = locator.open(&proc_fs, &access).ok_or(Reason::FileUnreadable)?;
-            loader.load(file, &locator.path, access.root.as_deref())
+            let loaded = loader.load(file, &locator.path, access.root.as_deref())?;
+            Ok(loaded.map(|mut loaded| {
+                let source_file =
+                    loaded.source_file.take().map(|file| HeldFile::new(file, workers));
+                (loaded, source_file)
+            }))
         })
     }
-}
-
-/// A file is loaded by one worker at a time, or one that hangs would take a worker each time it ran.
-pub fn series_of(path: &Path, inode: u64) -> u64 {
-    xxh3_64_with_seed(path.as_os_str().as_bytes(), inode)
 }

@@ -6,19 +6,24 @@ use std::{
     ffi::OsStr,
     ops::Range,
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     rc::Rc,
 };
 
-use binaries::{Binary, Loaded, module_name};
+use binaries::{Binary, LoadedFile, module_name};
 use model::Reason;
 use runtimes::{KindSet, Registry};
 use sys::{Clock, Job};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     debug_files::DebugFileWatch,
     file_locator::{FileLocator, without_deleted},
+    held_file::HeldFile,
 };
+
+/// A binary, and the file with its source lines. `None` stands for a file that is not ELF.
+pub type Loaded = Result<Option<(LoadedFile, Option<HeldFile>)>, Reason>;
 
 pub enum Loading {
     NotStarted,
@@ -91,4 +96,9 @@ impl MappedFile {
             end: addresses.end,
         }
     }
+}
+
+/// A file is loaded by one worker at a time, or one that hangs would take a worker each time it ran.
+pub fn series_of(path: &Path, inode: u64) -> u64 {
+    xxh3_64_with_seed(path.as_os_str().as_bytes(), inode)
 }

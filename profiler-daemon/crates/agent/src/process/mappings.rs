@@ -18,14 +18,17 @@ use super::{
 /// Unmappings are not reported, so a process could pile up entries. At this many they are
 /// dropped, and read again from `/proc`.
 const MAX_MAPPINGS: usize = 100_000;
-/// Files that stand for plain memory.
-const MEMORY_FILES: [&[u8]; 3] = [b"/dev/zero", b"/SYSV", b"/anon_hugepage"];
 /// The `since` of a mapping that may have been replaced, and so holds for no time.
 const IN_DOUBT: u64 = u64::MAX;
 
 #[derive(Clone)]
 pub enum Backing {
     Anonymous,
+    /// Anonymous memory where a file's code was. Only `/proc` can tell if the rest of the file is still there.
+    InPlaceOfFile,
+    /// Anonymous memory just before this mapping. Programs copy their code to such a place to get
+    /// huge pages for it.
+    BeforeFile(Rc<Mapping>),
     Vdso,
     File(Rc<MappedFile>),
 }
@@ -103,7 +106,10 @@ impl Mappings {
         mapping.since = time;
         // A JIT compiler's memory is announced again whenever it grows or changes its protection.
         let overlapped = || self.overlapping(region.start..region.end);
-        if mapping.is_anonymous() && overlapped().all(Mapping::is_anonymous) {
+        let is_plain = |old: &Mapping| matches!(old.backing, Backing::Anonymous);
+        if mapping.is_anonymous() && !overlapped().all(is_plain) {
+            mapping.backing = Backing::InPlaceOfFile;
+        } else if mapping.is_anonymous() {
             if overlapped().any(|old| old.start <= mapping.start && mapping.end <= old.end) {
                 return true;
             }
@@ -214,12 +220,17 @@ impl Mappings {
 
     /// Also notes the runtimes that the region shows.
     fn new_mapping(&mut self, region: &Region, seen_at: u64, registry: Registry) -> Mapping {
-        let &Region { start, end, offset, inode, ref path } = region;
+        let &Region { start, end, offset, inode, ref path, .. } = region;
         self.runtimes.add(registry.found_in(&Module { path, contents: None }));
-        let is_memory = MEMORY_FILES.iter().any(|prefix| path.starts_with(prefix));
+        let is_for_runtime = |path| registry.is_code_memory(path) || registry.is_precompiled(path);
         let (backing, offset) = if &**path == b"[vdso]" {
             (Backing::Vdso, 0)
-        } else if inode == 0 || is_memory || registry.is_code_memory(path) {
+        } else if let Some(next) = region.file_after.as_ref().filter(|it| !is_for_runtime(&it.path))
+        {
+            // It may be a mere data file, which says nothing of the process's runtimes.
+            let next = Self::default().new_mapping(next, seen_at, registry);
+            (Backing::BeforeFile(Rc::new(next)), 0)
+        } else if region.is_memory() || registry.is_code_memory(path) {
             (Backing::Anonymous, 0)
         } else {
             (Backing::File(Rc::new(MappedFile::new(path, inode, seen_at, registry))), offset)
@@ -237,7 +248,7 @@ impl Mapping {
     }
 
     pub fn is_anonymous(&self) -> bool {
-        matches!(self.backing, Backing::Anonymous)
+        !matches!(self.backing, Backing::File(_) | Backing::Vdso)
     }
 
     fn has_file_of(&self, region: &Region) -> bool {
@@ -246,7 +257,11 @@ impl Mapping {
 
     fn is_exactly(&self, region: &Region) -> bool {
         let has_same_content = if region.inode == 0 {
-            self.is_anonymous() && &*region.path != b"[vdso]"
+            match (&self.backing, &region.file_after) {
+                (Backing::Anonymous, None) => &*region.path != b"[vdso]",
+                (Backing::BeforeFile(known), Some(next)) => known.is_exactly(next),
+                _ => false,
+            }
         } else {
             self.has_file_of(region) && self.to_offset == region.offset.wrapping_sub(region.start)
         };
@@ -261,7 +276,7 @@ mod tests {
     const REGISTRY: Registry = Registry::BUILT_IN;
 
     fn region(start: u64, end: u64, offset: u64) -> Region {
-        Region { start, end, offset, inode: 1, path: b"/a"[..].into() }
+        Region { start, end, offset, inode: 1, path: b"/a"[..].into(), file_after: None }
     }
 
     fn offset_at(mappings: &Mappings, address: u64, time: u64) -> Option<u64> {

@@ -2,15 +2,17 @@
 //!
 //! The [`Table`] holds a [`Process`] for each PID, and applies side-band records to it. What those
 //! do not say, [`Inspections`] has an [`Inspector`] read from `/proc`. [`Files`] loads the binary
-//! behind a [`Mapping`].
+//! behind a [`Mapping`], and has its code and its source lines read when they are needed.
 
 mod cgroup;
+mod code_reads;
 mod container_names;
 mod debug_files;
 mod entry;
 mod examine;
 mod file_locator;
 mod files;
+mod held_file;
 mod inspections;
 mod inspector;
 mod mapped_file;
@@ -18,16 +20,18 @@ mod mappings;
 mod record_log;
 mod sampled;
 mod shared_map;
+mod source_lookups;
 mod startup_files;
 mod table;
 
 pub(crate) use entry::{Process, SharedProcess};
 pub use examine::{Examination, examine};
-pub(crate) use files::Files;
-#[cfg(test)]
-pub(crate) use files::series_of;
+pub(crate) use files::{Files, Outcome};
 pub(crate) use inspections::Inspections;
 pub use inspector::Inspector;
+pub(crate) use mapped_file::MappedFile;
+#[cfg(test)]
+pub(crate) use mapped_file::series_of;
 pub(crate) use mappings::{Backing, Mapping, Mappings};
 pub(crate) use record_log::RecordLog;
 pub(crate) use sampled::Sampled;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use model::{label, name_of};
 use profiler_common::Task;
 use runtimes::{Host, KindSet, ProcessRuntimes, Target};
@@ -25,6 +26,8 @@ pub struct Sampled {
     /// `None` until a frame has been offered to them.
     pub runtimes: Option<Box<ProcessRuntimes>>,
     pub startup_files: StartupFiles,
+    /// By address.
+    pub(super) return_points: HashMap<u64, ReturnPoint>,
     pub first_seen: u64,
     pub last_seen: u64,
     /// A time at which it still had a thread waiting.
@@ -38,6 +41,12 @@ pub struct Sampled {
     pub(super) rereads: usize,
     /// Kept alive for the next sibling that is read from `/proc`.
     pub(super) group_mappings: Option<Rc<Mappings>>,
+}
+
+/// Whether a function can return to an address in generated code.
+pub enum ReturnPoint {
+    Reading(Job<Option<bool>>),
+    Known(bool),
 }
 
 /// A read of `/proc` that has been asked for and not yet applied.
@@ -84,6 +93,7 @@ impl Sampled {
             kinds: KindSet::default(),
             runtimes: None,
             startup_files: StartupFiles::default(),
+            return_points: HashMap::default(),
             first_seen: time,
             last_seen: time,
             waiting_at: 0,

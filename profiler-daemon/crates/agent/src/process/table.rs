@@ -60,7 +60,9 @@ impl Table {
 
     pub fn apply(&mut self, time: u64, change: Change) {
         match change {
-            Change::Fork { pid, parent } => self.fork(time, pid, parent),
+            Change::Fork { pid, parent, by_main_thread } => {
+                self.fork(time, pid, parent, by_main_thread)
+            }
             Change::Exec { pid } => self.exec(time, pid),
             Change::Map { pid, region } => self.map(time, pid, &region),
             Change::Exit { pid } => self.exits.push_back((time, pid)),
@@ -74,12 +76,14 @@ impl Table {
         !self.log.has_gap(time.saturating_sub(1), u64::MAX)
     }
 
-    fn fork(&mut self, time: u64, pid: u32, parent_pid: u32) {
+    fn fork(&mut self, time: u64, pid: u32, parent_pid: u32, by_main_thread: bool) {
         let is_certain = self.is_certain(time);
         let mut child = Process {
             born: time,
             needs_checking: !is_certain,
             ancestors: [parent_pid, 0, 0],
+            // Our other threads start only helpers.
+            is_our_command: by_main_thread && parent_pid == self.proc_fs.own_local_pid(),
             ..Process::default()
         };
         if let Some(parent) = self.processes.get(&parent_pid).map(|parent| parent.borrow()) {
@@ -108,7 +112,7 @@ impl Table {
             next.knows_descent = old.knows_descent;
             next.former_exec_id = old.sampled.as_ref().map(|sampled| sampled.task.exec_id);
             // Until its exec, a command is a copy of the daemon.
-            next.is_followed = old.is_followed || old.ancestors[0] == self.proc_fs.own_local_pid();
+            next.is_followed = old.is_followed || old.is_our_command;
         }
         self.insert(pid, next);
     }

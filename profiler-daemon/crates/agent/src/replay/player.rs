@@ -105,6 +105,7 @@ struct NoSampler;
 impl SamplerControl for NoSampler {
     fn set_policy(&mut self, _: &Task, _: u8) {}
     fn set_stack_end(&mut self, _: &Task, _: Option<u64>) {}
+    fn set_signal_frame(&mut self, _: &Task, _: u64) {}
 }
 
 /// Runs the pipeline until the steps, which are in time order, are used up.

@@ -110,7 +110,7 @@ impl Script {
         child.task.ids = Ids { pid, tid: pid, ns_pid: pid, ns_tid: pid, local_pid };
         child.task.start_time = self.now;
         self.processes.insert(pid, child);
-        self.record(pid, Change::Fork { pid, parent }).update_proc(pid)
+        self.record(pid, Change::Fork { pid, parent, by_main_thread: true }).update_proc(pid)
     }
 
     pub fn exec(&mut self, pid: u32, program: &'static str) -> &mut Self {
@@ -181,7 +181,14 @@ impl Script {
             registers: Registers { ip, sp: STACK, bp: STACK, ..Registers::default() },
             ..SampleHeader::default()
         };
-        let sample = Sample { header, kernel_chain, user_chain: &[], runtime_block, stack: &stack };
+        let sample = Sample {
+            header,
+            kernel_chain,
+            user_chain: &[],
+            other_stack: &[],
+            runtime_block,
+            stack: &stack,
+        };
         self.push(Step::Sample(OwnedSample::new(sample)))
     }
 
@@ -280,6 +287,7 @@ impl Script {
             offset: CODE_OFFSET,
             inode,
             path: path.as_bytes().into(),
+            file_after: None,
         }
     }
 

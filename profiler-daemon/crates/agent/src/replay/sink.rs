@@ -64,6 +64,10 @@ impl Sink for Collector {
     fn add_gap(&mut self, _: Window) {}
     fn step_clock(&mut self, _: i64) {}
     fn expect_from(&mut self, _: Option<i64>) {}
+    fn wants_sources(&self) -> bool {
+        false
+    }
+
     fn shed(&mut self) {}
     fn commit(&mut self, _: i64, _: Vec<OnCommit>) {}
     fn is_nearly_full(&self, _: usize) -> bool {

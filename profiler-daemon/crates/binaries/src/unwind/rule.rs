@@ -2,18 +2,20 @@
 
 use model::Reason;
 
-use crate::arch::{FRAME_POINTER, STACK_POINTER};
+use crate::arch::RegisterRules;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     Table(RegisterRules),
+    /// Worked out from the instructions. The caller counts only if a call precedes its address.
+    Derived(RegisterRules),
     /// As `Table`, but the "caller" made no call: it was interrupted at the return address.
     Interrupt(RegisterRules),
     /// The start of a thread, goroutine or coroutine.
     Root,
     /// The trampoline that a signal handler returns to.
     Signal,
-    /// There is no table, so try the frame pointer.
+    /// The code is of a kind that keeps a frame pointer.
     FramePointer,
     /// A function of Go's runtime that may have moved to another stack.
     StackSwitch {
@@ -23,60 +25,12 @@ pub enum Rule {
     Stop(Reason),
 }
 
-/// DWARF's rules for the few registers that frame addresses are computed from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RegisterRules {
-    /// The canonical frame address: the caller's stack pointer.
-    pub cfa: Address,
-    pub return_address: Saved,
-    pub frame_pointer: Saved,
-    /// The dynamic linker's trampolines keep their frame in this register.
-    pub bx: Saved,
-}
-
-/// `register + offset` or, with `then_add`, the word stored there plus that much.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
-    pub register: u8,
-    pub offset: i32,
-    pub then_add: Option<u8>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Saved {
-    Unchanged,
-    Lost,
-    AtCfa(i16),
-    AtRegister(u8, i16),
-    InRegister(u8),
-}
-
 impl Rule {
     /// For code that has no table, and is not known to keep a frame pointer.
     pub const OPAQUE: Self = Self::Stop(Reason::NoUnwindInfo);
-}
 
-impl RegisterRules {
-    /// A function that has pushed nothing yet.
-    pub const FRAMELESS: Self = Self::with_frame(0, Saved::Unchanged);
-
-    pub const FRAME_POINTER: Self = Self {
-        cfa: Address { register: FRAME_POINTER, offset: 16, then_add: None },
-        bx: Saved::Lost,
-        ..Self::with_frame(0, Saved::AtCfa(-16))
-    };
-
-    /// A function whose return address lies `bytes` above the stack pointer.
-    pub const fn with_frame(bytes: i32, frame_pointer: Saved) -> Self {
-        Self {
-            cfa: Address {
-                register: STACK_POINTER,
-                offset: bytes.saturating_add(8),
-                then_add: None,
-            },
-            return_address: Saved::AtCfa(-8),
-            frame_pointer,
-            bx: Saved::Unchanged,
-        }
+    /// Whether no table says this.
+    pub(super) fn is_guess(self) -> bool {
+        matches!(self, Self::Derived(_) | Self::FramePointer | Self::OPAQUE)
     }
 }

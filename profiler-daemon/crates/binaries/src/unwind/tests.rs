@@ -1,8 +1,10 @@
 use std::convert::Infallible;
 
+use model::Reason;
 use proptest::prelude::*;
 
 use super::*;
+use crate::arch::{self, PROGRAM_COUNTER, STACK_POINTER};
 
 const SP: u64 = 0x7000;
 const FRAMELESS: Rule = Rule::Table(RegisterRules::FRAMELESS);
@@ -17,14 +19,7 @@ fn walk(
 ) -> (Vec<u64>, Result<u64, Reason>) {
     let registers = arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() };
     let stack: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-    let input = Input {
-        registers: &registers,
-        stack_start: SP,
-        stack: &stack,
-        cut_by,
-        initial_sp: 0,
-        chain: &[],
-    };
+    let input = Input { cut_by, ..Input::new(&registers, &stack) };
     let mut visited = vec![];
     let Ok(outcome) = unwind::<Infallible>(&input, |Position { address, .. }| {
         visited.push(address / 0x100);
@@ -52,14 +47,10 @@ fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
         (FRAMELESS, own_stack, &[0x210], &[0x110, 0x310, 0x410]),
     ] {
         let rules = [leaf, Rule::StackSwitch { has_frame: true }, FRAMELESS, Rule::Root];
-        let input = Input {
-            registers: &arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() },
-            stack_start: SP,
-            stack: &Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes())),
-            cut_by: None,
-            initial_sp: 0,
-            chain: &Vec::from_iter(chain.iter().map(|it| it.to_ne_bytes())),
-        };
+        let registers = arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() };
+        let stack = Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes()));
+        let chain = &Vec::from_iter(chain.iter().map(|it| it.to_ne_bytes()));
+        let input = Input { chain, ..Input::new(&registers, &stack) };
         let rule_at = |at: Position| Ok(Some(Next::Rule(rules[at.address as usize / 0x100 - 1])));
         let Ok(outcome) = unwind::<Infallible>(&input, rule_at);
         assert_eq!((outcome.frames, outcome.end.is_ok()), (4, true));

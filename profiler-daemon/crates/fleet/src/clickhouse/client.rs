@@ -14,11 +14,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use model::{Refusal, printable};
 use sys::Secret;
-use ureq::{
-    Agent, Body, RequestBuilder,
-    tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem},
-    typestate::WithBody,
-};
+use ureq::{Agent, Body, RequestBuilder, typestate::WithBody};
 
 use super::{
     address::Address,
@@ -55,7 +51,7 @@ impl Client {
             // By default, old servers hang up after 3 idle seconds.
             .max_idle_age(Duration::from_secs(1));
         if address.is_encrypted() {
-            config = config.tls_config(tls(trust)?);
+            config = config.tls_config(trust.for_http()?);
         }
         let authorization = (address.user.is_some() || password.is_some()).then(|| {
             let user = address.user.as_deref().unwrap_or("default");
@@ -183,27 +179,4 @@ fn start_of(body: Body) -> Result<String> {
     let mut bytes = vec![];
     body.into_reader().take(600).read_to_end(&mut bytes)?;
     Ok(printable(&String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ")))
-}
-
-fn tls(trust: &Trust) -> Result<TlsConfig> {
-    let certificates = |pem: &[u8]| -> Vec<_> {
-        let certificate = |item| match item {
-            Ok(PemItem::Certificate(it)) => Some(it),
-            _ => None,
-        };
-        parse_pem(pem).filter_map(certificate).collect()
-    };
-    let system = || {
-        let found = rustls_native_certs::load_native_certs().certs;
-        found.iter().map(|it| Certificate::from_der(it).to_owned()).collect()
-    };
-    let roots = trust.authorities.as_deref().map_or_else(system, certificates);
-    let identity = trust.identity.as_ref().map(|(chain, key)| {
-        PrivateKey::from_pem(key).map(|key| ClientCert::new_with_certs(&certificates(chain), key))
-    });
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(crate::trust::crypto_provider())
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .client_cert(identity.transpose()?)
-        .build())
 }

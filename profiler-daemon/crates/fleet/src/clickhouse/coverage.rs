@@ -57,6 +57,7 @@ impl Coverage {
             owner: None,
             threads: false,
             stacks: false,
+            leaves: false,
             step_millis: request.step_millis.map(|step| step.max(1000)),
             key_filter: hosts.key_filter.as_ref(),
             conditions: String::new(),

@@ -12,7 +12,8 @@ use std::{
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use history::store::{
-    GroupBy, History, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor, StackDetail,
+    GroupBy, History, LeafDetail, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor,
+    StackDetail,
 };
 use model::{Process, Reason, Refusal, Thread, Window};
 use sys::lock;
@@ -20,28 +21,40 @@ use sys::lock;
 use super::{
     client::Client,
     coverage::Coverage,
+    frames::NameTables,
     hosts::Hosts,
     owners,
     owners::KeyFilter,
     schema,
     schema::{Kind, SAMPLES, SLOT_MILLIS},
-    stacks::Dictionary,
+    stacks::{Dictionary, StackKey},
     sums,
     sums::{Duplicates, Sum, SumQuery, end_of_row, start_of_row},
 };
+
+/// The server reads so many samples one by one in about a second.
+const CHEAP_SAMPLES: u64 = 10_000_000;
 
 #[derive(Clone)]
 pub struct Fleet {
     client: Client,
     retention: Option<Duration>,
     has_tables: Arc<AtomicBool>,
+    /// Whether those include the tables for locations and sources.
+    has_locations: Arc<AtomicBool>,
     dictionary: Arc<Mutex<Dictionary>>,
 }
 
 impl Fleet {
     /// With a `retention`, older samples are hidden while their day waits to be dropped.
     pub fn new(client: Client, retention: Option<Duration>) -> Self {
-        Self { client, retention, has_tables: Arc::default(), dictionary: Arc::default() }
+        Self {
+            client,
+            retention,
+            has_tables: Arc::default(),
+            has_locations: Arc::default(),
+            dictionary: Arc::default(),
+        }
     }
 
     /// Creates the tables if need be, and drops what is past the retention.
@@ -59,7 +72,7 @@ impl Fleet {
 
     fn prepare(&self) -> Result<()> {
         if !self.has_tables.load(Ordering::Relaxed) {
-            schema::create_missing(&self.client)?;
+            self.has_locations.store(schema::create_missing(&self.client)?, Ordering::Relaxed);
             self.has_tables.store(true, Ordering::Relaxed);
         }
         Ok(())
@@ -106,7 +119,16 @@ impl Fleet {
         let threads = request.group_by == GroupBy::Threads;
         let stacks = request.stacks == StackDetail::Whole;
         let by_process = request.group_by != GroupBy::Programs;
+        let leaves = stacks
+            && match request.leaves {
+                LeafDetail::None | LeafDetail::Inlined => false,
+                LeafDetail::AddressIfCheap => {
+                    by_process || self.sample_count(request.window)? <= CHEAP_SAMPLES
+                }
+                LeafDetail::Address => true,
+            };
         let is_exact = threads
+            || leaves
             || !filter.tids.is_empty()
             || request.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
         let summed =
@@ -138,12 +160,24 @@ impl Fleet {
             }),
             threads,
             stacks,
+            leaves,
             step_millis: request.step_millis,
             key_filter,
             conditions,
             duplicates,
         };
         query.run(&self.client)
+    }
+
+    /// Of all hosts, in the slots that `window` touches.
+    fn sample_count(&self, window: Window) -> Result<u64> {
+        let table = self.client.table(SAMPLES);
+        let kind = Kind::ByGroup as u8;
+        let statement = format!(
+            "SELECT sum(count) FROM {table} WHERE kind = {kind} AND {}",
+            schema::slots(window)
+        );
+        Ok(self.client.numbers(&statement, &[])?.iter().sum())
     }
 
     fn snapshot(&self, request: &ScanRequest<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
@@ -153,11 +187,12 @@ impl Fleet {
         let row = |Sum { key, during, count, weight }| Row {
             time: during.from,
             thread: threads.number((owners.number(key.owner), key.tid, key.ns_tid, key.thread)),
-            stack: stacks.number((key.stack, key.shape)),
+            stack: stacks.number(StackKey { key: key.stack, shape: key.shape, leaf: key.leaf }),
             kind: key.shape & 0xff,
             count,
             weight_ns: weight,
             duration_ns: 0,
+            leaf: 0,
         };
         let rows = sums.into_iter().map(row).collect();
         let owners = owners.into_list();
@@ -166,9 +201,9 @@ impl Fleet {
         let (tree, hashes) = if request.stacks == StackDetail::Whole {
             // The page asks for the same stacks twice at once, so waiting here saves work.
             let mut dictionary = lock(&self.dictionary);
-            let fetched =
-                dictionary.fetch(&self.client, request.window, stacks.iter().map(|it| it.0));
-            let tree = fetched.map(|()| dictionary.tree(&stacks, Some(Reason::StackMissing)));
+            let has_locations = self.has_locations.load(Ordering::Relaxed);
+            let tables = NameTables { client: &self.client, window: request.window, has_locations };
+            let tree = dictionary.fetch(tables, &stacks);
             dictionary.forget_if_large();
             tree?
         } else {
@@ -200,7 +235,8 @@ impl History for Fleet {
     ) -> Result<Vec<String>> {
         let request =
             &ScanRequest { window: request.window.younger_than(self.retention), ..*request };
-        if request.window.millis() <= 0 {
+        // Hosts ship only thread time.
+        if request.window.millis() <= 0 || request.sample_type.is_some() {
             return Ok(vec![]);
         }
         self.prepare()?;

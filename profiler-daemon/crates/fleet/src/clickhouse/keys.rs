@@ -10,8 +10,8 @@
 use std::hash::Hasher;
 
 use anyhow::{Result, anyhow};
-use history::store::{Batch, Tree};
-use model::{Frame, Labels, Process};
+use history::store::Tree;
+use model::{Frame, Labels, Process, Source};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
@@ -23,16 +23,14 @@ use crate::trust::crypto_provider;
 
 pub struct Keys {
     secret: [u64; 2],
-    /// The number and the salt of the partition that the two caches below are for.
-    partition: (u64, u64),
-    /// The keys of its frames and stacks, by number. Zero stands for one that is not yet computed.
+    /// The keys of the current tree's frames and stacks, by number. Zero stands for one that is not yet computed.
     frames: Vec<u64>,
     stacks: Vec<u64>,
 }
 
 impl Keys {
     pub fn new(secret: [u64; 2]) -> Self {
-        Self { secret, partition: (0, 0), frames: vec![], stacks: vec![] }
+        Self { secret, frames: vec![], stacks: vec![] }
     }
 
     /// Uses the server's secret, and gives it one if it has none.
@@ -51,27 +49,52 @@ impl Keys {
         Ok(Self::new(oldest_secret(client)?.unwrap_or(secret)))
     }
 
-    /// Call this before `frame` and `stack`, which take the numbers of this batch.
-    pub fn start_batch(&mut self, batch: &Batch) {
-        let partition = (batch.end.partition, batch.salt);
-        if self.partition != partition {
-            *self = Self { partition, ..Self::new(self.secret) };
-        }
-        self.frames.resize(batch.tree.frame_count(), 0);
-        self.stacks.resize(batch.tree.leaves.len(), 0);
+    /// Call this before `frame` and `stack`, which take the numbers of this tree.
+    pub fn start_tree(&mut self, tree: &Tree) {
+        self.frames = vec![0; tree.frames.len()];
+        self.stacks = vec![0; tree.leaves.len()];
     }
 
     pub fn frame(&mut self, tree: &Tree, number: u32) -> u64 {
         if self.frames[number as usize] == 0 {
-            let Frame { name, module, kind, flaw, .. } = tree.frame(number);
-            let mut hasher = self.hasher(b'f');
-            hasher.write(&[kind as u8]);
-            hasher.write(&flaw.map_or(0, |reason| reason as u32).to_le_bytes());
-            write_text(&mut hasher, &name);
-            write_text(&mut hasher, &module);
-            self.frames[number as usize] = hasher.finish();
+            self.frames[number as usize] = self.of_frame(&tree.frames[number as usize]);
         }
         self.frames[number as usize]
+    }
+
+    /// The key of its function, plus its offset code. So a reader can get from one place in a
+    /// function to another. The source is no part of it, since that may come later.
+    pub fn of_frame(&self, frame: &Frame) -> u64 {
+        let mut hasher = self.hasher(b'f');
+        hasher.write(&[frame.kind as u8]);
+        hasher.write(&frame.flaw.map_or(0, |reason| reason as u32).to_le_bytes());
+        write_text(&mut hasher, &frame.name);
+        write_text(&mut hasher, &frame.module);
+        let Some(location) = &frame.location else { return hasher.finish() };
+        let build = &location.build;
+        for number in [
+            location.function_start,
+            build.code.start,
+            build.code.end,
+            build.code_offset,
+            build.has_sources.into(),
+        ] {
+            hasher.write(&number.to_le_bytes());
+        }
+        hasher.write(&build.id);
+        hasher.finish().wrapping_add(location.offset_code().into())
+    }
+
+    /// Stands for the source of the frame with this key.
+    pub fn digest(&self, key: u64, source: &Source) -> u64 {
+        let mut hasher = self.hasher(b'l');
+        hasher.write(&key.to_le_bytes());
+        for line in source.iter() {
+            write_text(&mut hasher, &line.function);
+            write_text(&mut hasher, &line.file);
+            hasher.write([line.line, line.start_line].map(u32::to_le_bytes).as_flattened());
+        }
+        hasher.finish()
     }
 
     pub fn stack(&mut self, tree: &Tree, number: u32) -> u64 {
@@ -98,7 +121,7 @@ impl Keys {
         hasher.finish()
     }
 
-    /// `kind` keeps the keys of frames, stacks and owners apart.
+    /// `kind` keeps the keys of different things apart.
     #[expect(deprecated, reason = "its replacement takes no key, and may change its algorithm")]
     fn hasher(&self, kind: u8) -> impl Hasher + use<> {
         let mut hasher = std::hash::SipHasher::new_with_keys(self.secret[0], self.secret[1]);
@@ -149,35 +172,30 @@ fn random() -> Result<u64> {
 
 #[cfg(test)]
 mod tests {
-    use history::store::Position;
     use model::{FrameKind, Node};
 
     use super::*;
 
-    /// The keys of a partition's stacks, each of which is one of these functions.
-    fn stack_keys(keys: &mut Keys, partition: u64, functions: [(&str, &str); 2]) -> [u64; 2] {
+    /// The keys of a tree's stacks, each of which is one of these functions.
+    fn stack_keys(keys: &mut Keys, functions: [(&str, &str); 2]) -> [u64; 2] {
         let frames =
             functions.map(|(name, module)| Frame::new(FrameKind::Native, name, module, None));
         let nodes =
             vec![Node::default(), Node { parent: 0, frame: 0 }, Node { parent: 0, frame: 1 }];
-        let batch = Batch {
-            tree: Tree::new(frames.into_iter(), nodes, vec![1, 2]),
-            end: Position { partition, block: 1 },
-            ..Batch::default()
-        };
-        keys.start_batch(&batch);
-        [0, 1].map(|stack| keys.stack(&batch.tree, stack))
+        let tree = Tree { frames: frames.into(), nodes, leaves: vec![1, 2] };
+        keys.start_tree(&tree);
+        [0, 1].map(|stack| keys.stack(&tree, stack))
     }
 
     #[test]
     fn keys_follow_from_the_content_and_the_secret() {
         let mut keys = Keys::new([1, 2]);
-        let [first, second] = stack_keys(&mut keys, 1, [("ab", "c"), ("a", "bc")]);
+        let [first, second] = stack_keys(&mut keys, [("ab", "c"), ("a", "bc")]);
         assert_ne!(first, second);
-        assert_eq!(stack_keys(&mut keys, 2, [("a", "bc"), ("ab", "c")]), [second, first]);
+        assert_eq!(stack_keys(&mut keys, [("a", "bc"), ("ab", "c")]), [second, first]);
 
         let mut other_fleet = Keys::new([1, 3]);
-        assert_ne!(stack_keys(&mut other_fleet, 1, [("ab", "c"), ("a", "bc")])[0], first);
+        assert_ne!(stack_keys(&mut other_fleet, [("ab", "c"), ("a", "bc")])[0], first);
         assert_ne!(other_fleet.owner(&Process::default()), keys.owner(&Process::default()));
     }
 }

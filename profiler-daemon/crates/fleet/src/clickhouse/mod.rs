@@ -1,16 +1,18 @@
 //! A fleet's history in ClickHouse, over its HTTP interface. Each statement works from version 18.16 on.
 //!
 //! `schema` describes the tables. An [`Inserter`] writes them: `records` turns blocks into rows,
-//! `keys` gives names their keys, and `native` encodes the rows. [`Fleet`] reads them: `owners` and
-//! `hosts` turn a filter into keys, `sums` has the server add up the rows with those keys, and
-//! `stacks` fetches their names.
+//! `keys` gives names their keys, `names` inserts those, and `native` encodes the rows. [`Fleet`]
+//! reads them: `owners` and `hosts` turn a filter into keys, `sums` has the server add up the rows
+//! with those keys, and `stacks` and `frames` fetch their names.
 
 mod address;
 mod client;
 mod coverage;
+mod frames;
 mod history;
 mod hosts;
 mod keys;
+mod names;
 mod native;
 mod owners;
 mod records;

@@ -61,13 +61,13 @@ impl Encoder {
         self
     }
 
-    pub fn text_lists<'a, L>(mut self, name: &str, lists: impl Iterator<Item = L> + Clone) -> Self
+    pub fn text_lists<L>(mut self, name: &str, lists: impl Iterator<Item = L> + Clone) -> Self
     where
-        L: ExactSizeIterator<Item = &'a String>,
+        L: ExactSizeIterator<Item: AsRef<str>>,
     {
         self.begin(name, "Array(String)");
         self.offsets(lists.clone().map(|list| list.len()));
-        lists.flatten().for_each(|value| self.text(value));
+        lists.flatten().for_each(|value| self.text(value.as_ref()));
         self
     }
 

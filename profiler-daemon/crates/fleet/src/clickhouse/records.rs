@@ -2,14 +2,14 @@
 
 use foldhash::{HashMap, HashSet};
 use history::store::{Batch, SealedBlock, without_suspends};
-use model::{Effect, Labels, Process, Reason, ThreadState, Window, label};
+use model::{Effect, FrameKind, Labels, Process, Reason, ThreadState, Window, label};
 
 use super::{
     keys::{Keys, host_key, process_key},
     native::Encoder,
     schema::{
-        Kind, MAX_BLOCK_MILLIS, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day, slot_of,
-        slot_window,
+        Kind, MAX_BLOCK_MILLIS, MAX_LEAF, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day,
+        slot_of, slot_window,
     },
 };
 
@@ -46,7 +46,7 @@ pub struct Records<'a> {
     pub host: u64,
     /// The host, and the processes, groups and programs in the rows, by key.
     pub owners: HashMap<u64, Process>,
-    /// The partition's stacks that are in the rows, each with the day of its dictionary.
+    /// The batch's stacks that are in the rows, each with the day of its dictionary.
     pub stacks: HashSet<(u16, u32)>,
     /// By the number of a process in the partition: its key, its group's and its program's.
     owner_keys: HashMap<u32, [u64; 3]>,
@@ -69,7 +69,6 @@ impl<'a> Records<'a> {
         records
             .owners
             .insert(records.host, Process { labels: batch.host.clone(), ..Process::default() });
-        keys.start_batch(batch);
         for block in blocks {
             records.add_block(batch, block, keys);
         }
@@ -116,11 +115,17 @@ impl<'a> Records<'a> {
 
     fn shape(&mut self, batch: &Batch, stack: u32, state: u32) -> u32 {
         let flawed = *self.flaws.entry(stack).or_insert_with(|| {
-            let flaws = || batch.tree.stack(stack).filter_map(|frame| batch.tree.flaw(frame));
+            let flaws = || batch.tree.frames_of(stack).filter_map(|frame| frame.flaw);
+            let unnamed = flaws().find(|it| it.effect() == Effect::Unnamed);
+            // The own function of a wait is the one that entered the kernel.
+            let mut frames = batch.tree.frames_of(stack);
+            let own = frames
+                .find(|it| state == 0 || matches!(it.kind, FrameKind::Native | FrameKind::Managed));
             Shape {
                 state: ThreadState::Running,
                 truncated: flaws().find(|it| it.effect() != Effect::Unnamed),
-                unnamed: flaws().find(|it| it.effect() == Effect::Unnamed),
+                unnamed,
+                is_own_named: unnamed.is_some() && !own.is_some_and(|frame| frame.is_unnamed()),
             }
         });
         flawed.pack() | state & 0xff
@@ -143,13 +148,20 @@ impl<'a> Records<'a> {
         for row in &block.rows {
             let (owner, thread) = &batch.threads[row.thread as usize];
             let [process, group, program] = self.owner_keys(batch, *owner, keys);
-            let shape = self.shape(batch, row.stack, row.kind);
-            let stack = keys.stack(&batch.tree, row.stack);
+            let coarse_stack = batch.coarse_stacks[row.stack as usize];
+            let shape = self.shape(batch, coarse_stack, row.kind);
+            let stack = keys.stack(&batch.tree, coarse_stack);
+            let leaf = if row.leaf <= MAX_LEAF { row.leaf } else { 0 };
             for (slot, window) in parts(row.span()) {
                 let part = row.within(window);
                 let count = part.count;
                 let weight = part.weight_ns;
-                let sample = at(Kind::Sample, slot, part.time, part.duration_ns);
+                let sample = at(
+                    Kind::Sample,
+                    slot,
+                    part.time,
+                    if row.kind == 0 { leaf.into() } else { part.duration_ns },
+                );
                 let sample = Record { process, group, program, stack, shape, ..sample };
                 self.rows.push(Record {
                     tid: thread.tid,
@@ -170,7 +182,7 @@ impl<'a> Records<'a> {
                     let sum = Record { kind: kind as u8, slot, process, stack, ..blank };
                     self.add_to_sum(Record { group, program, shape, ..sum }, count, weight);
                 }
-                self.stacks.insert((dictionary_day(STACKS, window.from), row.stack));
+                self.stacks.insert((dictionary_day(STACKS, window.from), coarse_stack));
             }
         }
         for counter in &block.counters {

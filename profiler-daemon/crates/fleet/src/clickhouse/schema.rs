@@ -20,10 +20,14 @@ pub const SAMPLES: &str = "samples_v1";
 pub const OWNERS: &str = "owners_v1";
 pub const STACKS: &str = "stacks_v1";
 pub const FRAMES: &str = "frames_v1";
+/// These two add to `FRAMES`, which names each frame by itself. So they are optional, and a profiler
+/// that does not know them still reads and writes the other tables.
+pub const LOCATIONS: &str = "locations_v2";
+pub const SOURCES: &str = "sources_v2";
 
 /// Only one insert into one partition of one table is atomic in ClickHouse. So a block's samples and
 /// their sums share a table, and all have the `day` on which the block ends.
-const TABLES: [(&str, &str); 4] = [
+const TABLES: [(&str, &str); 6] = [
     (
         SAMPLES,
         "(day Date, kind UInt8, slot UInt32, process UInt64, family UInt64, stack UInt64, shape UInt32,
@@ -48,12 +52,25 @@ const TABLES: [(&str, &str); 4] = [
         "(day Date, key UInt64, kind UInt8, flaw UInt32, name String, module String)
          ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY key SETTINGS index_granularity = 256",
     ),
+    (
+        LOCATIONS,
+        "(day Date, key UInt64, offset_code UInt32, function_start UInt64, build_id String,
+          code_start UInt64, code_end UInt64, code_offset UInt64, has_sources UInt8)
+         ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY key SETTINGS index_granularity = 256",
+    ),
+    (
+        SOURCES,
+        "(day Date, key UInt64, digest UInt64, functions Array(String), files Array(String),
+          lines Array(UInt64), start_lines Array(UInt64))
+         ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY (key, digest) SETTINGS index_granularity = 256",
+    ),
 ];
 
 /// What a row in `SAMPLES` is. The columns that a kind does not mention are zero.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// A sample, or the part of a wait in one slot. `weight` is nanoseconds.
+    /// A sample, or the part of a wait in one slot. `weight` is nanoseconds. A sample of CPU time has no
+    /// duration, so its `duration_ns` is its place in its last function: see `MAX_LEAF`.
     Sample = 0,
     /// Sums of samples by process group, stack and shape. They have the `program` too, as samples do.
     ByStack = 1,
@@ -90,6 +107,10 @@ impl Kind {
 /// Under this `day`, `STACKS` holds the secret of `keys` as a stack of two frames. It is later than
 /// any day that `day_of` gives, so no query reads it and retention never drops it.
 pub const SECRET_DAY: u16 = 49_007;
+
+/// The largest offset code that a sample's `duration_ns` holds. It is less than a millisecond, so a
+/// reader that takes it for a duration gets the same sums.
+pub const MAX_LEAF: u32 = 999_999;
 
 /// No sample lasts beyond its slot.
 pub const SLOT_MILLIS: i64 = 15_000;
@@ -133,7 +154,7 @@ pub fn dictionary_day(table: &str, time: i64) -> u16 {
 }
 
 fn days_kept_together(table: &str) -> u16 {
-    if [STACKS, FRAMES].contains(&table) { 7 } else { 1 }
+    if [STACKS, FRAMES, LOCATIONS, SOURCES].contains(&table) { 7 } else { 1 }
 }
 
 /// A condition for the part of a dictionary that serves a window.
@@ -149,27 +170,35 @@ pub struct Shape {
     pub truncated: Option<Reason>,
     /// Why a frame has no name. Of several such frames, the one nearest the leaf counts.
     pub unnamed: Option<Reason>,
+    /// Whether the stack has a frame with no name, and yet its own function has one.
+    pub is_own_named: bool,
 }
 
 impl Shape {
     pub fn pack(self) -> u32 {
         let code = |reason: Option<Reason>| reason.map_or(0, |it| it as u32);
-        self.state as u32 | code(self.truncated) << 8 | code(self.unnamed) << 16
+        self.state as u32
+            | code(self.truncated) << 8
+            | code(self.unnamed) << 16
+            | u32::from(self.is_own_named) << 24
     }
 
     pub fn unpack(shape: u32) -> Self {
-        let [state, truncated, unnamed, _] = shape.to_le_bytes();
+        let [state, truncated, unnamed, flags] = shape.to_le_bytes();
         Self {
             state: ThreadState::try_from(i32::from(state)).unwrap_or(ThreadState::Sleeping),
             truncated: Reason::from_code(truncated.into()),
             unnamed: Reason::from_code(unnamed.into()),
+            is_own_named: flags & 1 == 1,
         }
     }
 }
 
 /// Creates the tables that are missing. Others are left as they are, even if Distributed or
 /// replicated. If all exist, the user needs no right to create any.
-pub fn create_missing(client: &Client) -> Result<()> {
+///
+/// Says whether `LOCATIONS` and `SOURCES` exist. A user who may not create them goes on without.
+pub fn create_missing(client: &Client) -> Result<bool> {
     let database = &client.address.database;
     let mut present = vec![];
     client.select(
@@ -186,10 +215,24 @@ pub fn create_missing(client: &Client) -> Result<()> {
         client.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}`")).ok();
     }
     for (name, definition) in TABLES.iter().filter(|it| !present.iter().any(|name| name == it.0)) {
-        client
-            .execute(&format!("CREATE TABLE IF NOT EXISTS {} {definition}", client.table(name)))?;
+        let created = client
+            .execute(&format!("CREATE TABLE IF NOT EXISTS {} {definition}", client.table(name)));
+        match created {
+            // The server is sound if it still answers, so this is a refusal.
+            Err(error)
+                if [LOCATIONS, SOURCES].contains(name)
+                    && client.numbers("SELECT 1", &[]).is_ok() =>
+            {
+                tracing::warn!(
+                    "cannot create {name}, so the fleet has no inlined functions, lines or build ids; \
+                     create the tables as docs/fleet.md says, and restart: {error:#}"
+                );
+                return Ok(false);
+            }
+            outcome => outcome?,
+        }
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Drops the days of which every sample is older than `retention`. Returns false if any table is

@@ -5,15 +5,14 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use history::store::{Batch, SealedBlock};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     client::Client,
     keys::Keys,
-    native::Encoder,
+    names::{NameInserter, dated_key, dictionary},
     records::Records,
     schema,
-    schema::{FRAMES, Kind, OWNERS, SAMPLES, STACKS, dictionary_day, slot_of, slot_window},
+    schema::{Kind, OWNERS, SAMPLES, SOURCES, dictionary_day, slot_of, slot_window},
     split,
 };
 use crate::destination::{Failure, Receipt, Sink};
@@ -22,20 +21,19 @@ use crate::destination::{Failure, Receipt, Sink};
 /// hangs has been replaced.
 const FIRST_PATIENCE: Duration = Duration::from_secs(9);
 const PATIENCE: Duration = Duration::from_secs(30);
-/// About 4 MiB of known keys. Past it they are forgotten, and the server is asked again.
-const MAX_KNOWN: usize = 450_000;
-const STACKS_PER_INSERT: usize = 10_000;
+/// About 4 MiB of them. Past it they are forgotten, and sent again.
+const MAX_OWNERS: usize = 225_000;
+/// A source comes at most this long after the samples that need it.
+const LATEST_SOURCE_MILLIS: i64 = 3_600_000;
 /// An older block may have been sent by an earlier run whose cursor was lost.
 const FRESH_MILLIS: i64 = 60_000;
 
 pub struct Inserter {
     client: Client,
     /// `None` until the server has been checked, and its tables created.
-    keys: Option<Keys>,
+    names: Option<NameInserter>,
     /// Whether the server may have stored blocks without our hearing its answer.
     is_in_doubt: bool,
-    /// The stacks and frames that the server is known to hold, by `dated_key`.
-    known: HashSet<u64>,
     /// By `dated_key`, a hash of the record that was last sent for each owner.
     owners: HashMap<u64, u64>,
 }
@@ -51,42 +49,36 @@ impl Sink for Inserter {
     }
 }
 
-/// One number for a key and the day under which it is stored.
-fn dated_key(day: u16, key: u64) -> u64 {
-    xxh3_64_with_seed(&key.to_le_bytes(), day.into())
-}
-
 impl Inserter {
     pub fn new(client: Client) -> Self {
         let client = client.with_patience(PATIENCE);
-        Self {
-            client,
-            keys: None,
-            is_in_doubt: true,
-            known: HashSet::default(),
-            owners: HashMap::default(),
-        }
+        Self { client, names: None, is_in_doubt: true, owners: HashMap::default() }
     }
 
-    fn connect(&self) -> Result<Keys> {
+    fn connect(&self) -> Result<NameInserter> {
         // Some other kind of server might accept every request, and keep nothing.
         let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
         ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
-        schema::create_missing(&self.client)?;
-        Keys::from_server(&self.client)
+        NameInserter::new(self.client.clone(), schema::create_missing(&self.client)?)
     }
 
     fn insert(&mut self, batch: &Batch) -> Result<()> {
-        let mut keys = match self.keys.take() {
-            Some(keys) => keys,
+        let mut names = match self.names.take() {
+            Some(names) => names,
             None => self.connect()?,
         };
+        names.keys.start_tree(&batch.tree);
+        let times = batch.blocks.iter().map(|block| block.window.to);
+        let times = times.flat_map(|time| [time - LATEST_SOURCE_MILLIS, time]);
+        for day in BTreeSet::from_iter(times.map(|time| dictionary_day(SOURCES, time))) {
+            names.insert_sources(day, batch.tree.frames.iter().chain(&batch.new_sources))?;
+        }
         let (long, usual): (Vec<_>, _) = batch.blocks.iter().partition(|it| split::is_needed(it));
         for piece in long.into_iter().flat_map(split::pieces) {
-            self.insert_blocks(batch, vec![&piece], &mut keys)?;
+            self.insert_blocks(batch, vec![&piece], &mut names)?;
         }
-        self.insert_blocks(batch, usual, &mut keys)?;
-        self.keys = Some(keys);
+        self.insert_blocks(batch, usual, &mut names)?;
+        self.names = Some(names);
         Ok(())
     }
 
@@ -94,7 +86,7 @@ impl Inserter {
         &mut self,
         batch: &Batch,
         mut blocks: Vec<&SealedBlock>,
-        keys: &mut Keys,
+        names: &mut NameInserter,
     ) -> Result<()> {
         // An earlier insert can still land after this check. Queries subtract such duplicates.
         let is_backlog = blocks.iter().any(|it| it.window.to < model::now() - FRESH_MILLIS);
@@ -106,17 +98,16 @@ impl Inserter {
         if blocks.is_empty() {
             return Ok(());
         }
-        if self.known.len() + 2 * self.owners.len() > MAX_KNOWN {
-            self.known.clear();
+        if self.owners.len() > MAX_OWNERS {
             self.owners.clear();
         }
-        let records = Records::new(batch, &blocks, keys);
+        let records = Records::new(batch, &blocks, &mut names.keys);
         for day in BTreeSet::from_iter(records.stacks.iter().map(|it| it.0)) {
             let stacks = records.stacks.iter().filter(|it| it.0 == day).map(|it| it.1);
-            self.insert_stacks(batch, day, stacks, keys)?;
+            names.insert_stacks(&batch.tree, day, stacks)?;
         }
         let seen = blocks.iter().map(|block| block.window.to).max().unwrap_or(0);
-        self.insert_owners(&records, seen, keys)?;
+        self.insert_owners(&records, seen, &names.keys)?;
         self.client.insert(SAMPLES, records.encode())
     }
 
@@ -131,70 +122,6 @@ impl Inserter {
         );
         self.client
             .numbers(&statement, &[("wanted", &Vec::from_iter(blocks.iter().map(|it| it.id)))])
-    }
-
-    /// The `items` that `table` lacks. The caller must insert them: all count as known from now on.
-    fn missing<T>(
-        &mut self,
-        table: &str,
-        day: u16,
-        items: impl Iterator<Item = (u64, T)>,
-    ) -> Result<Vec<(u64, T)>> {
-        let mut new: HashMap<_, _> =
-            items.filter(|it| self.known.insert(dated_key(day, it.0))).collect();
-        if new.is_empty() {
-            return Ok(vec![]);
-        }
-        let statement = format!(
-            "SELECT id FROM wanted WHERE id NOT IN (SELECT key FROM {} WHERE day = toDate({day}) AND key IN wanted)",
-            self.client.table(table)
-        );
-        let lacking =
-            self.client.numbers(&statement, &[("wanted", &Vec::from_iter(new.keys().copied()))])?;
-        Ok(lacking.iter().filter_map(|key| new.remove_entry(key)).collect())
-    }
-
-    fn insert_stacks(
-        &mut self,
-        batch: &Batch,
-        day: u16,
-        stacks: impl Iterator<Item = u32>,
-        keys: &mut Keys,
-    ) -> Result<()> {
-        let keyed = stacks.map(|stack| (keys.stack(&batch.tree, stack), stack));
-        for chunk in self.missing(STACKS, day, keyed)?.chunks(STACKS_PER_INSERT) {
-            let mut frames_by_key = HashMap::default();
-            let mut stacks = vec![];
-            for &(stack_key, stack) in chunk {
-                let mut path = vec![];
-                for frame in batch.tree.stack(stack) {
-                    let frame_key = keys.frame(&batch.tree, frame);
-                    frames_by_key.insert(frame_key, frame);
-                    path.push(frame_key);
-                }
-                path.reverse();
-                stacks.push((path, stack_key));
-            }
-            // Similar stacks compress far better side by side.
-            stacks.sort_unstable();
-
-            let missing = self.missing(FRAMES, day, frames_by_key.into_iter())?;
-            if !missing.is_empty() {
-                let frames =
-                    Vec::from_iter(missing.iter().map(|&(_, frame)| batch.tree.frame(frame)));
-                let each = || frames.iter();
-                let block = dictionary(missing.iter().map(|&(key, _)| (day, key)))
-                    .numbers("kind", "UInt8", each().map(|it| it.kind as u64))
-                    .numbers("flaw", "UInt32", each().map(|it| it.flaw.map_or(0, |it| it as u64)))
-                    .texts("name", each().map(|it| &*it.name))
-                    .texts("module", each().map(|it| &*it.module));
-                self.client.insert(FRAMES, block)?;
-            }
-            let block = dictionary(stacks.iter().map(|it| (day, it.1)));
-            self.client
-                .insert(STACKS, block.number_lists("frames", stacks.iter().map(|it| &*it.0)))?;
-        }
-        Ok(())
     }
 
     /// A process's record is sent again whenever it changes, and the latest wins.
@@ -226,11 +153,4 @@ impl Inserter {
             .text_lists("label_values", each().map(|it| it.labels.values()));
         self.client.insert(OWNERS, block)
     }
-}
-
-/// The columns that every dictionary starts with.
-fn dictionary(entries: impl ExactSizeIterator<Item = (u16, u64)> + Clone) -> Encoder {
-    Encoder::new(entries.len())
-        .numbers("day", "Date", entries.clone().map(|it| it.0.into()))
-        .numbers("key", "UInt64", entries.map(|it| it.1))
 }

@@ -69,6 +69,8 @@ pub struct SumQuery<'a> {
     pub owner: Option<&'static str>,
     pub threads: bool,
     pub stacks: bool,
+    /// Whether to group by the exact place in the last function too, which only exact rows have.
+    pub leaves: bool,
     pub step_millis: Option<i64>,
     pub key_filter: Option<&'a KeyFilter>,
     /// Further SQL conditions, each of which starts with `AND`.
@@ -81,6 +83,7 @@ pub struct Key {
     pub owner: u64,
     pub stack: u64,
     pub shape: u32,
+    pub leaf: u32,
     pub tid: u32,
     pub ns_tid: u32,
     pub thread: Box<str>,
@@ -153,7 +156,7 @@ impl SumQuery<'_> {
             .filter(|&it| !self.window.covers(slot_window(it)));
         let cut: Vec<_> = cut.map(|slot| slot.to_string()).collect();
         if !cut.is_empty() {
-            // A row's weight is spread evenly over its duration. A CPU sample lasts one nanosecond.
+            // A row's weight is spread evenly over its duration. A CPU sample lasts less than a millisecond.
             let start = start_of_row();
             let length = "greatest(toInt64(duration_ns), 1)";
             let inside = format!(
@@ -196,6 +199,7 @@ impl SumQuery<'_> {
             self.threads.then_some("ns_tid"),
             self.threads.then_some("thread"),
             step.as_deref(),
+            self.leaves.then_some("if(bitAnd(shape, 255) = 0, duration_ns, 0)"),
         ];
         // With stacks, the first column is an aggregate, and so cannot be grouped by.
         let mut groups: Vec<_> = keys.iter().skip(self.stacks.into()).flatten().copied().collect();
@@ -229,7 +233,7 @@ impl SumQuery<'_> {
         client.select(
             &statement,
             &sets,
-            |row, [owner, stack, tid, ns_tid, thread, step, first, last, shape, count, weight]| {
+            |row, [owner, stack, tid, ns_tid, thread, step, leaf, first, last, shape, count, weight]| {
                 let advice =
                     "the window holds too many different samples: shorten it, or add a filter";
                 ensure!(sums.len() < MAX_SUMS, Refusal::TooLarge(advice.into()));
@@ -237,6 +241,7 @@ impl SumQuery<'_> {
                     owner: owner.number(row),
                     stack: if self.stacks { stack.number(row) ^ owner.number(row) } else { 0 },
                     shape: shape.number(row) as u32,
+                    leaf: leaf.number(row) as u32,
                     tid: tid.number(row) as u32,
                     ns_tid: ns_tid.number(row) as u32,
                     thread: thread.text(row).into(),

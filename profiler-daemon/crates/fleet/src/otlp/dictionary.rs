@@ -3,7 +3,7 @@
 
 use foldhash::HashMap;
 use history::store::Tree;
-use model::FrameKind;
+use model::{Frame, FrameKind};
 use opentelemetry_proto::tonic::{
     common::v1::{AnyValue, any_value::Value},
     profiles::v1development::{
@@ -53,7 +53,7 @@ pub struct Dictionary {
 impl Dictionary {
     /// The encoded size of the tables that can grow large.
     pub fn bytes(&self) -> usize {
-        self.strings.bytes + self.stacks.bytes
+        self.strings.bytes + self.locations.bytes + self.stacks.bytes
     }
 
     pub fn value_type(&mut self, (kind, unit): (&str, &str)) -> ValueType {
@@ -76,15 +76,47 @@ impl Dictionary {
         self.stacks.index(Stack { location_indices })
     }
 
-    /// The store keeps no addresses, so a location is a function, and a mapping a module's name.
+    /// An address is as in its binary's own tables, so a mapping starts where the binary's code does.
+    fn mapping(&mut self, frame: &Frame) -> i32 {
+        let filename_strindex = self.strings.index(frame.module.to_string());
+        let mut mapping = Mapping { filename_strindex, ..Default::default() };
+        if let Some(build) = frame.location.as_ref().map(|location| &location.build) {
+            let (addresses, file_offset) = build.mapping();
+            mapping = Mapping {
+                memory_start: addresses.start,
+                memory_limit: addresses.end,
+                file_offset,
+                ..mapping
+            };
+            if !build.id.is_empty() {
+                let id = Value::StringValue(build.hex_id());
+                mapping
+                    .attribute_indices
+                    .push(self.attribute("process.executable.build_id.gnu", id));
+            }
+        }
+        self.mappings.index(mapping)
+    }
+
+    fn line(&mut self, line: &model::Line) -> Line {
+        let function = Function {
+            name_strindex: self.strings.index(line.function.to_string()),
+            filename_strindex: self.strings.index(line.file.to_string()),
+            start_line: line.start_line.into(),
+            ..Default::default()
+        };
+        Line {
+            function_index: self.functions.index(function),
+            line: line.line.into(),
+            ..Default::default()
+        }
+    }
+
     fn location(&mut self, tree: &Tree, number: u32) -> i32 {
         if let Some(&index) = self.known_locations.get(&number) {
             return index;
         }
-        let frame = tree.frame(number);
-        let name_strindex = self.strings.index(frame.name.into());
-        let function_index = self.functions.index(Function { name_strindex, ..Default::default() });
-        let filename_strindex = self.strings.index(frame.module.into());
+        let frame = &tree.frames[number as usize];
         let kind = match frame.kind {
             FrameKind::Native => Some("native"),
             FrameKind::Kernel => Some("kernel"),
@@ -93,12 +125,13 @@ impl Dictionary {
         };
         let kind =
             kind.map(|it| self.attribute("profile.frame.type", Value::StringValue(it.into())));
-        let index = self.locations.index(Location {
-            mapping_index: self.mappings.index(Mapping { filename_strindex, ..Default::default() }),
-            address: 0,
-            lines: vec![Line { function_index, ..Default::default() }],
+        let location = Location {
+            mapping_index: self.mapping(frame),
+            address: frame.address().unwrap_or(0),
+            lines: frame.lines().iter().map(|line| self.line(line)).collect(),
             attribute_indices: kind.into_iter().collect(),
-        });
+        };
+        let index = self.locations.index(location);
         self.known_locations.insert(number, index);
         index
     }

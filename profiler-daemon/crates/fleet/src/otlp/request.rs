@@ -82,7 +82,7 @@ impl<'a> Parts<'a> {
         let rest = self.groups.get(start..).filter(|rest| !rest.is_empty())?;
         let mut groups = &rest[..rest.len().min(MAX_SAMPLES)];
         let request = loop {
-            match self.request(groups).filter(|it| it.encoded_len() <= MAX_BYTES) {
+            match self.request(groups, start).filter(|it| it.encoded_len() <= MAX_BYTES) {
                 None if groups.len() > 1 => groups = &groups[..groups.len() / 2],
                 request => break request,
             }
@@ -96,14 +96,15 @@ impl<'a> Parts<'a> {
         })
     }
 
-    /// Gives up as soon as it is sure to be too large.
-    fn request(&self, groups: &[Group]) -> Option<ExportProfilesServiceRequest> {
+    /// Gives up as soon as it is sure to be too large. `start` is the place of the first group.
+    fn request(&self, groups: &[Group], start: usize) -> Option<ExportProfilesServiceRequest> {
         let mut dictionary = Dictionary::default();
         let mut resource_profiles = vec![];
         for groups in groups.chunk_by(|a, b| a.process == b.process) {
             let of_one_kind = groups.chunk_by(|a, b| a.kind == b.kind);
-            let profiles =
-                of_one_kind.map(|it| self.profile(it, &mut dictionary)).collect::<Option<_>>()?;
+            let profiles = of_one_kind
+                .map(|it| self.profile(it, start, &mut dictionary))
+                .collect::<Option<_>>()?;
             let scope = InstrumentationScope {
                 name: "profiler".into(),
                 version: env!("CARGO_PKG_VERSION").into(),
@@ -127,7 +128,12 @@ impl<'a> Parts<'a> {
         })
     }
 
-    fn profile(&self, groups: &[Group], dictionary: &mut Dictionary) -> Option<Profile> {
+    fn profile(
+        &self,
+        groups: &[Group],
+        start: usize,
+        dictionary: &mut Dictionary,
+    ) -> Option<Profile> {
         const OFF_CPU: (&str, &str) = ("off_cpu", "nanoseconds");
         let (sample_type, period_type, period, window) = match groups[0].kind {
             // Pyroscope knows CPU time by exactly these names.
@@ -137,7 +143,7 @@ impl<'a> Parts<'a> {
             Kind::Wait => (OFF_CPU, OFF_CPU, 1, self.wait_window),
         };
         let first = &groups[0].rows[0];
-        let identity = [self.block_id, first.thread.into(), first.stack.into(), period];
+        let identity = [self.block_id, first.thread.into(), start as u64, period];
         Some(Profile {
             samples: self.samples(groups, dictionary)?,
             sample_type: Some(dictionary.value_type(sample_type)),

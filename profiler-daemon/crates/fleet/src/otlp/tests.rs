@@ -28,12 +28,13 @@ fn batch(frames: &[Frame], stacks: impl Iterator<Item = std::ops::Range<u32>>) -
         count: 1,
         weight_ns: 10,
         duration_ns: 0,
+        leaf: 0,
     };
     let rows = (0..leaves.len() as u32).map(row).collect();
     Batch {
         processes: vec![Process::default()],
         threads: vec![(0, Thread::default())],
-        tree: Tree::new(frames.iter().cloned(), nodes, leaves),
+        tree: Tree { frames: frames.into(), nodes, leaves },
         blocks: vec![SealedBlock {
             id: 1,
             window: Window { from: 0, to: 6000 },

@@ -28,6 +28,11 @@ impl Format {
             Self::Pprof => Granularity::Full,
         }
     }
+
+    /// Whether it has addresses, so that the profile must keep its locations.
+    pub fn has_locations(self) -> bool {
+        self == Self::Pprof
+    }
 }
 
 pub struct Export<'a> {

@@ -10,6 +10,7 @@ mod format;
 mod perfview;
 mod perfview_names;
 mod pprof;
+mod pprof_messages;
 mod speedscope;
 mod svg;
 

@@ -8,21 +8,20 @@
 //! sample. So the trace ends with a sample of no weight for each process.
 
 use std::{
-    borrow::Cow,
     collections::BTreeMap,
     io::{self, BufWriter, Write},
 };
 
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
-use model::{Process, ThreadState, label};
+use model::{Node, Process, ThreadState, label};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::perfview_names as names;
 use crate::{
     budget,
-    query::{Profile, Selection},
-    store::{GroupBy, History, Row, ScanRequest, Snapshot, StackDetail, Tree},
+    query::{Profile, Selection, StackTable},
+    store::{GroupBy, History, Row, ScanRequest, Snapshot, StackDetail},
 };
 
 /// PerfView opens this many samples in a few seconds. Beyond it, equal stacks are merged.
@@ -31,7 +30,7 @@ const COMFORTABLE_SAMPLES: u64 = 100_000;
 const TIMELINE_STEPS: i64 = 500;
 const BUCKETS_MILLIS: [i64; 9] = [10, 20, 50, 100, 250, 1_000, 5_000, 15_000, 60_000];
 /// Rows are sorted in lots of this many.
-const SORTED_ROWS: usize = 100_000;
+const SORTED_ROWS: usize = 200_000;
 /// Above the largest real PID.
 const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
 
@@ -94,6 +93,7 @@ pub fn write(
         window: profile.watched,
         group_by: GroupBy::Threads,
         stacks: StackDetail::Whole,
+        leaves: profile.selection.view.leaf_detail(),
         step_millis: Some(trace.bucket.unwrap_or(1)),
         ..profile.selection.scan_request(&|| false)
     };
@@ -161,15 +161,23 @@ impl<W: Write> Trace<W> {
         if !selected.contains(&true) {
             return Ok(());
         }
-        let tree = snapshot.tree()?;
+        let mut is_used = vec![false; snapshot.stack_hashes.len()];
+        snapshot.for_each_batch(|rows| {
+            let rows = rows.iter().filter(|row| selection.includes(row, &selected));
+            rows.for_each(|row| is_used[row.stack as usize] = true);
+            Ok(())
+        })?;
+        let mut table = StackTable::new(selection.view.clone());
+        let stacks = table.import(snapshot, &is_used)?;
+        let frame_lines = table.frames.iter().map(names::frame_line).collect();
+        let part = Part { snapshot, nodes: &table.tree.nodes, frame_lines };
         // The rows are held twice while they are sorted.
-        budget::reserve(tree.frame_bytes() + 2 * SORTED_ROWS * size_of::<Row>())?;
-        let frame_lines =
-            (0..tree.frame_count() as u32).map(|it| names::frame_line(&tree.frame(it)));
-        let part = Part { snapshot, frame_lines: frame_lines.collect(), tree };
+        budget::reserve(2 * SORTED_ROWS * size_of::<Row>())?;
         let mut rows = vec![];
         snapshot.for_each_batch(|batch| {
-            rows.extend(batch.iter().filter(|row| selection.includes(row, &selected)));
+            let batch = batch.iter().filter(|row| selection.includes(row, &selected));
+            let node = |row: &Row| table.stacks[stacks[row.stack as usize] as usize].node;
+            rows.extend(batch.map(|row| Row { stack: node(row), ..*row }));
             if rows.len() < SORTED_ROWS {
                 Ok(())
             } else {
@@ -193,10 +201,11 @@ impl<W: Write> Trace<W> {
         rows.sort_unstable_by_key(|row| (row.thread, row.stack, row.time));
         let mut runs: Vec<_> =
             rows.chunk_by(|a, b| (a.thread, a.stack) == (b.thread, b.stack)).collect();
-        let frames: usize = runs.iter().map(|run| part.tree.stack(run[0].stack).count() + 16).sum();
+        let frames: usize =
+            runs.iter().map(|run| Node::path(part.nodes, run[0].stack).count() + 16).sum();
         budget::reserve(2 * size_of::<u32>() * frames)?;
         runs.sort_by_cached_key(|run| {
-            let mut path: Vec<_> = part.tree.stack(run[0].stack).collect();
+            let mut path: Vec<_> = Node::path(part.nodes, run[0].stack).collect();
             path.reverse();
             (run[0].thread, path)
         });
@@ -210,7 +219,8 @@ impl<W: Write> Trace<W> {
         let Identity { name, pid } = self.identity(process);
         let tid = if self.uses_inner_ids { thread.ns_tid } else { thread.tid };
         self.threads.entry(pid).or_insert_with(|| (name.clone(), tid));
-        let lines = part.tree.stack(rows[0].stack).map(|frame| &*part.frame_lines[frame as usize]);
+        let lines =
+            Node::path(part.nodes, rows[0].stack).map(|frame| &*part.frame_lines[frame as usize]);
         let mut frames: String = lines.collect();
         if thread.name != process.name {
             frames += &names::line(&thread.name, "thread");
@@ -251,7 +261,8 @@ impl<W: Write> Trace<W> {
 /// One partition.
 struct Part<'a> {
     snapshot: &'a Snapshot,
-    tree: Cow<'a, Tree>,
+    /// The `stack` of a row that is to be written is one of these.
+    nodes: &'a [Node],
     frame_lines: Vec<String>,
 }
 

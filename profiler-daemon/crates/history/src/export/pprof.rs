@@ -8,10 +8,11 @@ use std::io::{BufWriter, Write};
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use foldhash::HashMap;
-use model::{Node, printable};
+use model::{Frame, Node, printable};
 use prost::Message;
 
-use crate::query::{ProcessTotals, Profile};
+use super::pprof_messages::{Function, Label, Line, Location, Mapping, Pprof, Sample, ValueType};
+use crate::query::{Entry, ProcessTotals, Profile};
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut out = BufWriter::new(GzEncoder::new(out, Compression::default()));
@@ -19,6 +20,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     // The format requires string 0 to be empty.
     strings.index("");
     let mut head = head(profile, &mut strings);
+    add_locations(&mut head, profile, &mut strings);
     let labels: Vec<_> = profile.processes.iter().map(|it| labels(it, &mut strings)).collect();
     head.string_table = strings.table;
     out.write_all(&head.encode_to_vec())?;
@@ -36,7 +38,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-/// Everything but the samples and the strings.
+/// Everything but the samples, the locations and the strings.
 fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
     let mut value_type =
         |kind, unit| ValueType { r#type: strings.index(kind), unit: strings.index(unit) };
@@ -56,24 +58,72 @@ fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
         let comment = format!("{count} {}: {}", reason.name(), reason.explanation());
         head.comment.push(strings.index(&comment));
     }
-
-    let mut mappings = HashMap::default();
-    let mut mapping = |filename| {
-        *mappings.entry(filename).or_insert_with(|| {
-            let id = head.mapping.len() as u64 + 1;
-            head.mapping.push(Mapping { id, filename, has_functions: true });
-            id
-        })
-    };
-    // pprof shows the first mapping as the profile's main program.
-    let busiest = profile.processes.iter().max_by_key(|it| it.weight.nanos);
-    mapping(strings.index(busiest.map_or("", |it| &it.process.name)));
-    for (id, frame) in (1..).zip(&profile.frames) {
-        let mapping_id = mapping(strings.index(&frame.module));
-        head.location.push(Location { id, mapping_id, line: vec![Line { function_id: id }] });
-        head.function.push(Function { id, name: strings.index(&frame.name) });
-    }
     head
+}
+
+/// Frames of one module and one build share a mapping.
+fn mapping_key(frame: &Frame) -> (&str, Option<(&[u8], u64, u64)>) {
+    let build = frame.location.as_ref().map(|location| &location.build);
+    (&frame.module, build.map(|build| (&build.id[..], build.code.start, build.code.end)))
+}
+
+/// pprof takes the first mapping for the program, and names it with a binary from its command line.
+fn main_program(profile: &Profile) -> Option<&Frame> {
+    let mut busiest: Vec<_> = profile.entries.iter().collect();
+    busiest.sort_by_key(|entry| {
+        std::cmp::Reverse(profile.processes[entry.process as usize].weight.nanos)
+    });
+    let frames = |entry: &Entry| {
+        Node::path(&profile.nodes, entry.node).map(|it| &profile.frames[it as usize])
+    };
+    let is_library = |frame: &Frame| frame.module.contains(".so") || frame.module.starts_with('[');
+    busiest.into_iter().find_map(|entry| {
+        frames(entry).filter(|it| it.location.is_some() && !is_library(it)).last()
+    })
+}
+
+/// An address is as in its binary's own tables, so each mapping starts where the binary's code does.
+fn add_locations(head: &mut Pprof, profile: &Profile, strings: &mut Strings) {
+    let mut mappings = HashMap::default();
+    let main_program = main_program(profile);
+    if main_program.is_none() {
+        let busiest = profile.processes.iter().max_by_key(|it| it.weight.nanos);
+        let filename = strings.index(busiest.map_or("", |it| &it.process.name));
+        head.mapping.push(Mapping { id: 1, filename, has_functions: true, ..Mapping::default() });
+    }
+    for frame in main_program.into_iter().chain(&profile.frames) {
+        let index = *mappings.entry(mapping_key(frame)).or_insert_with(|| {
+            head.mapping.push(Mapping::new(head.mapping.len() as u64 + 1, frame, strings));
+            head.mapping.len() - 1
+        });
+        let mapping = &mut head.mapping[index];
+        // pprof then looks for the binary, and keeps our frames if it finds none.
+        mapping.has_functions &= !(frame.is_unnamed() && frame.location.is_some());
+        let has_lines =
+            mapping.has_functions && (mapping.has_line_numbers || frame.source().is_some());
+        mapping.has_filenames = has_lines;
+        mapping.has_line_numbers = has_lines;
+        mapping.has_inline_frames = has_lines;
+    }
+
+    let mut functions = HashMap::default();
+    for (id, frame) in (1..).zip(&profile.frames) {
+        let line = |line: model::Line| {
+            let name = strings.index(&line.function);
+            let filename = strings.index(&line.file);
+            let start_line = line.start_line.into();
+            let function_id = *functions.entry((name, filename, start_line)).or_insert_with(|| {
+                let id = head.function.len() as u64 + 1;
+                head.function.push(Function { id, name, filename, start_line });
+                id
+            });
+            Line { function_id, line: line.line.into() }
+        };
+        let lines = profile.selection.view.lines_of(frame).into_iter().map(line).collect();
+        let address = frame.address().unwrap_or(0);
+        let mapping_id = mappings[&mapping_key(frame)] as u64 + 1;
+        head.location.push(Location { id, mapping_id, address, line: lines });
+    }
 }
 
 fn labels(totals: &ProcessTotals, strings: &mut Strings) -> Vec<Label> {
@@ -103,91 +153,21 @@ impl Strings {
     }
 }
 
-/// These messages have only the fields that we write. Text is an index into `string_table`.
-#[derive(Message)]
-struct Pprof {
-    #[prost(message, repeated, tag = "1")]
-    sample_type: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    sample: Vec<Sample>,
-    #[prost(message, repeated, tag = "3")]
-    mapping: Vec<Mapping>,
-    #[prost(message, repeated, tag = "4")]
-    location: Vec<Location>,
-    #[prost(message, repeated, tag = "5")]
-    function: Vec<Function>,
-    #[prost(string, repeated, tag = "6")]
-    string_table: Vec<String>,
-    #[prost(int64, tag = "9")]
-    time_nanos: i64,
-    #[prost(int64, tag = "10")]
-    duration_nanos: i64,
-    #[prost(message, optional, tag = "11")]
-    period_type: Option<ValueType>,
-    #[prost(int64, tag = "12")]
-    period: i64,
-    #[prost(int64, repeated, tag = "13")]
-    comment: Vec<i64>,
-}
-
-#[derive(Clone, Message)]
-struct ValueType {
-    #[prost(int64, tag = "1")]
-    r#type: i64,
-    #[prost(int64, tag = "2")]
-    unit: i64,
-}
-
-#[derive(Message)]
-struct Sample {
-    /// Leaf first.
-    #[prost(uint64, repeated, tag = "1")]
-    location_id: Vec<u64>,
-    #[prost(int64, repeated, tag = "2")]
-    value: Vec<i64>,
-    #[prost(message, repeated, tag = "3")]
-    label: Vec<Label>,
-}
-
-#[derive(Clone, Message)]
-struct Label {
-    #[prost(int64, tag = "1")]
-    key: i64,
-    #[prost(int64, tag = "2")]
-    str: i64,
-}
-
-#[derive(Message)]
-struct Mapping {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(int64, tag = "5")]
-    filename: i64,
-    /// Keeps pprof from looking for the binary.
-    #[prost(bool, tag = "7")]
-    has_functions: bool,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    mapping_id: u64,
-    #[prost(message, repeated, tag = "4")]
-    line: Vec<Line>,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64, tag = "1")]
-    function_id: u64,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(int64, tag = "2")]
-    name: i64,
+impl Mapping {
+    fn new(id: u64, frame: &Frame, strings: &mut Strings) -> Self {
+        let mut mapping = Self {
+            id,
+            filename: strings.index(&frame.module),
+            has_functions: true,
+            ..Self::default()
+        };
+        if let Some(location) = &frame.location {
+            let (addresses, file_offset) = location.build.mapping();
+            mapping.memory_start = addresses.start;
+            mapping.memory_limit = addresses.end;
+            mapping.file_offset = file_offset;
+            mapping.build_id = strings.index(&location.build.hex_id());
+        }
+        mapping
+    }
 }

@@ -30,7 +30,8 @@ pub fn profile(
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Profile> {
-    let mut merger = Merger::default();
+    let mut merger =
+        Merger { stacks: StackTable::new(selection.view.clone()), ..Merger::default() };
     let damage = history.scan(&selection.scan_request(is_cancelled), &mut |snapshot| {
         merger.ensure_room()?;
         Ok(merger.add(selection, snapshot))
@@ -40,7 +41,11 @@ pub fn profile(
         return profile(history, &corrected, progress, is_cancelled);
     }
     budget::reserve(merger.bytes_for_views())?;
+    let source_notes =
+        if selection.granularity.keeps_stacks() { merger.source_notes() } else { vec![] };
     let mut profile = merger.finish(selection, progress);
+    profile.warnings.extend(source_notes);
+    profile.warnings.extend(selection.view.symbols.iter().flat_map(|symbols| symbols.notes()));
     if progress.is_some_and(|it| it.complete_until + MAX_LAG_MILLIS < selection.window.to) {
         profile.warnings.push(
             "the latest samples are missing: the daemon is waiting for a disk or a file".into(),
@@ -87,10 +92,18 @@ impl Totals {
         }
     }
 
+    /// The time of the stacks that pass `test`.
+    fn nanos(&self, test: impl Fn(u32) -> bool) -> u64 {
+        let first = (0..).zip(&self.first).map(|(stack, (_, weight))| (stack, weight));
+        let all = first.chain(self.others.iter().map(|((stack, _), weight)| (*stack, weight)));
+        all.filter(|(stack, _)| test(*stack))
+            .fold(0, |sum, (_, weight)| sum.saturating_add(weight.nanos))
+    }
+
     fn into_entries(self, stacks: &[Stack]) -> Vec<Entry> {
         let entry = |stack: u32, process, weight| {
-            let Stack { node, state, flaws } = stacks[stack as usize];
-            Entry { process, node, state, flaws, weight }
+            let Stack { node, state, flaws, unnamed, .. } = stacks[stack as usize];
+            Entry { process, node, state, flaws, unnamed, weight }
         };
         let mut entries = Vec::with_capacity(self.first.len() + self.others.len());
         for (stack, (process, weight)) in (0..).zip(self.first) {
@@ -201,9 +214,31 @@ impl Merger {
     fn merge_by_state_and_flaws(&self, numbers: &mut [u32]) {
         let mut first = HashMap::default();
         for number in numbers.iter_mut().filter(|number| **number != UNSET) {
-            let Stack { state, flaws, .. } = self.stacks.stacks[*number as usize];
-            *number = *first.entry((state as u8, flaws)).or_insert(*number);
+            let Stack { state, flaws, unnamed, .. } = self.stacks.stacks[*number as usize];
+            *number = *first.entry((state as u8, flaws, unnamed)).or_insert(*number);
         }
+    }
+
+    /// Says where inlined functions or lines are missing, if that is so for 1% of the time.
+    fn source_notes(&self) -> Vec<String> {
+        let total = self.totals.nanos(|_| true) as f64;
+        let note = |test: fn(&Stack) -> bool, why: &str| {
+            let percent = 100.0
+                * self.totals.nanos(|it| test(&self.stacks.stacks[it as usize])) as f64
+                / total;
+            (percent >= 1.0).then(|| {
+                format!("{percent:.1}% of the time may lack inlined functions or lines: {why}")
+            })
+        };
+        let awaited = note(
+            |stack| stack.awaits_source,
+            "the daemon had not read their debug information yet; if it still runs, ask again",
+        );
+        let coarse = note(
+            |stack| stack.lacks_leaf,
+            "over so many samples, --symbols names only the function that was running; shorten the window, or use --lines",
+        );
+        awaited.into_iter().chain(coarse).collect()
     }
 
     /// Returns the process's number. One that is already known takes the newer name and labels.
@@ -225,6 +260,7 @@ impl Merger {
             weight: Weight::default(),
             states: StateTimes::default(),
             flaws: Counts::default(),
+            unnamed_nanos: 0,
         });
         let watched = Watched::new(self.watched, progress, selection.window);
         let mut profile = Profile {
@@ -238,6 +274,7 @@ impl Merger {
             frames: self.stacks.frames,
             nodes: self.stacks.tree.nodes,
             entries,
+            unnamed: self.stacks.unnamed.into_iter().map(|code| (code, 0)).collect(),
             ..Profile::default()
         };
         if selection.thread_time
@@ -265,6 +302,10 @@ fn add_up_entries(profile: &mut Profile) {
         totals.states[entry.state as usize] += entry.weight.nanos;
         totals.flaws.add_flaws(entry.flaws.into_iter().flatten(), entry.weight.samples);
         profile.states[entry.state as usize] += entry.weight.nanos;
+        if let Some(code) = entry.unnamed {
+            totals.unnamed_nanos += entry.weight.nanos;
+            profile.unnamed[code as usize].1 += entry.weight.nanos;
+        }
     }
     for totals in &profile.processes {
         profile.weight += totals.weight;

@@ -1,5 +1,7 @@
 //! The samples of a window, added up.
 
+use std::sync::Arc;
+
 use model::{Counts, Frame, Node, Process, Reason, ThreadState, Window};
 
 use super::selection::Selection;
@@ -38,7 +40,18 @@ pub struct Entry {
     pub node: u32,
     pub state: ThreadState,
     pub flaws: Flaws,
+    /// If its own function has no name, an index into `Profile::unnamed`.
+    pub unnamed: Option<u32>,
     pub weight: Weight,
+}
+
+/// A binary, or other code, with functions that have no name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct UnnamedCode {
+    pub module: Arc<str>,
+    /// In hexadecimal, or empty.
+    pub build_id: String,
+    pub why: Reason,
 }
 
 pub struct ProcessTotals {
@@ -46,6 +59,8 @@ pub struct ProcessTotals {
     pub weight: Weight,
     pub states: StateTimes,
     pub flaws: Counts,
+    /// The time in which its own function had no name.
+    pub unnamed_nanos: u64,
 }
 
 #[derive(Default)]
@@ -69,4 +84,6 @@ pub struct Profile {
     /// The stacks of all processes, as one prefix tree over `frames`.
     pub nodes: Vec<Node>,
     pub entries: Vec<Entry>,
+    /// Each with the time in which the own function was one of its unnamed ones.
+    pub unnamed: Vec<(UnnamedCode, u64)>,
 }

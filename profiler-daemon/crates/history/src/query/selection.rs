@@ -2,7 +2,8 @@
 
 use model::{Filter, Window};
 
-use crate::store::{GroupBy, Row, ScanRequest, Snapshot, StackDetail};
+use super::frame_view::FrameView;
+use crate::store::{GroupBy, LeafDetail, Row, ScanRequest, Snapshot, StackDetail};
 
 #[derive(Clone, Default)]
 pub struct Selection {
@@ -11,6 +12,7 @@ pub struct Selection {
     /// Whether time off a CPU counts too.
     pub thread_time: bool,
     pub granularity: Granularity,
+    pub view: FrameView,
 }
 
 /// What a query groups its samples by. A coarser query is quicker, because the store can answer it
@@ -31,7 +33,7 @@ pub enum Granularity {
 }
 
 impl Granularity {
-    pub(super) fn keeps_stacks(self) -> bool {
+    pub fn keeps_stacks(self) -> bool {
         matches!(self, Self::Full | Self::Stacks)
     }
 }
@@ -42,6 +44,10 @@ impl Selection {
         let (group_by, stacks) = match self.granularity {
             Granularity::Full => (GroupBy::Processes, StackDetail::Whole),
             Granularity::Stacks => (GroupBy::Programs, StackDetail::Whole),
+            // Only the frames themselves tell whether a debug file names them.
+            Granularity::Processes if self.view.symbols.is_some() => {
+                (GroupBy::Processes, StackDetail::Whole)
+            }
             Granularity::Processes => (GroupBy::Processes, StackDetail::Flaws),
             Granularity::ProcessTotals => (GroupBy::Processes, StackDetail::None),
             Granularity::ProgramTotals => (GroupBy::Programs, StackDetail::None),
@@ -50,6 +56,11 @@ impl Selection {
         ScanRequest {
             group_by,
             stacks,
+            leaves: if self.granularity.keeps_stacks() {
+                self.view.leaf_detail()
+            } else {
+                LeafDetail::None
+            },
             waits: self.thread_time,
             rows: true,
             is_cancelled,

@@ -1,11 +1,17 @@
 //! The stacks of many partitions as one tree. Stacks are matched by their hashes, so a partition's
 //! names are unpacked only if it has a stack that no earlier one had.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use foldhash::HashMap;
-use model::{Effect, Frame, Node, Reason, ThreadState, TreeBuilder};
+use model::{Effect, Frame, FrameKind, Reason, ThreadState, TreeBuilder};
 
-use super::profile::Flaws;
+use super::{
+    frame_view::FrameView,
+    profile::{Flaws, UnnamedCode},
+    symbols,
+};
 use crate::{
     budget,
     store::{Snapshot, Tree},
@@ -21,45 +27,70 @@ pub struct Stack {
     pub node: u32,
     pub state: ThreadState,
     pub flaws: Flaws,
+    /// If its own function has no name, an index into `StackTable::unnamed`.
+    pub unnamed: Option<u32>,
+    /// Whether the source of one of its frames had not been looked up yet.
+    pub awaits_source: bool,
+    /// Whether a debug file named its last function, in which its place is not known.
+    pub lacks_leaf: bool,
 }
 
 pub struct StackTable {
     pub frames: Vec<Frame>,
     pub tree: TreeBuilder,
     pub stacks: Vec<Stack>,
+    pub unnamed: Vec<UnnamedCode>,
+    view: FrameView,
     frames_by_hash: HashMap<u64, u32>,
     stacks_by_hash: HashMap<u64, u32>,
-    /// The stack that ends at each node, or `UNSET`. A stack has another hash after each restart.
+    unnamed_numbers: HashMap<UnnamedCode, u32>,
+    /// The latest stack that ends at each node, or `UNSET`. A stack has another hash after each
+    /// restart, and for each place in its functions.
     stacks_by_node: Vec<u32>,
-    /// The flaws of the stack that ends at each node.
-    node_flaws: Vec<Flaws>,
-    frame_summaries: Vec<FrameSummary>,
 }
 
-/// The parts of a frame that are read for every node, kept apart so that they fit the CPU's cache.
-struct FrameSummary {
+/// What a frame of a partition has become in this table. It is read for every node, and so kept small.
+struct Imported {
+    /// A part of a list that has the numbers of frames in this table.
+    shown: Range<u32>,
+    kind: FrameKind,
     /// The state of a thread whose stack ends in this frame.
     state: ThreadState,
     flaw: Option<Reason>,
+    unnamed: Option<u32>,
+    awaits_source: bool,
+    lacks_place: bool,
 }
 
 impl Default for StackTable {
     fn default() -> Self {
-        let empty = Stack { node: 0, state: ThreadState::Running, flaws: Flaws::default() };
-        Self {
-            frames: vec![],
-            tree: TreeBuilder::default(),
-            stacks: vec![empty],
-            frames_by_hash: HashMap::default(),
-            stacks_by_hash: HashMap::default(),
-            stacks_by_node: vec![],
-            node_flaws: vec![empty.flaws],
-            frame_summaries: vec![],
-        }
+        Self::new(FrameView::default())
     }
 }
 
 impl StackTable {
+    pub fn new(view: FrameView) -> Self {
+        let empty = Stack {
+            node: 0,
+            state: ThreadState::Running,
+            flaws: Flaws::default(),
+            unnamed: None,
+            awaits_source: false,
+            lacks_leaf: false,
+        };
+        Self {
+            frames: vec![],
+            tree: TreeBuilder::default(),
+            stacks: vec![empty],
+            unnamed: vec![],
+            view,
+            frames_by_hash: HashMap::default(),
+            stacks_by_hash: HashMap::default(),
+            unnamed_numbers: HashMap::default(),
+            stacks_by_node: vec![],
+        }
+    }
+
     /// Adds those of a partition's stacks that are used. Returns the number that each of its stacks
     /// has in this table, or `UNSET` for an unused one.
     pub fn import(&mut self, snapshot: &Snapshot, is_used: &[bool]) -> Result<Vec<u32>> {
@@ -68,89 +99,107 @@ impl StackTable {
         for stack in (0..is_used.len()).filter(|&stack| is_used[stack]) {
             match self.stacks_by_hash.get(&snapshot.stack_hashes[stack]) {
                 Some(&number) => numbers[stack] = number,
-                None => new_stacks.push(stack),
+                None => new_stacks.push(stack as u32),
             }
         }
         if new_stacks.is_empty() {
             return Ok(numbers);
         }
 
-        let tree = snapshot.tree()?;
-        budget::reserve(20 * tree.nodes.len() + 100 * new_stacks.len() + tree.frame_bytes())?;
-        let is_needed = nodes_on_paths(&tree, new_stacks.iter().map(|&stack| tree.leaves[stack]));
-        let nodes = self.copy_nodes(&tree, &is_needed);
+        let tree = snapshot.tree(&new_stacks)?;
+        let frame_bytes: usize = tree.frames.iter().map(Frame::bytes).sum();
+        budget::reserve(45 * tree.nodes.len() + 100 * new_stacks.len() + frame_bytes)?;
+        if let Some(symbols) = &self.view.symbols {
+            symbols::add_sources(&**symbols, &tree.frames);
+        }
+        let ends = self.copy_nodes(&tree);
         self.stacks_by_hash.reserve(new_stacks.len());
-        self.stacks.reserve(new_stacks.len());
         self.stacks_by_node.resize(self.tree.nodes.len(), UNSET);
-        for stack in new_stacks {
-            let node = nodes[tree.leaves[stack] as usize];
-            let state = match Node::path(&self.tree.nodes, node).next() {
-                Some(leaf) => self.frame_summaries[leaf as usize].state,
-                None => ThreadState::Running,
-            };
-            if self.stacks_by_node[node as usize] == UNSET {
-                self.stacks_by_node[node as usize] = self.stacks.len() as u32;
-                self.stacks.push(Stack { node, state, flaws: self.node_flaws[node as usize] });
+        for (stack, &leaf) in new_stacks.into_iter().zip(&tree.leaves) {
+            let new = ends[leaf as usize];
+            let number = &mut self.stacks_by_node[new.node as usize];
+            let traits = |it: &Stack| (it.unnamed, it.awaits_source, it.lacks_leaf);
+            if self.stacks.get(*number as usize).is_none_or(|known| traits(known) != traits(&new)) {
+                *number = self.stacks.len() as u32;
+                self.stacks.push(new);
             }
-            numbers[stack] = self.stacks_by_node[node as usize];
-            self.stacks_by_hash.insert(snapshot.stack_hashes[stack], numbers[stack]);
+            numbers[stack as usize] = *number;
+            // A later partition may have the source.
+            if !new.awaits_source {
+                self.stacks_by_hash.insert(snapshot.stack_hashes[stack as usize], *number);
+            }
         }
         Ok(numbers)
     }
 
-    /// Returns the number that each needed node of `tree` has in this table.
-    fn copy_nodes(&mut self, tree: &Tree, is_needed: &[bool]) -> Vec<u32> {
-        let mut nodes = vec![0; tree.nodes.len()];
-        let mut frames = vec![UNSET; tree.frame_count()];
-        // One partition has no node twice, so those of the first need not be looked up.
-        let is_first = self.tree.nodes.len() == 1;
-
+    /// Returns the stack that ends at each node of `tree`.
+    fn copy_nodes(&mut self, tree: &Tree) -> Vec<Stack> {
+        let mut shown = vec![];
+        let frames =
+            Vec::from_iter(tree.frames.iter().map(|frame| self.import_frame(frame, &mut shown)));
+        let mut ends = vec![self.stacks[EMPTY_STACK as usize]; tree.nodes.len()];
+        // Every wait ends in the scheduler, so its own function is the one that entered the kernel.
+        let mut unnamed_in_user_code = vec![None; tree.nodes.len()];
         for (index, node) in tree.nodes.iter().enumerate().skip(1) {
-            if !is_needed[index] {
-                continue;
+            let frame = &frames[node.frame as usize];
+            let mut stack = ends[node.parent as usize];
+            for &shown in &shown[frame.shown.start as usize..frame.shown.end as usize] {
+                stack.node = self.tree.child(stack.node, shown);
             }
-            if frames[node.frame as usize] == UNSET {
-                frames[node.frame as usize] = self.add_frame(tree.frame(node.frame));
+            if let Some(flaw) = frame.flaw {
+                stack.flaws[usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
             }
-            let frame = frames[node.frame as usize];
-            let parent = nodes[node.parent as usize];
-            nodes[index] = match is_first {
-                true => self.tree.new_child(parent, frame),
-                false => self.tree.child(parent, frame),
+            unnamed_in_user_code[index] = match frame.kind {
+                FrameKind::Native | FrameKind::Managed => frame.unnamed,
+                FrameKind::Kernel | FrameKind::Marker => unnamed_in_user_code[node.parent as usize],
             };
-            let is_new = nodes[index] as usize == self.node_flaws.len();
-            if is_new {
-                let mut flaws = self.node_flaws[parent as usize];
-                if let Some(flaw) = self.frame_summaries[frame as usize].flaw {
-                    flaws[usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
-                }
-                self.node_flaws.push(flaws);
-            }
+            let is_wait = frame.state != ThreadState::Running;
+            ends[index] = Stack {
+                state: frame.state,
+                unnamed: if is_wait { unnamed_in_user_code[index] } else { frame.unnamed },
+                awaits_source: stack.awaits_source || frame.awaits_source,
+                lacks_leaf: frame.lacks_place,
+                ..stack
+            };
         }
-        nodes
+        ends
+    }
+
+    fn import_frame(&mut self, frame: &Frame, numbers: &mut Vec<u32>) -> Imported {
+        let shown = self.view.expand(frame);
+        let location = frame.location.as_deref();
+        let why = shown.last().filter(|innermost| innermost.is_unnamed()).and_then(|it| it.flaw);
+        let unnamed = why.map(|why| {
+            let build_id = location.map(|location| location.build.hex_id()).unwrap_or_default();
+            let code = UnnamedCode { module: frame.module.clone(), build_id, why };
+            *self.unnamed_numbers.entry(code).or_insert_with_key(|code| {
+                self.unnamed.push(code.clone());
+                self.unnamed.len() as u32 - 1
+            })
+        });
+        let flaw = shown[0].flaw;
+        let start = numbers.len() as u32;
+        numbers.extend(shown.into_iter().map(|frame| self.add_frame(frame)));
+        let wants_sources = self.view.lines || !self.view.no_inline;
+        Imported {
+            shown: start..numbers.len() as u32,
+            kind: frame.kind,
+            state: ThreadState::of_leaf(frame),
+            flaw,
+            unnamed,
+            awaits_source: wants_sources && location.is_some_and(|it| it.awaits_source()),
+            lacks_place: wants_sources
+                && location.is_some_and(|it| it.address.is_none() && it.source.get().is_some()),
+        }
     }
 
     fn add_frame(&mut self, frame: Frame) -> u32 {
-        *self.frames_by_hash.entry(frame.hash).or_insert_with(|| {
-            let summary = FrameSummary { state: ThreadState::of_leaf(&frame), flaw: frame.flaw };
-            self.frame_summaries.push(summary);
-            self.frames.push(frame);
-            self.frames.len() as u32 - 1
-        })
-    }
-}
-
-/// For each node, whether it is one of `leaves` or an ancestor of one. This takes one pass over the
-/// nodes, because following each path would miss the CPU's cache at every step.
-fn nodes_on_paths(tree: &Tree, leaves: impl Iterator<Item = u32>) -> Vec<bool> {
-    let mut is_on_path = vec![false; tree.nodes.len()];
-    for leaf in leaves {
-        is_on_path[leaf as usize] = true;
-    }
-    for (index, node) in tree.nodes.iter().enumerate().rev() {
-        if is_on_path[index] {
-            is_on_path[node.parent as usize] = true;
+        let number = *self.frames_by_hash.entry(frame.hash).or_insert(self.frames.len() as u32);
+        match self.frames.get_mut(number as usize) {
+            Some(known) if known.source().is_none() && frame.source().is_some() => *known = frame,
+            Some(known) => known.is_inlined &= frame.is_inlined,
+            None => self.frames.push(frame),
         }
+        number
     }
-    is_on_path
 }

@@ -35,7 +35,7 @@ struct Column {
     planes: Vec<Vec<u8>>,
 }
 
-const FIELDS: [fn(&Row) -> u64; 7] = [
+const FIELDS: [fn(&Row) -> u64; 8] = [
     |row| row.time as u64,
     |row| row.thread.into(),
     |row| row.stack.into(),
@@ -43,7 +43,10 @@ const FIELDS: [fn(&Row) -> u64; 7] = [
     |row| row.count,
     |row| row.weight_ns,
     |row| row.duration_ns,
+    |row| row.leaf.into(),
 ];
+/// Format 1 has no `leaf`.
+const FEWEST_COLUMNS: usize = 7;
 
 pub fn pack(rows: &[Row]) -> Result<Vec<u8>> {
     let mut compressor = compressor()?;
@@ -107,8 +110,9 @@ impl Unpacker {
     pub fn rows(&mut self, blob: &[u8]) -> Result<impl Iterator<Item = Row>> {
         let (message, sum) = blob.split_last_chunk().context("a block of samples is damaged")?;
         ensure!(crc32fast::hash(message).to_le_bytes() == *sum, "a block of samples is damaged");
-        let Columns { len, columns } = Columns::decode(message)?;
-        ensure!(len <= MAX_ROWS && columns.len() >= FIELDS.len(), "a block lacks columns");
+        let Columns { len, mut columns } = Columns::decode(message)?;
+        ensure!(len <= MAX_ROWS && columns.len() >= FEWEST_COLUMNS, "a block lacks columns");
+        columns.resize(FIELDS.len(), Column::default());
         let len = len as usize;
         for (values, column) in self.values.iter_mut().zip(columns) {
             values.clear();
@@ -136,7 +140,7 @@ impl Unpacker {
         // A column whose values are all equal holds only one.
         let columns = self.values.each_ref().map(Vec::as_slice);
         Ok((0..len).map(move |index| {
-            let [time, thread, stack, kind, count, weight_ns, duration_ns] =
+            let [time, thread, stack, kind, count, weight_ns, duration_ns, leaf] =
                 columns.map(|column| column[index.min(column.len() - 1)]);
             Row {
                 time: time as i64,
@@ -146,6 +150,7 @@ impl Unpacker {
                 count,
                 weight_ns,
                 duration_ns,
+                leaf: leaf as u32,
             }
         }))
     }
@@ -156,11 +161,11 @@ proptest::proptest! {
     #![proptest_config(proptest::test_runner::Config::with_cases(300))]
 
     #[test]
-    fn any_rows_come_back(numbers: Vec<[u64; 7]>, shifts in proptest::array::uniform7(0_u32..64), unit in 1_u64..1000, is_sorted: bool) {
-        let row = |numbers: &[u64; 7]| {
-            let [time, thread, stack, kind, count, weight, duration_ns] = std::array::from_fn(|it| numbers[it] >> shifts[it]);
+    fn any_rows_come_back(numbers: Vec<[u64; 8]>, shifts in proptest::array::uniform8(0_u32..64), unit in 1_u64..1000, is_sorted: bool) {
+        let row = |numbers: &[u64; 8]| {
+            let [time, thread, stack, kind, count, weight, duration_ns, leaf] = std::array::from_fn(|it| numbers[it] >> shifts[it]);
             let (thread, stack, kind) = (thread as u32, stack as u32, kind as u32);
-            Row { time: time as i64, thread, stack, kind, count, weight_ns: weight.wrapping_mul(unit), duration_ns }
+            Row { time: time as i64, thread, stack, kind, count, weight_ns: weight.wrapping_mul(unit), duration_ns, leaf: leaf as u32 }
         };
         let mut rows: Vec<_> = numbers.iter().map(row).collect();
         if is_sorted {

@@ -14,6 +14,7 @@ use sys::lock;
 use super::{
     database,
     database::{NewerFormat, UnknownFormat},
+    dictionary::StackAt,
     snapshot::{Detail, Snapshot},
 };
 
@@ -48,7 +49,11 @@ pub fn check(path: &Path) -> Result<()> {
         let Some(snapshot) = snapshot else { break };
         snapshot.for_each_batch(|_| Ok(()))?;
         if detail == Detail::Samples {
-            snapshot.tree()?;
+            let mut dictionary = snapshot.dictionary()?;
+            let stacks =
+                (0..snapshot.stack_hashes.len() as u32).map(|stack| StackAt { stack, leaf: 0 });
+            dictionary.tree(&Vec::from_iter(stacks))?;
+            dictionary.frames_with_sources(0)?;
         }
     }
     Ok(())

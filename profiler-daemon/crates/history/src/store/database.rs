@@ -30,7 +30,7 @@ pub const SCHEMA: &str = "
         id INTEGER PRIMARY KEY, sealed INTEGER NOT NULL,
         from_ms INTEGER NOT NULL, to_ms INTEGER NOT NULL, sample_count INTEGER NOT NULL,
         tallies BLOB NOT NULL, keys BLOB NOT NULL, minutes BLOB, hashes BLOB NOT NULL,
-        names BLOB NOT NULL, samples BLOB NOT NULL);
+        names BLOB NOT NULL, samples BLOB NOT NULL, measures BLOB, events BLOB NOT NULL);
     CREATE TABLE extras (name TEXT NOT NULL, samples BLOB NOT NULL);
     CREATE INDEX extras_by_name ON extras (name);";
 
@@ -47,7 +47,7 @@ impl std::fmt::Display for NewerFormat {
         let (path, found, known) = (self.0.display(), self.1, format::VERSION);
         write!(
             out,
-            "{path} has format {found}, and this profiler knows only {known}: upgrade it, or use another --data-dir"
+            "{path} has format {found}, and this profiler knows none after {known}: upgrade it, or use another --data-dir"
         )
     }
 }
@@ -57,7 +57,11 @@ impl std::error::Error for NewerFormat {}
 /// A format number that no profiler writes. The rest of the file is probably sound, and the user
 /// can repair it, so it is skipped but never changed, renamed or deleted.
 #[derive(Debug)]
-pub struct UnknownFormat(i32);
+pub struct UnknownFormat {
+    found: i32,
+    /// The format that its tables have.
+    likely: i32,
+}
 
 impl std::fmt::Display for UnknownFormat {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -65,29 +69,35 @@ impl std::fmt::Display for UnknownFormat {
             out,
             "its format number is {}, which no profiler writes, so its header is damaged; \
              delete it, or repair it with SQLite's `PRAGMA user_version = {}`",
-            self.0,
-            format::VERSION
+            self.found, self.likely
         )
     }
 }
 
 impl std::error::Error for UnknownFormat {}
 
-/// Later formats skip the numbers that differ from ours in one bit, so that a flipped bit cannot
+/// Later formats skip the numbers that differ from one of ours in one bit, so that a flipped bit cannot
 /// pass for one of them.
 fn is_later_format(version: i32) -> bool {
     (format::VERSION + 1..=MAX_FORMAT).contains(&version)
-        && (version ^ format::VERSION).count_ones() > 1
+        && format::READABLE_VERSIONS.iter().all(|known| (version ^ known).count_ones() > 1)
+}
+
+pub fn version(connection: &Connection) -> Result<i32> {
+    Ok(connection.query_row("PRAGMA user_version", [], |row| row.get(0))?)
 }
 
 fn check_format(connection: &Connection, path: &Path) -> Result<()> {
-    match connection.query_row("PRAGMA user_version", [], |row| row.get(0))? {
-        format::VERSION => Ok(()),
+    match version(connection)? {
+        version if format::READABLE_VERSIONS.contains(&version) => Ok(()),
         version if is_later_format(version) => bail!(NewerFormat(path.into(), version)),
         0 if !connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? => {
             bail!("it has no tables")
         }
-        version => bail!(UnknownFormat(version)),
+        found => {
+            let has_events = connection.prepare("SELECT events FROM blocks").is_ok();
+            bail!(UnknownFormat { found, likely: if has_events { 2 } else { 1 } })
+        }
     }
 }
 
@@ -155,6 +165,29 @@ pub fn window(connection: &Connection) -> Result<Option<Window>> {
     let sql = "SELECT min(from_ms), max(to_ms) FROM blocks";
     let (from, to) = connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
     Ok(Option::zip(from, to).map(|(from, to)| Window { from, to }))
+}
+
+pub fn sample_count(connection: &Connection) -> Result<i64> {
+    Ok(connection
+        .query_row("SELECT coalesce(sum(sample_count), 0) FROM blocks", [], |row| row.get(0))?)
+}
+
+/// The column `measures` or `events` of the blocks that overlap `window`. Format 1 has neither.
+pub fn optional_column(
+    connection: &Connection,
+    name: &str,
+    window: Window,
+) -> Result<Vec<Vec<u8>>> {
+    if version(connection)? == 1 {
+        return Ok(vec![]);
+    }
+    let sql = format!(
+        "SELECT {name} FROM blocks WHERE length({name}) > 0 AND from_ms < ? AND to_ms > ? ORDER BY id"
+    );
+    let mut statement = connection.prepare(&sql)?;
+    Ok(statement
+        .query_map([window.to, window.from], |row| row.get(0))?
+        .collect::<Result<_, _>>()?)
 }
 
 pub fn extras(connection: &Connection, name: &str) -> Result<Vec<Vec<u8>>> {

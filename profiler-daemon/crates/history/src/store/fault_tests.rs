@@ -55,17 +55,17 @@ fn a_newer_format_is_refused_and_no_byte_of_its_folder_changes() {
     (1..=2).for_each(|pid| write(live.path(), &[(0, pid, vec![1])], 1));
     fs::remove_file(live.path().join("lock")).unwrap();
     let newer = Connection::open(files::path(live.path(), 2)).unwrap();
-    newer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 2").unwrap();
+    newer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 4").unwrap();
     let crashed = contents(live.path());
     drop(newer);
     for before in [crashed, contents(live.path())] {
         let folder = tempfile::Builder::new().prefix("a?b %41#").tempdir().unwrap();
         before.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
         let refusal = Writer::open(folder.path(), limits).err().unwrap();
-        assert!(refusal.to_string().contains("has format 2"));
+        assert!(refusal.to_string().contains("has format 4"));
         assert!(contents(folder.path()) == before, "{:?}", before.keys());
         assert!(
-            read(folder.path(), Window::ALL).err().unwrap().to_string().contains("has format 2")
+            read(folder.path(), Window::ALL).err().unwrap().to_string().contains("has format 4")
         );
     }
 }
@@ -199,7 +199,7 @@ proptest! {
         };
         let blob = match (is_inside, column) {
             (false, _) => harm(blob),
-            (true, "samples") => {
+            (true, "samples" | "names") => {
                 let message = harm(blob[..blob.len() - 4].into());
                 [&message[..], &crc32fast::hash(&message).to_le_bytes()].concat()
             }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use model::{Counts, Frame, Reason, Window};
+use model::{Build, Counts, Reason, Window};
 use prost::Message;
 
-pub const VERSION: i32 = 1;
+/// The format that is written, and all those that are read.
+pub const VERSION: i32 = 2;
+pub const READABLE_VERSIONS: [i32; 2] = [1, VERSION];
 /// No blob that we write comes near this when unpacked.
 const MAX_BLOB_BYTES: u64 = 512 << 20;
 
@@ -66,6 +68,66 @@ pub struct Keys {
     /// Random, and in the first block only. It keeps the ids of shipped blocks apart between hosts of one name.
     #[prost(fixed64, tag = "8")]
     pub salt: u64,
+    /// The binaries that are new, numbered in order.
+    #[prost(message, repeated, tag = "9")]
+    pub builds: Vec<BuildRecord>,
+}
+
+/// The fields of [`Build`].
+#[derive(Clone, Message)]
+pub struct BuildRecord {
+    #[prost(fixed64, tag = "1")]
+    key: u64,
+    #[prost(bytes = "vec", tag = "2")]
+    id: Vec<u8>,
+    #[prost(uint64, tag = "3")]
+    code_start: u64,
+    #[prost(uint64, tag = "4")]
+    code_end: u64,
+    #[prost(uint64, tag = "5")]
+    code_offset: u64,
+    #[prost(bool, tag = "6")]
+    has_sources: bool,
+}
+
+impl From<Build> for BuildRecord {
+    fn from(Build { key, id, code, code_offset, has_sources }: Build) -> Self {
+        Self { key, id, code_start: code.start, code_end: code.end, code_offset, has_sources }
+    }
+}
+
+impl From<BuildRecord> for Build {
+    fn from(record: BuildRecord) -> Self {
+        let BuildRecord { key, id, code_start, code_end, code_offset, has_sources } = record;
+        Self { key, id, code: code_start..code_end, code_offset, has_sources }
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct EventRecords {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: Vec<EventRecord>,
+}
+
+/// A `TimedEvent`, with the number of its process.
+#[derive(Clone, Message)]
+pub struct EventRecord {
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    #[prost(int64, tag = "2")]
+    pub time: i64,
+    #[prost(uint64, tag = "3")]
+    pub duration_ns: u64,
+    #[prost(string, tag = "4")]
+    pub name: String,
+    #[prost(btree_map = "string, sint64", tag = "5")]
+    pub values: BTreeMap<String, i64>,
+}
+
+impl EventRecord {
+    pub fn span(&self) -> Window {
+        Row { time: self.time, duration_ns: self.duration_ns, ..Row::default() }.span()
+    }
 }
 
 /// A wait that was still going on when it was written. These too are numbered in order. With no
@@ -96,6 +158,7 @@ impl WaitRecord {
             count: 0,
             weight_ns: nanos,
             duration_ns: nanos,
+            leaf: 0,
         })
     }
 }
@@ -144,44 +207,6 @@ pub struct ThreadRecord {
 pub struct Hashes {
     #[prost(fixed64, repeated, tag = "1")]
     pub of_stacks: Vec<u64>,
-}
-
-/// Stacks as a prefix tree, whose root is node 0. Each stack adds a branch of new nodes, numbered
-/// in order, below an existing node, and ends at the last of them.
-#[derive(Clone, Message)]
-pub struct Names {
-    #[prost(message, repeated, tag = "1")]
-    pub frames: Vec<FrameRecord>,
-    #[prost(uint32, repeated, tag = "2")]
-    pub branch_parents: Vec<u32>,
-    #[prost(uint32, repeated, tag = "3")]
-    pub branch_lengths: Vec<u32>,
-    #[prost(uint32, repeated, tag = "4")]
-    pub node_frames: Vec<u32>,
-}
-
-#[derive(Clone, Message)]
-pub struct FrameRecord {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(string, tag = "2")]
-    pub module: String,
-    #[prost(enumeration = "model::FrameKind", tag = "3")]
-    pub kind: i32,
-    /// A `Reason`, or zero.
-    #[prost(uint32, tag = "4")]
-    pub flaw: u32,
-}
-
-impl From<&Frame> for FrameRecord {
-    fn from(frame: &Frame) -> Self {
-        Self {
-            name: frame.name.to_string(),
-            module: frame.module.to_string(),
-            kind: frame.kind.into(),
-            flaw: frame.flaw.map_or(0, |reason| reason as u32),
-        }
-    }
 }
 
 #[derive(Clone, Message)]
@@ -260,14 +285,16 @@ pub struct Row {
     pub time: i64,
     pub thread: u32,
     pub stack: u32,
-    /// A `ThreadState`.
+    /// A `ThreadState` or, among the samples of other types, a `SampleType`.
     pub kind: u32,
     /// The number of CPU samples. Zero for a wait.
     pub count: u64,
-    /// The thread time that the row stands for.
+    /// The thread time that the row stands for or, for another type, its value in that type's unit.
     pub weight_ns: u64,
     /// How long after `time` it lasted. Zero for an instant.
     pub duration_ns: u64,
+    /// Where in the stack's last function the sample was, as `Location::offset_code` gives it.
+    pub leaf: u32,
 }
 
 impl Row {
@@ -300,66 +327,5 @@ impl Row {
             duration_ns: to - from,
             ..self
         }
-    }
-}
-
-/// What one commit adds to a partition, or several merged.
-#[derive(Default)]
-pub struct Block {
-    /// The time that the daemon was watching, widened to hold every row.
-    pub window: Window,
-    pub keys: Keys,
-    pub stack_hashes: Vec<u64>,
-    pub names: Names,
-    pub counters: CounterRecords,
-    pub rows: Vec<Row>,
-}
-
-impl Block {
-    /// Its size on disk if nothing compressed.
-    pub fn largest_size(&self) -> u64 {
-        (self.keys.encoded_len()
-            + self.names.encoded_len()
-            + self.counters.encoded_len()
-            + 8 * (self.rows.len() + self.stack_hashes.len())) as u64
-    }
-
-    pub fn samples(&self) -> u64 {
-        self.rows.iter().map(|row| row.count).sum()
-    }
-
-    /// Sorts the rows, and adds up waits that share a stack and a stretch of time.
-    pub fn sort_and_merge_rows(&mut self) {
-        self.rows.sort_unstable();
-        self.rows.dedup_by(|later, first| {
-            let is_same = later.duration_ns > later.weight_ns
-                && *first == Row { weight_ns: first.weight_ns, ..*later };
-            if is_same {
-                first.weight_ns += later.weight_ns;
-            }
-            is_same
-        });
-    }
-
-    pub fn append(&mut self, later: Self) {
-        self.window = if self.window == Window::default() {
-            later.window
-        } else {
-            self.window.union(later.window)
-        };
-        self.keys.processes.extend(later.keys.processes);
-        self.keys.threads.extend(later.keys.threads);
-        self.keys.host.extend(later.keys.host);
-        self.keys.salt |= later.keys.salt;
-        self.stack_hashes.extend(later.stack_hashes);
-        self.keys.waits.extend(later.keys.waits);
-        self.keys.wait_ends.extend(later.keys.wait_ends);
-        self.keys.wait_period_ns = self.keys.wait_period_ns.max(later.keys.wait_period_ns);
-        self.names.frames.extend(later.names.frames);
-        self.names.branch_parents.extend(later.names.branch_parents);
-        self.names.branch_lengths.extend(later.names.branch_lengths);
-        self.names.node_frames.extend(later.names.node_frames);
-        self.counters.entries.extend(later.counters.entries);
-        self.rows.extend(later.rows);
     }
 }

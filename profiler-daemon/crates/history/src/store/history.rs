@@ -1,7 +1,7 @@
 //! What queries ask of a store, whether it is a data folder or ClickHouse.
 
 use anyhow::Result;
-use model::{Counts, Filter, Window};
+use model::{Counts, Filter, SampleType, Window};
 
 use super::snapshot::Snapshot;
 
@@ -37,6 +37,11 @@ pub struct ScanRequest<'a> {
     pub filter: &'a Filter,
     pub group_by: GroupBy,
     pub stacks: StackDetail,
+    pub leaves: LeafDetail,
+    /// Samples of this type, in place of those of thread time.
+    pub sample_type: Option<SampleType>,
+    /// Whether timed events are wanted.
+    pub events: bool,
     /// The length of the buckets of time that the query groups by. `None` means one for the window.
     pub step_millis: Option<i64>,
     /// Whether time off a CPU is wanted too.
@@ -65,6 +70,17 @@ pub enum StackDetail {
     Whole,
 }
 
+/// How much is wanted of the place in its last function at which a sample was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LeafDetail {
+    None,
+    /// Places with the same inlined functions may be merged, as far as the store knows those.
+    Inlined,
+    /// As `Address` where that takes little time, and otherwise as `Inlined`.
+    AddressIfCheap,
+    Address,
+}
+
 impl<'a> ScanRequest<'a> {
     /// The least that can be asked for.
     pub fn without_rows(window: Window, filter: &'a Filter) -> Self {
@@ -73,6 +89,9 @@ impl<'a> ScanRequest<'a> {
             filter,
             group_by: GroupBy::Programs,
             stacks: StackDetail::None,
+            leaves: LeafDetail::None,
+            sample_type: None,
+            events: false,
             step_millis: None,
             waits: false,
             rows: false,

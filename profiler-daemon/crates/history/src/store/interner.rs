@@ -2,10 +2,14 @@
 
 use std::{collections::hash_map::Entry, rc::Rc};
 
-use foldhash::HashMap;
-use model::{Frame, Process, SampleHead, name_of, stack_hash};
+use foldhash::{HashMap, HashSet};
+use model::{Frame, Line, Process, SampleHead, name_of, stack_hash};
 
-use super::format::{Block, ProcessRecord, ThreadRecord};
+use super::{
+    block::Block,
+    format::{ProcessRecord, ThreadRecord},
+    names::{FunctionRecord, Site},
+};
 
 /// Set in `Interner::nodes` on the first node of a branch.
 const STARTS_BRANCH: u32 = 1 << 31;
@@ -18,10 +22,17 @@ pub struct Interner {
     /// The processes seen since the last commit, so that each is hashed once and not for each sample.
     recent: HashMap<u64, (u32, Rc<Process>)>,
     threads: HashMap<(u32, u32, [u8; 16]), u32>,
-    frames: HashMap<u64, u32>,
-    /// The frame of each node after the root. A branch's nodes follow each other.
+    /// By key.
+    builds: HashMap<u64, u32>,
+    /// These two are by the hash of the frame.
+    functions: HashMap<u64, u32>,
+    sites: HashMap<u64, u32>,
+    /// The hashes of the frames whose source has been written, or is in `awaiting_sources`.
+    with_source: HashSet<u64>,
+    awaiting_sources: Vec<(Site, Rc<Frame>)>,
+    /// The site of each node after the root. A branch's nodes follow each other.
     nodes: Vec<u32>,
-    /// The first node of each branch, by its parent and frame.
+    /// The first node of each branch, by its parent and site.
     branches: HashMap<(u32, u32), u32>,
     stacks: HashMap<u64, u32>,
 }
@@ -30,7 +41,8 @@ impl Interner {
     pub fn bytes(&self) -> usize {
         4 * self.nodes.capacity()
             + 13 * self.branches.capacity()
-            + 17 * (self.stacks.capacity() + self.frames.capacity())
+            + 17 * (self.stacks.capacity() + self.functions.capacity() + self.sites.capacity())
+            + 9 * self.with_source.capacity()
             + 29 * (self.threads.capacity() + self.processes.capacity())
     }
 
@@ -53,7 +65,7 @@ impl Interner {
         })
     }
 
-    fn process(&mut self, process: &Rc<Process>, block: &mut Block) -> u32 {
+    pub fn process(&mut self, process: &Rc<Process>, block: &mut Block) -> u32 {
         if let Some((number, _)) =
             self.recent.get(&process.id).filter(|(_, it)| Rc::ptr_eq(it, process))
         {
@@ -80,15 +92,33 @@ impl Interner {
         *number
     }
 
-    /// `frames` start at the leaf. A stack that has been seen costs one look-up.
-    pub fn stack(&mut self, frames: &[Rc<Frame>], block: &mut Block) -> u32 {
-        let hash = stack_hash(frames.iter().map(|frame| frame.hash));
+    /// Gives the stack's number and the row's `leaf`. `frames` start at the leaf, whose place in its
+    /// function is no part of the stack. A stack that has been seen costs one look-up.
+    pub fn stack(&mut self, frames: &[Rc<Frame>], block: &mut Block) -> (u32, u32) {
+        let located = frames.first().and_then(|leaf| Some((leaf, leaf.location.as_deref()?)));
+        let Some((leaf, location)) = located else {
+            return (self.stack_below(None, frames, block), 0);
+        };
+        let stack = self.stack_below(Some(leaf), &frames[1..], block);
+        self.await_source(leaf, block);
+        (stack, location.offset_code())
+    }
+
+    fn stack_below(
+        &mut self,
+        leaf: Option<&Frame>,
+        callers: &[Rc<Frame>],
+        block: &mut Block,
+    ) -> u32 {
+        let hash =
+            stack_hash(leaf.map(function_hash).into_iter().chain(callers.iter().map(|it| it.hash)));
         let number = self.stacks.len() as u32;
         match self.stacks.entry(hash) {
             Entry::Occupied(known) => return *known.get(),
             Entry::Vacant(place) => place.insert(number),
         };
-        let path: Vec<_> = frames.iter().rev().map(|frame| self.frame(frame, block)).collect();
+        let mut path: Vec<_> = callers.iter().rev().map(|frame| self.site(frame, block)).collect();
+        path.extend(leaf.map(|leaf| self.site(&Rc::new(leaf.at_offset_code(0)), block)));
         // The outer frames are in the tree already, and the rest become a new branch.
         let mut parent = 0;
         let mut branch = &path[..];
@@ -103,10 +133,10 @@ impl Interner {
             self.branches.insert((parent, first), self.nodes.len() as u32);
             self.nodes.extend(rest);
         }
-        block.names.node_frames.extend(branch);
+        block.names.branches.sites.extend(branch);
         block.stack_hashes.push(hash);
-        block.names.branch_parents.push(parent);
-        block.names.branch_lengths.push(branch.len() as u32);
+        block.names.branches.parents.push(parent);
+        block.names.branches.lengths.push(branch.len() as u32);
         number
     }
 
@@ -117,11 +147,74 @@ impl Interner {
         self.branches.get(&(parent, frame)).copied()
     }
 
-    fn frame(&mut self, frame: &Frame, block: &mut Block) -> u32 {
-        let next = self.frames.len() as u32;
-        *self.frames.entry(frame.hash).or_insert_with(|| {
-            block.names.frames.push(frame.into());
-            next
-        })
+    fn site(&mut self, frame: &Rc<Frame>, block: &mut Block) -> u32 {
+        if let Some(&number) = self.sites.get(&frame.hash) {
+            return number;
+        }
+        let site = self.site_of(frame, block);
+        block.names.sites.push(site);
+        self.await_source(frame, block);
+        let number = self.sites.len() as u32;
+        self.sites.insert(frame.hash, number);
+        number
     }
+
+    fn site_of(&mut self, frame: &Frame, block: &mut Block) -> Site {
+        let location = frame.location.as_deref();
+        let next = self.functions.len() as u32;
+        let function = *self.functions.entry(function_hash(frame)).or_insert_with(|| {
+            let build = location.map_or(0, |location| {
+                let next = self.builds.len() as u32;
+                1 + *self.builds.entry(location.build.key).or_insert_with(|| {
+                    block.keys.builds.push((*location.build).clone().into());
+                    next
+                })
+            });
+            block.names.functions.push(FunctionRecord {
+                name: frame.name.to_string(),
+                module: frame.module.to_string(),
+                kind: frame.kind.into(),
+                flaw: frame.flaw.map_or(0, |reason| reason as u32),
+                build,
+                start: location.map_or(0, |location| location.function_start),
+            });
+            next
+        });
+        Site { function, offset_code: location.map_or(0, |location| location.offset_code()) }
+    }
+
+    fn await_source(&mut self, frame: &Rc<Frame>, block: &mut Block) {
+        let gets_source =
+            frame.location.as_ref().is_some_and(|it| it.build.has_sources && it.offset_code() != 0);
+        if gets_source && self.with_source.insert(frame.hash) {
+            let site = self.site_of(frame, block);
+            self.awaiting_sources.push((site, frame.clone()));
+        }
+    }
+
+    pub fn awaits_sources(&self) -> bool {
+        !self.awaiting_sources.is_empty()
+    }
+
+    /// Adds the sources that have come since their frames were first seen.
+    pub fn write_sources(&mut self, block: &mut Block) {
+        self.awaiting_sources.retain(|(site, frame)| {
+            let Some(source) = frame.source() else { return true };
+            // The name of the outermost function is stored already.
+            let lines = source.iter().enumerate().map(|(index, line)| {
+                let is_known = index + 1 == source.len() && !frame.is_unnamed();
+                Line {
+                    function: if is_known { Default::default() } else { line.function.clone() },
+                    ..line.clone()
+                }
+            });
+            block.names.sources.insert(*site, lines.collect());
+            false
+        });
+        self.awaiting_sources.shrink_to(2 * self.awaiting_sources.len());
+    }
+}
+
+fn function_hash(frame: &Frame) -> u64 {
+    frame.location.as_ref().map_or(frame.hash, |location| location.function_hash)
 }

@@ -6,7 +6,8 @@ use foldhash::HashMap;
 use model::{Frame, Process, SampleHead};
 
 use super::{
-    format::{Block, WaitEnd, WaitRecord},
+    block::Block,
+    format::{WaitEnd, WaitRecord},
     interner::Interner,
 };
 
@@ -72,7 +73,7 @@ impl LongWaits {
         for ongoing in &mut new {
             let LongWait { process, head, frames } = &ongoing.wait;
             let thread = interner.thread(process, head, block);
-            let stack = interner.stack(frames, block);
+            let (stack, _) = interner.stack(frames, block);
             block.keys.waits.push(WaitRecord {
                 thread,
                 stack,

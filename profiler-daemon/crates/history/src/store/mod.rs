@@ -12,6 +12,8 @@
 //!
 //! `docs/storage.md` describes the format.
 
+mod block;
+mod chunk_list;
 mod closed_partition;
 #[cfg(test)]
 mod collision_tests;
@@ -29,8 +31,12 @@ mod folder;
 mod format;
 mod history;
 mod interner;
+#[cfg(test)]
+mod location_tests;
 mod long_waits;
+mod names;
 mod open_partition;
+mod processes;
 mod reader;
 mod recorder;
 mod rollup;
@@ -38,14 +44,17 @@ mod snapshot;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod warnings;
 mod writer;
 
-pub use dictionary::Tree;
 pub use format::{CounterRecord, Row, without_suspends};
-pub use history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail};
+pub use history::{
+    GroupBy, History, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail,
+};
 pub use reader::Reader;
 pub use recorder::Recorder;
 pub use snapshot::Snapshot;
 pub use tail::{Batch, Position, SealedBlock, Tail, Unreadable, unread_samples};
+pub use tree::Tree;
 pub use writer::{Follower, Limits, Writer};

@@ -14,10 +14,11 @@ use model::Window;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::{
+    block::Block,
     columns,
     database::{APPLICATION_ID, NO_JOURNAL, SCHEMA, connect, set_provisional},
     files, format,
-    format::{Block, Hashes, Row, pack},
+    format::{Hashes, Row, pack},
     rollup,
 };
 
@@ -111,7 +112,7 @@ impl OpenPartition {
 
     pub fn is_due_for_sealing(&self) -> bool {
         self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
-            || self.unsealed.rows.len() >= SEAL_AFTER_ROWS
+            || self.unsealed.rows.len() + self.unsealed.measures.len() >= SEAL_AFTER_ROWS
     }
 
     /// Replaces the small blocks by one sealed block. This is the only write that waits for the
@@ -154,7 +155,7 @@ fn insert(connection: &Connection, block: &mut Block, leaders: Option<&[u32]>) -
     block.sort_and_merge_rows();
     let minutes = leaders.map(|leaders| columns::pack(&rollup::by_minute(&block.rows, leaders)));
     connection.execute(
-        "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             leaders.is_some(),
             block.window.from,
@@ -164,8 +165,10 @@ fn insert(connection: &Connection, block: &mut Block, leaders: Option<&[u32]>) -
             pack(&block.keys)?,
             minutes.transpose()?,
             pack(&Hashes { of_stacks: block.stack_hashes.clone() })?,
-            pack(&block.names)?,
+            block.names.pack()?,
             columns::pack(&block.rows)?,
+            (!block.measures.is_empty()).then(|| columns::pack(&block.measures)).transpose()?,
+            pack(&block.events)?,
         ],
     )?;
     Ok(())

@@ -17,10 +17,13 @@ use super::{
     database::{NewerFormat, UnknownFormat},
     files, folder,
     format::{CounterRecords, unpack},
-    history::{GroupBy, History, Overview, ScanRequest, SnapshotVisitor, StackDetail},
+    history::{GroupBy, History, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail},
     snapshot::{Detail, Snapshot},
 };
 use crate::budget;
+
+/// So many samples take some 50 ms to read one by one.
+const CHEAP_SAMPLES: i64 = 1_000_000;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -106,13 +109,14 @@ impl History for Reader {
             if memory::limit().is_some() {
                 budget::reserve(database::memory_needed(&connection, window).unwrap_or(0))?;
             }
-            let snapshot = Snapshot::read(path, &mut connection, window, detail(request));
+            let snapshot = read(path, &mut connection, &ScanRequest { window, ..*request });
             drop(connection);
             match snapshot {
                 Ok(Some(snapshot)) => match visit(&snapshot)? {
                     Err(error) if error.is::<Refusal>() => Err(error),
                     outcome => Ok(outcome),
                 },
+                Err(error) if error.is::<Refusal>() => Err(error),
                 other => Ok(other.map(drop)),
             }
         })
@@ -130,6 +134,33 @@ impl History for Reader {
             .filter(|window| window.millis() > 0);
         Ok(overview)
     }
+}
+
+fn read(
+    path: &Path,
+    connection: &mut Connection,
+    request: &ScanRequest<'_>,
+) -> Result<Option<Snapshot>> {
+    let wants_addresses = match request.leaves {
+        LeafDetail::None | LeafDetail::Inlined => false,
+        LeafDetail::AddressIfCheap => database::sample_count(connection)? <= CHEAP_SAMPLES,
+        LeafDetail::Address => true,
+    };
+    let detail = match request.sample_type {
+        Some(sample_type) => Detail::Measures(sample_type),
+        None if wants_addresses && database::version(connection)? > 1 => Detail::Samples,
+        None => detail(request),
+    };
+    let Some(mut snapshot) = Snapshot::read(path, connection, request.window, detail)? else {
+        return Ok(None);
+    };
+    if wants_addresses || request.leaves != LeafDetail::None && snapshot.has_sources() {
+        snapshot.split_stacks_by_leaf()?;
+    }
+    if request.events {
+        snapshot.read_events(connection)?;
+    }
+    Ok(Some(snapshot))
 }
 
 /// The cheapest rows that can answer `request`.

@@ -14,12 +14,14 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use model::{
-    Counts, Frame, OnCommit, Process, Progress, Reason, SampleHead, Sink, ThreadState, Window,
+    Counts, Frame, OnCommit, Process, Progress, Reason, SampleHead, SampleType, Sink, ThreadState,
+    TimedEvent, Window,
 };
 use sys::{memory, priority::Urgent};
 
 use super::{
-    format::{Block, Row},
+    block::Block,
+    format::{EventRecord, Row},
     interner::Interner,
     long_waits::{LongWait, LongWaits},
     writer::{Commit, Feedback, Writer},
@@ -28,6 +30,9 @@ use super::{
 /// A partition is closed when its dictionaries take this much memory, or a 64th of a memory limit:
 /// a query takes many times as much for them.
 const MAX_INTERNER_BYTES: usize = 48 << 20;
+/// Sources come after their samples, and belong in the same partition. So one that is full stays
+/// open for up to this long, or for a quarter of its life, while they are being looked up.
+const SOURCES_GRACE: Duration = Duration::from_secs(6);
 const MAX_QUEUED_COMMITS: usize = 8;
 /// While the disk takes nothing, samples pile up to this many, and then are counted as lost.
 const MAX_UNSENT_ROWS: usize = 500_000;
@@ -38,6 +43,8 @@ pub struct Recorder {
     /// Goes up whenever the interner starts afresh, which tells the writer to start a new partition.
     epoch: u64,
     epoch_began: i64,
+    /// When the partition reached its age, or its dictionaries their size.
+    full_since: Option<i64>,
     /// The epoch of the last commit that was queued.
     sent_epoch: u64,
     partition_life: Duration,
@@ -80,6 +87,7 @@ impl Recorder {
                 .min(memory::limit().unwrap_or(u64::MAX) as usize / 64),
             epoch: 0,
             epoch_began: now,
+            full_since: None,
             sent_epoch: 0,
             partition_life: writer.limits.partition_life(),
             block: Block::default(),
@@ -116,7 +124,7 @@ impl Recorder {
     fn row(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) -> Row {
         self.rotate_if_due();
         let thread = self.interner.thread(process, head, &mut self.block);
-        let stack = self.interner.stack(frames, &mut self.block);
+        let (stack, leaf) = self.interner.stack(frames, &mut self.block);
         Row {
             time: head.time,
             thread,
@@ -125,33 +133,86 @@ impl Recorder {
             count: (head.state == ThreadState::Running).into(),
             weight_ns: head.weight_ns,
             duration_ns: head.duration_ns,
+            leaf,
+        }
+    }
+
+    /// Says whether the block can take another row, and counts the loss if not.
+    fn admit_row(&mut self) -> bool {
+        let Block { rows, measures, events, .. } = &self.block;
+        let is_full = rows.len() + measures.len() + events.entries.len() >= MAX_UNSENT_ROWS
+            || self.interner.bytes() > 4 * MAX_INTERNER_BYTES && !self.is_blank();
+        self.counts.add(Reason::StoreBehind, is_full.into());
+        !is_full
+    }
+
+    /// Adds a sample of another type than thread time. Its value is `head.weight_ns`, in the type's
+    /// unit, and `head.state` is ignored.
+    pub fn add_measure(
+        &mut self,
+        sample_type: SampleType,
+        process: &Rc<Process>,
+        head: &SampleHead,
+        frames: &[Rc<Frame>],
+    ) {
+        if self.admit_row() {
+            let row = Row { kind: sample_type as u32, count: 1, ..self.row(process, head, frames) };
+            self.block.measures.push(row);
+        }
+    }
+
+    pub fn add_event(&mut self, process: &Rc<Process>, event: TimedEvent) {
+        if self.admit_row() {
+            self.rotate_if_due();
+            let process = self.interner.process(process, &mut self.block);
+            let TimedEvent { time, duration_ns, name, values } = event;
+            self.block.events.entries.push(EventRecord {
+                process,
+                time,
+                duration_ns,
+                name,
+                values,
+            });
         }
     }
 
     /// Whether all that refers to the interner's numbers has been queued, so a new partition can start.
     fn is_blank(&self) -> bool {
         self.block.rows.is_empty()
+            && self.block.measures.is_empty()
+            && self.block.events.entries.is_empty()
+            && self.block.names.sources.is_empty()
             && self.provisional.is_empty()
             && self.block.keys.wait_ends.is_empty()
             && self.block.window == Window::default()
     }
 
     fn rotate_if_due(&mut self) {
-        let age = Duration::from_millis(self.counted_since.abs_diff(self.epoch_began));
+        let now = self.counted_since;
+        let since = |time: i64| Duration::from_millis(now.abs_diff(time));
+        if since(self.epoch_began) >= self.partition_life
+            || self.interner.bytes() > self.max_interner_bytes
+        {
+            self.full_since.get_or_insert(now);
+        }
+        let has_had_grace = |full| since(full) >= SOURCES_GRACE.min(self.partition_life / 4);
         let is_due = self.feedback.next_epoch.load(Ordering::Relaxed) > self.epoch
             || self.needs_partition
-            || age >= self.partition_life
-            || self.interner.bytes() > self.max_interner_bytes;
+            || self
+                .full_since
+                .is_some_and(|full| !self.interner.awaits_sources() || has_had_grace(full));
         if is_due && self.is_blank() {
             self.interner = Interner::default();
             self.epoch += 1;
             self.epoch_began = self.counted_since;
             self.long_waits.start_partition(self.written_until);
             self.needs_partition = false;
+            self.full_since = None;
         }
     }
 
     fn prepare(&mut self, now: i64, waiting: Vec<OnCommit>, is_last: bool) -> Commit {
+        self.interner.write_sources(&mut self.block);
         self.rotate_if_due();
         self.interner.forget_recent();
         self.counts.add(Reason::StoreFailed, self.feedback.lost.swap(0, Ordering::Relaxed));
@@ -185,8 +246,10 @@ impl Recorder {
         self.watched_since = to;
         let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
         let waits = first_wait.map(|from| Window { from, to });
-        let rows = self.block.rows.iter().chain(&self.provisional);
-        let window = rows.map(Row::span).chain(waits).fold(watched, Window::union);
+        self.interner.write_sources(&mut self.block);
+        let rows = self.block.rows.iter().chain(&self.block.measures).chain(&self.provisional);
+        let events = self.block.events.entries.iter().map(EventRecord::span);
+        let window = rows.map(Row::span).chain(events).chain(waits).fold(watched, Window::union);
         self.written_until = self.written_until.max(window.to);
         self.block.keys.wait_period_ns = self.wait_period.unwrap_or(0);
         self.block.append(Block { window, ..Block::default() });
@@ -196,10 +259,7 @@ impl Recorder {
 
 impl Sink for Recorder {
     fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
-        if self.block.rows.len() >= MAX_UNSENT_ROWS
-            || self.interner.bytes() > 4 * MAX_INTERNER_BYTES && !self.is_blank()
-        {
-            self.counts.add(Reason::StoreBehind, 1);
+        if !self.admit_row() {
             return;
         }
         let row = self.row(process, head, frames);
@@ -245,6 +305,10 @@ impl Sink for Recorder {
             self.block.counters.add(gap, &counts);
             self.progress.counts.add_all(&counts);
         }
+    }
+
+    fn wants_sources(&self) -> bool {
+        self.full_since.is_some() && self.interner.awaits_sources()
     }
 
     fn shed(&mut self) {

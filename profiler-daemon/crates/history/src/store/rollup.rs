@@ -5,24 +5,24 @@
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::{format::Row, snapshot::Snapshot};
+use super::{dictionary::StackAt, format::Row, snapshot::Snapshot};
 
 const MINUTE: i64 = 60_000;
 /// A partition is added up in several passes, each for about this many rows, to save memory.
 const ROWS_PER_PASS: usize = 400_000;
 
-/// Counts and weights, by time, thread, stack and kind.
+/// Counts and weights, by time, thread, stack, kind and leaf.
 #[derive(Default)]
-struct Sums(HashMap<(i64, u32, u32, u32), (u64, u64)>);
+struct Sums(HashMap<(i64, u32, u32, u32, u32), (u64, u64)>);
 
 impl Sums {
     fn add(&mut self, row: Row) {
-        let sum = self.0.entry((row.time, row.thread, row.stack, row.kind)).or_default();
+        let sum = self.0.entry((row.time, row.thread, row.stack, row.kind, row.leaf)).or_default();
         *sum = (sum.0.saturating_add(row.count), sum.1.saturating_add(row.weight_ns));
     }
 
     fn into_rows(self) -> Vec<Row> {
-        let row = |((time, thread, stack, kind), (count, weight_ns))| Row {
+        let row = |((time, thread, stack, kind, leaf), (count, weight_ns))| Row {
             time,
             thread,
             stack,
@@ -30,6 +30,7 @@ impl Sums {
             count,
             weight_ns,
             duration_ns: 0,
+            leaf,
         };
         let mut rows: Vec<_> = self.0.into_iter().map(row).collect();
         rows.sort_unstable();
@@ -43,13 +44,20 @@ pub fn by_minute(rows: &[Row], leaders: &[u32]) -> Vec<Row> {
     let mut sums = Sums::default();
     for row in rows.iter().filter(|row| row.kind == 0) {
         let thread = leaders.get(row.thread as usize).copied().unwrap_or(row.thread);
-        sums.add(Row { time: row.time - row.time.rem_euclid(MINUTE), thread, stack: 0, ..*row });
+        sums.add(Row {
+            time: row.time - row.time.rem_euclid(MINUTE),
+            thread,
+            stack: 0,
+            leaf: 0,
+            ..*row
+        });
     }
     sums.into_rows()
 }
 
 /// Makes the two roll-ups of a whole partition: by process, stack and kind, and by program, stack
-/// and kind. `put` is called several times, each time with a part of both.
+/// and kind. `put` is called several times, each time with a part of both. Of the leaf, they keep
+/// only which functions were inlined there.
 pub fn by_stack(
     snapshot: &Snapshot,
     mut put: impl FnMut(&[Row], &[Row]) -> Result<()>,
@@ -68,13 +76,21 @@ pub fn by_stack(
         rows += batch.len();
         Ok(())
     })?;
+    let mut dictionary = snapshot.has_sources().then(|| snapshot.dictionary()).transpose()?;
     let passes = rows.div_ceil(ROWS_PER_PASS).max(1);
     let stacks_per_pass = snapshot.stack_hashes.len().div_ceil(passes).max(1) as u32;
     for pass in 0..passes as u32 {
         let mut by_process = Sums::default();
         snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| row.stack / stacks_per_pass == pass) {
-                by_process.add(Row { time: 0, thread: of_process[row.thread as usize], ..*row });
+                let at = StackAt { stack: row.stack, leaf: row.leaf };
+                let leaf = dictionary.as_mut().map_or(Ok(0), |it| it.coarse_leaf(at))?;
+                by_process.add(Row {
+                    time: 0,
+                    thread: of_process[row.thread as usize],
+                    leaf,
+                    ..*row
+                });
             }
             Ok(())
         })?;

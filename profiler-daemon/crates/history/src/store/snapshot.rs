@@ -2,21 +2,27 @@
 //! afterwards, so that a slow client never holds up the writer's checkpoints.
 
 use std::{
-    borrow::Cow,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
-use model::{Counts, Effect, Process, Reason, Thread, Window};
+use foldhash::HashMap;
+use model::{
+    Build, Counts, Effect, Process, Reason, SampleType, Thread, TimedEvent, Window, stack_hash,
+};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
     columns::Unpacker,
     database,
-    dictionary::{Tree, add_processes_and_threads},
+    dictionary::{Dictionary, StackAt},
     format::{
-        CounterRecords, Hashes, Keys, Row, unpack, unpack_into, unpacked_len, without_suspends,
+        CounterRecords, EventRecord, EventRecords, Hashes, Keys, Row, unpack, unpack_into,
+        without_suspends,
     },
+    processes::add_processes_and_threads,
+    tree::Tree,
 };
 use crate::budget;
 
@@ -34,6 +40,8 @@ pub enum Detail {
     TotalsByProgram,
     /// Sums of CPU time by process and minute.
     Minutes,
+    /// Each sample of another type than thread time.
+    Measures(SampleType),
     NoRows,
 }
 
@@ -52,6 +60,8 @@ pub struct Snapshot {
     pub watched: Vec<Window>,
     /// The sampling period, if waits were recorded.
     pub wait_period: Option<u64>,
+    /// If they were asked for, each with the number of its process.
+    pub events: Vec<(u32, TimedEvent)>,
     /// Whether the store has applied the filter itself.
     pub is_filtered: bool,
     wanted: Window,
@@ -60,6 +70,13 @@ pub struct Snapshot {
     /// time, and are read only if they all lie in the window.
     samples: Vec<(Vec<u8>, bool)>,
     unpacked: Vec<Row>,
+    /// Only rows of this kind count.
+    only_kind: Option<u32>,
+    /// After the partition's own stacks come these, so that a query need not know of leaves.
+    split_stacks: Vec<StackAt>,
+    /// The stack that each row with a leaf has instead of its own, in the order of the rows.
+    split_rows: Vec<u32>,
+    builds: Vec<Arc<Build>>,
     /// `None` for a partition, whose tree is read from `path` only if a query asks for it.
     tree: Option<Tree>,
     path: PathBuf,
@@ -96,9 +113,14 @@ impl Snapshot {
         let mut samples = match detail {
             Detail::Totals if wanted.covers(window) => extras(database::BY_PROCESS, true)?,
             Detail::TotalsByProgram if wanted.covers(window) => extras(database::BY_PROGRAM, true)?,
+            Detail::Measures(_) => {
+                let blobs = database::optional_column(&transaction, "measures", wanted)?;
+                blobs.into_iter().map(|blob| (blob, false)).collect()
+            }
             _ => vec![],
         };
-        let needs_blocks = samples.is_empty() && detail != Detail::NoRows;
+        let needs_blocks =
+            samples.is_empty() && !matches!(detail, Detail::NoRows | Detail::Measures(_));
         if needs_blocks {
             samples = extras(database::PROVISIONAL, false)?;
         }
@@ -147,8 +169,11 @@ impl Snapshot {
         Ok(Some(Self {
             processes,
             threads,
-            is_filtered: false,
-            tree: None,
+            only_kind: match detail {
+                Detail::Measures(sample_type) => Some(sample_type as u32),
+                _ => None,
+            },
+            builds: keys.builds.into_iter().map(|build| Arc::new(build.into())).collect(),
             stack_hashes: hashes.of_stacks,
             counts: counters.within(wanted),
             watched: without_suspends(watched, &counters.entries),
@@ -159,7 +184,56 @@ impl Snapshot {
             samples,
             path: path.into(),
             losses: losses(&counters),
+            ..Self::default()
         }))
+    }
+
+    /// Leaves out those of processes that are newer than the snapshot.
+    pub(super) fn read_events(&mut self, connection: &Connection) -> Result<()> {
+        for blob in database::optional_column(connection, "events", self.wanted)? {
+            for record in unpack::<EventRecords>(&blob)?.entries {
+                if record.span().overlaps(self.wanted)
+                    && (record.process as usize) < self.processes.len()
+                {
+                    let EventRecord { process, time, duration_ns, name, values } = record;
+                    self.events.push((process, TimedEvent { time, duration_ns, name, values }));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_sources(&self) -> bool {
+        self.builds.iter().any(|build| build.has_sources)
+    }
+
+    /// Makes a stack of its own of each pair of stack and leaf in the rows.
+    pub(super) fn split_stacks_by_leaf(&mut self) -> Result<()> {
+        let mut numbers = HashMap::default();
+        let mut stacks = vec![];
+        let mut split_rows = vec![];
+        self.for_each_batch(|rows| {
+            for row in rows.iter().filter(|row| row.leaf != 0) {
+                let at = StackAt { stack: row.stack, leaf: row.leaf };
+                split_rows.push(*numbers.entry(at).or_insert_with(|| {
+                    stacks.push(at);
+                    (self.stack_hashes.len() + stacks.len() - 1) as u32
+                }));
+            }
+            if split_rows.len() % (1 << 18) < BATCH_ROWS {
+                budget::reserve(8 * split_rows.len() + 80 * stacks.len())?;
+            }
+            Ok(())
+        })?;
+        if self.has_stacks {
+            for at in &stacks {
+                let parts = [self.stack_hashes[at.stack as usize], at.leaf.into()];
+                self.stack_hashes.push(stack_hash(parts.into_iter()));
+            }
+            self.split_stacks = stacks;
+            self.split_rows = split_rows;
+        }
+        Ok(())
     }
 
     /// Calls `visit` with the rows, batch by batch and cut to the window. Each row's thread and
@@ -167,6 +241,13 @@ impl Snapshot {
     pub fn for_each_batch(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
         let mut unpacker = Unpacker::default();
         let mut batch = Vec::with_capacity(BATCH_ROWS);
+        let mut split_rows = self.split_rows.iter();
+        let mut visit = |rows: &mut [Row]| {
+            for (row, &stack) in rows.iter_mut().filter(|row| row.leaf != 0).zip(&mut split_rows) {
+                row.stack = stack;
+            }
+            visit(rows)
+        };
         for (blob, is_rollup) in &self.samples {
             self.visit_rows(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;
         }
@@ -178,10 +259,11 @@ impl Snapshot {
         rows: impl Iterator<Item = Row>,
         is_rollup: bool,
         batch: &mut Vec<Row>,
-        visit: &mut impl FnMut(&[Row]) -> Result<()>,
+        visit: &mut impl FnMut(&mut [Row]) -> Result<()>,
     ) -> Result<()> {
         let stacks = if self.has_stacks { self.stack_hashes.len() } else { usize::MAX };
         batch.clear();
+        let rows = rows.filter(|row| self.only_kind.is_none_or(|kind| kind == row.kind));
         for row in rows.filter(|row| is_rollup || self.wanted.overlaps(row.span())) {
             let is_defined =
                 (row.thread as usize) < self.threads.len() && (row.stack as usize) < stacks;
@@ -196,22 +278,24 @@ impl Snapshot {
     }
 
     /// Names are only ever added, so those that the file has now include all that we need.
-    pub fn tree(&self) -> Result<Cow<'_, Tree>> {
-        if let Some(tree) = &self.tree {
-            return Ok(Cow::Borrowed(tree));
-        }
+    pub(super) fn dictionary(&self) -> Result<Dictionary> {
         let connection = database::open(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let connection = connection.context("it was deleted meanwhile")?;
-        let mut statement = connection.prepare("SELECT names FROM blocks ORDER BY id")?;
-        let mut blocks = statement.query([])?;
-        let mut tree = Tree::default();
-        while let Some(block) = blocks.next()? {
-            let blob = block.get_ref(0)?.as_blob()?;
-            budget::reserve(12 * unpacked_len(blob))?;
-            tree.extend(unpack(blob)?)?;
+        Dictionary::read(&connection.context("it was deleted meanwhile")?, self.builds.clone())
+    }
+
+    /// A tree whose stacks are these, numbered in this order.
+    pub fn tree(&self, stacks: &[u32]) -> Result<Tree> {
+        if let Some(tree) = &self.tree {
+            return Ok(tree.only(stacks));
         }
-        ensure!(tree.leaves.len() >= self.stack_hashes.len(), "a stack has no frames");
-        Ok(Cow::Owned(tree))
+        let own_stacks = self.stack_hashes.len() - self.split_stacks.len();
+        let stacks = stacks.iter().map(|&stack| match (stack as usize).checked_sub(own_stacks) {
+            Some(index) => self.split_stacks[index],
+            None => StackAt { stack, leaf: 0 },
+        });
+        let mut dictionary = self.dictionary()?;
+        budget::reserve(dictionary.memory_needed(stacks.len()))?;
+        dictionary.tree(&Vec::from_iter(stacks))
     }
 }
 

@@ -4,10 +4,11 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
-use model::{Labels, Process, Thread, Window, label};
+use model::{Frame, Labels, Process, Thread, Window, label};
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -16,9 +17,11 @@ use super::{
     columns::Unpacker,
     damage, database,
     database::UnknownFormat,
-    dictionary::{Tree, add_processes_and_threads},
+    dictionary::{Dictionary, StackAt},
     files,
     format::{CounterRecord, CounterRecords, Keys, Row, WaitRecord, unpack},
+    processes::add_processes_and_threads,
+    tree::Tree,
 };
 
 /// A batch takes no further block once it has this many rows, or this many blocks.
@@ -70,8 +73,13 @@ pub struct Batch {
     pub processes: Vec<Process>,
     /// Each with the number of its process.
     pub threads: Vec<(u32, Thread)>,
-
+    /// The stacks of the rows, each with the exact place in its last function, and their coarse ones.
     pub tree: Tree,
+    /// For each stack of a row, one that has only as much of that place as tells which functions are
+    /// inlined there. Sums of these merge well.
+    pub coarse_stacks: Vec<u32>,
+    /// The frames whose sources came with these blocks. Their samples may have been in earlier ones.
+    pub new_sources: Vec<Frame>,
     pub blocks: Vec<SealedBlock>,
     /// The position after the last block.
     pub end: Position,
@@ -111,8 +119,11 @@ pub struct Tail {
     folder: PathBuf,
     /// The host's labels, for partitions that do not hold them.
     host: Labels,
-    /// Its dictionaries are kept from one read to the next, up to `batch.end`.
+    /// Its processes and threads are kept from one read to the next, up to `batch.end`.
     batch: Batch,
+    dictionary: Dictionary,
+    /// For each row of the batch, its coarse leaf as far as that was known in its own block.
+    coarse_leaves: Vec<u32>,
     /// The long waits that go on, by number.
     waits: BTreeMap<u32, WaitRecord>,
     wait_count: u32,
@@ -126,6 +137,8 @@ impl Tail {
             folder: folder.into(),
             host,
             batch: Batch::default(),
+            dictionary: Dictionary::default(),
+            coarse_leaves: vec![],
             waits: BTreeMap::new(),
             wait_count: 0,
             waits_until: 0,
@@ -135,6 +148,7 @@ impl Tail {
     /// What follows `position`, if anything. At the end of a partition it may hold no block.
     pub fn read(&mut self, position: Position) -> Result<Option<&Batch>> {
         self.batch.blocks = vec![];
+        self.batch.new_sources = vec![];
         let files = files::list(&self.folder).context("cannot read the data folder")?;
         let mut ahead = files.into_iter().filter(|it| position.block_in(it.0) < i64::MAX);
         let Some((partition, path)) = ahead.next() else { return Ok(None) };
@@ -143,7 +157,9 @@ impl Tail {
             self.start_over(partition);
         }
         let is_newest = ahead.next().is_none();
-        if let Err(error) = self.read_blocks(&path, start.block, is_newest) {
+        if let Err(error) =
+            self.read_blocks(&path, start.block, is_newest).and_then(|()| self.make_tree())
+        {
             self.start_over(0);
             damage::suspect(&path);
             let is_lost = !is_newest && (damage::is_damage(&error) || error.is::<UnknownFormat>());
@@ -168,6 +184,7 @@ impl Tail {
             return Ok(());
         };
         let transaction = connection.transaction()?;
+        let version = database::version(&transaction)?;
         let is_finished = database::is_finished(&transaction)?;
         // On a full disk a partition may stay unfinished, but it gets no more blocks.
         let is_final = is_finished || !is_newest;
@@ -196,8 +213,11 @@ impl Tail {
                 &mut batch.processes,
                 &mut batch.threads,
             )?;
-
-            batch.tree.extend(unpack(blob(4)?)?)?;
+            self.dictionary
+                .builds
+                .extend(keys.builds.drain(..).map(|build| Arc::new(build.into())));
+            let known_sources = self.dictionary.source_chunks();
+            self.dictionary.extend(blob(4)?, version)?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
@@ -208,7 +228,9 @@ impl Tail {
                     window,
                     id: 0,
                 };
-                rows += block.rows.len();
+                let new_sources = self.dictionary.frames_with_sources(known_sources)?;
+                rows += block.rows.len() + new_sources.len();
+                self.batch.new_sources.extend(new_sources);
                 self.add(block)?;
             }
         }
@@ -234,13 +256,43 @@ impl Tail {
     }
 
     fn add(&mut self, block: SealedBlock) -> Result<()> {
-        let Batch { threads, tree, .. } = &self.batch;
-        let stacks = tree.leaves.len();
-        let is_defined =
-            |row: &Row| (row.thread as usize) < threads.len() && (row.stack as usize) < stacks;
+        let threads = self.batch.threads.len();
+        let is_defined = |row: &Row| {
+            (row.thread as usize) < threads && row.stack < self.dictionary.stack_count()
+        };
         ensure!(block.rows.iter().all(is_defined), "a sample has no thread or no stack");
+        for row in &block.rows {
+            self.coarse_leaves
+                .push(self.dictionary.coarse_leaf(StackAt { stack: row.stack, leaf: row.leaf })?);
+        }
         let id = self.batch.block_id(self.batch.end, block.window);
         self.batch.blocks.push(SealedBlock { id, ..block });
+        Ok(())
+    }
+
+    /// Gives the rows the numbers that their stacks have in a tree of only those. The numbers keep
+    /// their order, so that a block comes out alike in whichever batch it is.
+    fn make_tree(&mut self) -> Result<()> {
+        let rows = self.batch.blocks.iter_mut().flat_map(|block| &mut block.rows);
+        let mut rows = Vec::from_iter(rows.zip(std::mem::take(&mut self.coarse_leaves)));
+        let key = |(row, coarse_leaf): &(&mut Row, u32)| (row.stack, *coarse_leaf, row.leaf);
+        rows.sort_unstable_by_key(key);
+        let mut stacks = vec![];
+        self.batch.coarse_stacks.clear();
+        for alike in rows.chunk_by_mut(|a, b| (a.0.stack, a.1) == (b.0.stack, b.1)) {
+            let coarse = StackAt { stack: alike[0].0.stack, leaf: alike[0].1 };
+            let coarse_number = stacks.len() as u32;
+            stacks.push(coarse);
+            for (row, _) in alike {
+                let exact = StackAt { leaf: row.leaf, ..coarse };
+                if stacks.last() != Some(&exact) {
+                    stacks.push(exact);
+                }
+                row.stack = stacks.len() as u32 - 1;
+            }
+            self.batch.coarse_stacks.resize(stacks.len(), coarse_number);
+        }
+        self.batch.tree = self.dictionary.tree(&stacks)?;
         Ok(())
     }
 

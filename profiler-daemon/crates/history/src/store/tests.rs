@@ -194,7 +194,8 @@ fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
         line.split([' ', ':']).nth(3).unwrap().replace('.', "").parse::<i64>().unwrap()
             - START * 1000
     };
-    let lines: Vec<_> = text.lines().skip(1).collect();
+    let mut lines: Vec<_> = text.lines().skip(1).collect();
+    assert!(lines.split_off(lines.len() - 2)[0].ends_with("window-end:"));
     // Two threads, each with one record of four lines in each bucket.
     assert_eq!(lines.len(), 2 * 480 * 4);
     for record in lines.chunks(4) {
@@ -224,6 +225,12 @@ fn a_store_of_format_1_opens_whole() {
 #[test]
 fn a_shipped_store_of_format_1_opens_whole() {
     assert_opens_whole("format-1-shipped");
+}
+
+/// It has locations, sources that came late, and a last partition that a kill left open.
+#[test]
+fn a_store_of_format_2_opens_whole() {
+    assert_opens_whole("format-2");
 }
 
 fn assert_opens_whole(fixture: &str) {

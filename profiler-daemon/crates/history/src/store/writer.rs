@@ -15,12 +15,8 @@ use anyhow::Result;
 use model::{Counts, Labels, OnCommit, Progress, Window};
 
 use super::{
-    closed_partition::ClosedPartition,
-    damage, files, folder,
-    folder::FolderLock,
-    format::{Block, Row},
-    open_partition::OpenPartition,
-    warnings::Warnings,
+    block::Block, closed_partition::ClosedPartition, damage, files, folder, folder::FolderLock,
+    format::Row, open_partition::OpenPartition, warnings::Warnings,
 };
 
 /// SQLite's shared memory and the first pages of a new partition.

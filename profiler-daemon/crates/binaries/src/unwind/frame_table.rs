@@ -1,65 +1,42 @@
-//! Turns `.eh_frame` into rules, one address at a time.
+//! Turns `.eh_frame` or `.debug_frame` into rules, one address at a time.
 
 use foldhash::HashMap;
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrameOffset, EndianSlice, NativeEndian, Operation,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, NativeEndian, Operation,
     Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
 use model::Reason;
 
-use super::rule::{Address, RegisterRules, Rule, Saved};
+use super::rule::Rule;
 use crate::{
-    arch::{BX, FRAME_POINTER, PROGRAM_COUNTER},
+    arch::{Address, BX, FRAME_POINTER, PROGRAM_COUNTER, RegisterRules, Saved},
     work_budget::WorkBudget,
 };
 
 /// Longer entries are left out, which bounds the time that one look-up takes.
 const MAX_ENTRY_BYTES: usize = 256 << 10;
 
-type Section<'a> = gimli::EhFrame<EndianSlice<'a, NativeEndian>>;
+type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 
-#[derive(Default)]
-pub struct EhFrame {
+#[derive(Hash)]
+pub struct FrameTable {
     data: Vec<u8>,
-    bases: BaseAddresses,
+    /// That of `.eh_frame`. `.debug_frame` is not loaded, and has none.
+    address: Option<u64>,
     /// The first address and the offset of each entry, sorted. Static binaries may have no
     /// `.eh_frame_hdr`, so it is always built here.
     index: Vec<(u64, u32)>,
 }
 
-impl EhFrame {
-    /// `address` is that of the section. Entries after a damaged one are ignored.
-    pub fn new(data: Vec<u8>, address: u64) -> Self {
-        let bases = BaseAddresses::default().set_eh_frame(address);
-        let section = Section::new(&data, NativeEndian);
-        let mut commons = HashMap::default();
-        let mut index = vec![];
-        let mut entries = section.entries(&bases);
-        while let Ok(Some(entry)) = entries.next() {
-            match entry {
-                // Real binaries have a few of these, or at most one for each object file.
-                CieOrFde::Cie(common) if common.entry_len() <= 256 && commons.len() < 1 << 18 => {
-                    commons.insert(common.offset(), common);
-                }
-                CieOrFde::Fde(partial) if partial.entry_len() <= MAX_ENTRY_BYTES => {
-                    let parsed = partial.parse(|_, _, offset| {
-                        commons.get(&offset.0).cloned().ok_or(gimli::Error::NoUnwindInfoForAddress)
-                    });
-                    let parsed = parsed.ok().filter(|entry| entry.len() > 0);
-                    index.extend(
-                        parsed.map(|entry| (entry.initial_address(), entry.offset() as u32)),
-                    );
-                }
-                _ => {}
-            }
-        }
-        index.sort_unstable();
-        index.shrink_to_fit();
-        Self { data, bases, index }
+impl FrameTable {
+    pub fn eh_frame(data: Vec<u8>, address: u64) -> Self {
+        let index = index(&EhFrame::new(&data, NativeEndian), &bases(Some(address)));
+        Self { data, address: Some(address), index }
     }
 
-    pub fn data(&self) -> &[u8] {
-        &self.data
+    pub fn debug_frame(data: Vec<u8>) -> Self {
+        let index = index(&DebugFrame::new(&data, NativeEndian), &bases(None));
+        Self { data, address: None, index }
     }
 
     pub fn bytes(&self) -> usize {
@@ -70,30 +47,77 @@ impl EhFrame {
     pub fn find(&self, address: u64, budget: &WorkBudget) -> Option<(u64, Rule)> {
         let position = self.index.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
         let (start, offset) = self.index[position];
-        let section = Section::new(&self.data, NativeEndian);
-        let offset = EhFrameOffset(offset as usize);
-        let entry = section.fde_from_offset(&self.bases, offset, Section::cie_from_offset).ok()?;
-        if !entry.contains(address) {
-            return None;
-        }
-        if entry.is_signal_trampoline() {
-            return Some((start, Rule::Signal));
-        }
-        budget.charge(entry.entry_len() + entry.cie().entry_len());
-        let mut context = UnwindContext::new();
-        let row = entry.unwind_info_for_address(&section, &self.bases, &mut context, address);
-        let translator = Translator { section, encoding: entry.cie().encoding(), address };
-        Some((
-            start,
-            row.ok()
-                .and_then(|row| translator.rule(row))
-                .unwrap_or(Rule::Stop(Reason::UnsupportedRule)),
-        ))
+        let bases = bases(self.address);
+        let rule = match self.address {
+            Some(_) => {
+                rule(EhFrame::new(&self.data, NativeEndian), &bases, offset, address, budget)
+            }
+            None => {
+                rule(DebugFrame::new(&self.data, NativeEndian), &bases, offset, address, budget)
+            }
+        };
+        Some((start, rule?))
     }
 }
 
-struct Translator<'a> {
-    section: Section<'a>,
+fn bases(address: Option<u64>) -> BaseAddresses {
+    BaseAddresses::default().set_eh_frame(address.unwrap_or(0))
+}
+
+/// Entries after a damaged one are ignored.
+fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, u32)> {
+    let mut commons = HashMap::default();
+    let mut index = vec![];
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        match entry {
+            // Real binaries have a few of these, or at most one for each object file.
+            CieOrFde::Cie(common) if common.entry_len() <= 256 && commons.len() < 1 << 18 => {
+                commons.insert(common.offset(), common);
+            }
+            CieOrFde::Fde(partial) if partial.entry_len() <= MAX_ENTRY_BYTES => {
+                let parsed = partial.parse(|_, _, offset| {
+                    let common = commons.get(&gimli::UnwindOffset::into(offset));
+                    common.cloned().ok_or(gimli::Error::NoUnwindInfoForAddress)
+                });
+                // A linker leaves the entries of functions that it has dropped at address zero.
+                let parsed = parsed.ok().filter(|it| it.len() > 0 && it.initial_address() > 0);
+                index.extend(parsed.map(|entry| (entry.initial_address(), entry.offset() as u32)));
+            }
+            _ => {}
+        }
+    }
+    index.sort_unstable();
+    index.shrink_to_fit();
+    index
+}
+
+/// `None` if the entry at `offset` does not cover `address`.
+fn rule<'a, S: UnwindSection<Bytes<'a>>>(
+    section: S,
+    bases: &BaseAddresses,
+    offset: u32,
+    address: u64,
+    budget: &WorkBudget,
+) -> Option<Rule> {
+    let entry =
+        section.fde_from_offset(bases, (offset as usize).into(), S::cie_from_offset).ok()?;
+    if !entry.contains(address) {
+        return None;
+    }
+    if entry.is_signal_trampoline() {
+        return Some(Rule::Signal);
+    }
+    budget.charge(entry.entry_len() + entry.cie().entry_len());
+    let mut context = UnwindContext::new();
+    let row = entry.unwind_info_for_address(&section, bases, &mut context, address);
+    let translator = Translator { section, encoding: entry.cie().encoding(), address };
+    let rule = row.ok().and_then(|row| translator.rule(row));
+    Some(rule.unwrap_or(Rule::Stop(Reason::UnsupportedRule)))
+}
+
+struct Translator<S> {
+    section: S,
     encoding: gimli::Encoding,
     address: u64,
 }
@@ -107,7 +131,7 @@ enum Value {
     Loaded(u8, i64, i64),
 }
 
-impl Translator<'_> {
+impl<'a, S: UnwindSection<Bytes<'a>>> Translator<S> {
     fn rule(&self, row: &gimli::UnwindTableRow<usize>) -> Option<Rule> {
         let saved = |register: u8| row.register(Register(register.into()));
         let return_address = match saved(PROGRAM_COUNTER) {

@@ -1,6 +1,7 @@
+//! The registers, and what they say about a sample.
+
 pub use profiler_common::arch::{PAGE_SIZE, Registers};
 
-pub const ELF_MACHINE: object::elf::Machine = object::elf::EM_X86_64;
 /// The path from `task_struct` to the thread pointer.
 pub const THREAD_POINTER_MEMBER: &str = "thread.fsbase";
 
@@ -44,32 +45,7 @@ pub fn clone_side(registers: &Registers) -> Option<CloneSide> {
     matches!(registers.orig_ax, 56 | 435).then_some(side)
 }
 
-const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-
-/// The address of the GOT slot that the PLT entry at `address` jumps through.
-pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
-    let code = entry.strip_prefix(END_BRANCH).unwrap_or(entry);
-    let code = code.strip_prefix(&[0xf2]).unwrap_or(code);
-    relative_target(entry, code.strip_prefix(&[0xff, 0x25])?, address)
-}
-
-/// Where a function that is nothing but a jump leads.
-pub fn jump_target(function: &[u8], address: u64) -> Option<u64> {
-    let code = function.strip_prefix(END_BRANCH).unwrap_or(function);
-    relative_target(function, code.strip_prefix(&[0xe9])?, address)
-}
-
-fn relative_target(whole: &[u8], operand: &[u8], address: u64) -> Option<u64> {
-    let next_instruction = address.checked_add((whole.len() - operand.len() + 4) as u64)?;
-    next_instruction.checked_add_signed(i32::from_le_bytes(*operand.first_chunk()?).into())
-}
-
-/// Starts to load a cache line, and does not wait for it.
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub fn prefetch<T>(place: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: this is only a hint, which cannot fault at any address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast())
-    }
+/// Where in a signal frame the interrupted stack pointer is, from the trampoline's stack pointer.
+pub fn saved_stack_pointer_offset() -> u64 {
+    signal_frame_offsets()[usize::from(STACK_POINTER)]
 }

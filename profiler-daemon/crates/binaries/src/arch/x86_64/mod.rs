@@ -1,0 +1,34 @@
+mod derive;
+#[cfg(test)]
+mod derive_tests;
+mod from_entry;
+mod instructions;
+mod machine;
+mod prologue;
+mod registers;
+mod rules;
+mod stubs;
+mod to_return;
+
+pub use derive::{CodeSite, Derived, derive};
+pub use instructions::{CALL_BYTES, Code, MissingCode, is_return_point};
+pub use prologue::outside_own_frame;
+pub use registers::*;
+pub use rules::{Address, RegisterRules, Saved};
+pub use stubs::{jump_target, plt_slot};
+
+pub const ELF_MACHINE: object::elf::Machine = object::elf::EM_X86_64;
+/// `AUDIT_ARCH_X86_64`, by which a seccomp filter knows that the numbers below apply.
+pub const SECCOMP_ARCH: u32 = 0xc000_003e;
+/// The old system calls that look at a path without opening it: `stat`, `lstat` and `readlink`.
+pub const LEGACY_PATH_CALLS: [u32; 3] = [4, 6, 89];
+
+/// Starts to load a cache line, and does not wait for it.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn prefetch<T>(place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this is only a hint, which cannot fault at any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast())
+    }
+}

@@ -1,0 +1,85 @@
+//! A list that is stored in chunks, each of which is unpacked when it is first needed.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use prost::{Message, bytes::Bytes};
+
+use super::format::unpacked_len;
+
+enum Content<T> {
+    Packed(Bytes),
+    Unpacked(T),
+}
+
+pub struct Chunk<T> {
+    /// The numbers of the items that it is about.
+    pub items: Range<u32>,
+    content: Content<T>,
+}
+
+impl<T> Chunk<T> {
+    pub fn packed(items: Range<u32>, packed: Bytes) -> Self {
+        Self { items, content: Content::Packed(packed) }
+    }
+
+    pub fn unpacked(items: Range<u32>, content: T) -> Self {
+        Self { items, content: Content::Unpacked(content) }
+    }
+
+    /// The size of its message, if that has yet to be unpacked.
+    pub fn unpacked_len(&self) -> usize {
+        match &self.content {
+            Content::Packed(packed) => unpacked_len(packed),
+            Content::Unpacked(_) => 0,
+        }
+    }
+
+    /// `convert` gives `None` for a message that makes no sense.
+    pub fn get<M: Message + Default>(
+        &mut self,
+        decompressor: &mut zstd::bulk::Decompressor<'_>,
+        convert: impl FnOnce(M) -> Option<T>,
+    ) -> Result<&T> {
+        if let Content::Packed(packed) = &self.content {
+            let message = M::decode(&decompressor.decompress(packed, unpacked_len(packed))?[..])?;
+            self.content =
+                Content::Unpacked(convert(message).context("a chunk of names is damaged")?);
+        }
+        match &self.content {
+            Content::Unpacked(content) => Ok(content),
+            Content::Packed(_) => unreachable!("it has just been unpacked"),
+        }
+    }
+}
+
+/// Chunks whose items follow each other from zero.
+pub struct ChunkList<T>(pub Vec<Chunk<T>>);
+
+impl<T> Default for ChunkList<T> {
+    fn default() -> Self {
+        Self(vec![])
+    }
+}
+
+impl<T> ChunkList<T> {
+    pub fn len(&self) -> u32 {
+        self.0.last().map_or(0, |last| last.items.end)
+    }
+
+    /// The numbers for the next `count` items.
+    pub fn next(&self, count: u32) -> Result<Range<u32>> {
+        Ok(self.len()..self.len().checked_add(count).context("it has too many names")?)
+    }
+
+    /// The place of the chunk that has `item`, and that of the item within it.
+    pub fn find(&self, item: u32) -> Result<(usize, usize)> {
+        let index = self.0.partition_point(|chunk| chunk.items.end <= item);
+        let chunk = self.0.get(index).context("a stack or a frame is missing")?;
+        Ok((index, (item - chunk.items.start) as usize))
+    }
+
+    pub fn unpacked_len(&self) -> usize {
+        self.0.iter().map(Chunk::unpacked_len).sum()
+    }
+}

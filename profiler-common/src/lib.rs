@@ -146,6 +146,8 @@ pub mod policy {
     pub const GO: u8 = 2;
     /// Sample, and see if the thread is on a stack for signal handlers.
     pub const SIGNAL_STACK: u8 = 3;
+    /// Sample, but copy no instructions, since the process has no generated code.
+    pub const NO_CODE: u8 = 4;
 }
 
 /// Indices into the per-CPU array of counters.

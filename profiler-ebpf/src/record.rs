@@ -14,7 +14,7 @@ use aya_ebpf::{
 use profiler_common::{
     CHAIN_BYTES, CODE_BYTES, MAX_STACK_COPY, OTHER_STACK_BYTES, SampleHeader, Tagged, Task,
     arch::{self, PAGE_SIZE},
-    counter, tag, wait,
+    counter, policy, tag, wait,
 };
 
 use crate::{
@@ -180,7 +180,10 @@ fn write<const BY_PAGE: bool>(
         header.bound = extent.bound;
         copy(wait, &mut header.wait);
         copy_registers(registers, header);
-        copy_code(header);
+        header.code_len = 0;
+        if task.slot.policy != policy::NO_CODE {
+            copy_code(header);
+        }
 
         let chain = |index: usize, flags: u32| {
             let buffer = base.add(HEADER_BYTES + index * CHAIN_BYTES).cast();

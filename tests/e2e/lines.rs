@@ -38,7 +38,7 @@ fn agreement(lab: &Lab, name: &str, arguments: &str, debug_file: &str) -> f64 {
         let answer: Value = serde_json::from_str(answer).unwrap();
         let theirs = answer["Symbol"].as_array().unwrap().iter().map(|it| {
             let function = binaries::demangle(it["FunctionName"].as_str().unwrap());
-            (function.into(), it["FileName"].as_str().unwrap().into(), it["Line"].as_u64().unwrap())
+            (function, it["FileName"].as_str().unwrap().into(), it["Line"].as_u64().unwrap())
         });
         let [ours, theirs] = [ours.collect(), theirs.collect()].map(describe);
         inlined += usize::from(theirs.len() > 1);
@@ -129,6 +129,7 @@ fn every_format_shows_inlined_functions_and_lines_on_request() {
     };
     assert_eq!([is_inlined("shop::inner(int)"), is_inlined("shop::outer(int)")], [true, false]);
     assert_eq!(functions[0]["name"], "shop::inner(int)");
+    lab.browse("lines", &daemon.link());
 }
 
 #[test]

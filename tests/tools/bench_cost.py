@@ -2,7 +2,8 @@
 
 usage: bench_cost.py PROFILER
 
-Peers are taken from PATH. With BENCH_QUICK=1 it only shows that it works.
+Peers are taken from PATH, and so is `profiler-base`, another build of ours to compare with. With
+BENCH_QUICK=1 it only shows that it works.
 """
 
 import os
@@ -20,7 +21,8 @@ from pathlib import Path
 from bench_support import IS_QUICK, build_wide, print_table, running, scaled, workload_samples
 from measure_cost import Meaningless, measure, time_bpf_programs
 
-ROUNDS, WARMUP_SECONDS = 1 if IS_QUICK else 3, scaled(10)
+ROUNDS = 1 if IS_QUICK else 3
+WARMUP_SECONDS = scaled(10)
 PROFILER = sys.argv[1]
 BEST_PEER = "lightswitch"
 # These mounts vanish with the peer.
@@ -51,13 +53,17 @@ class Entrant:
 
 
 def entrants() -> list[Entrant]:
-    ours = Entrant(
-        "profiler",
-        "profiler run --attach none --data-dir data --socket socket",
-        "profiler export --data-dir data --name wide -o a.folded; cat a.folded",
+    ours, base = (
+        Entrant(
+            name,
+            f"{name} run --attach none --data-dir data --socket socket",
+            f"{name} export --data-dir data --name wide -o a.folded; cat a.folded",
+        )
+        for name in ("profiler", "profiler-base")
     )
     lightswitch = "lightswitch --cache-dir-base . --sample-freq"
     peers = [
+        base,
         Entrant(BEST_PEER, f"{lightswitch} 97", "cat flame.svg"),
         Entrant("lightswitch at its default 19 Hz", f"{lightswitch} 19", "cat flame.svg", 10),
         Entrant(

@@ -160,6 +160,25 @@ def large_binary() -> None:
         case(what, ("rustc", "llvm::"), warmup=2, seconds=20)
 
 
+def large_dwarf() -> None:
+    """The types of the whole C++ library, many times over, beside a program that inlines."""
+    flags = ["c++", "-O2", "-g", "-fno-eliminate-unused-debug-types", "-c"]
+    Path("types.cpp").write_text("#include <bits/stdc++.h>\n")
+    subprocess.run([*flags, "types.cpp", WORKLOADS / "inlined.cpp"], check=True)
+    subprocess.run("ld -r $(yes types.o | head -10) -o ten.o", shell=True, check=True)
+
+    def link(copies: int) -> int:
+        subprocess.run(["c++", "inlined.o", *["ten.o"] * copies, "-o", "large"], check=True)
+        return os.path.getsize("large")
+
+    step = link(2) - link(1)
+    size = link(int(scaled(1e9)) // step + 1)
+    with running(*repeat("./large words")):
+        what = f"A C++ program with {size / 1e9:.1f} GB of DWARF, from its first start"
+        case(what, ("large", "_M_is_local"), warmup=0.5, seconds=30)
+    os.remove("large")
+
+
 def go_server() -> None:
     environment = {**os.environ, "CGO_ENABLED": "0"}
     subprocess.run(["go", "build", WORKLOADS / "server.go"], env=environment, check=True)
@@ -213,7 +232,8 @@ def main() -> None:
         slowdown()
     # Timing BPF programs slows them, so it comes after that.
     time_bpf_programs()
-    cases = [idle, wide, otlp, compile_storm, containers, large_binary, go_server, dotnet]
+    cases = [idle, wide, otlp, compile_storm, containers, large_binary, large_dwarf]
+    cases += [go_server, dotnet]
     failures = []
     for function in filter(is_wanted, cases):
         try:

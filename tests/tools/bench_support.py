@@ -55,9 +55,9 @@ def workload_samples(profiler: str, name: str) -> tuple[int, int, int]:
 
 
 def build_wide() -> str:
-    """Into the current folder."""
+    """Into the current folder, with debug information."""
     source = subprocess.check_output([sys.executable, Path(__file__).with_name("make_wide.py")])
-    subprocess.run(["cc", "-O2", "-xc", "-", "-o", "wide"], input=source, check=True)
+    subprocess.run(["cc", "-O2", "-g", "-xc", "-", "-o", "wide"], input=source, check=True)
     return os.path.abspath("wide")
 
 

@@ -2,9 +2,9 @@
 
 usage: symbol_server.py FILE BUILD_ID
 
-Prints its port on loopback, and appends each path that is asked for to `requests`. The first part of
-a path says how to answer for FILE: `good`, `moved`, `slow`, `junk`, `huge` or `broken`. With `other`,
-every path gets FILE.
+Prints its port on loopback, and appends each path that is asked for to `requests`. The first part
+of a path says how to answer for FILE: `good`, `moved`, `slow`, `junk`, `huge` or `broken`. With
+`other`, every path gets FILE.
 """
 
 import sys

@@ -16,6 +16,7 @@ pub fn clippy(shell: &Shell) -> Cmd<'_> {
 /// None of these uses the workspace's build folder, so they can run during a build.
 pub fn all_but_clippy(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo fmt --check --manifest-path fuzz/Cargo.toml").run()?;
     ebpf::lint(shell)?;
     web::lint(shell)?;
     tools::apt(shell, &["g++", "shellcheck"])?;
@@ -25,7 +26,10 @@ pub fn all_but_clippy(shell: &Shell) -> Result<()> {
     }
     let go = tools::go_tools(shell)?;
     for source in tracked(shell, "*.go")? {
-        cmd!(shell, "{go}/go vet {source}").env("CGO_ENABLED", "0").run()?;
+        // Building the library again with cgo is slow, so only a file that needs it gets that.
+        let uses_cgo = u8::from(shell.read_file(&source)?.contains("import \"C\""));
+        let vet = cmd!(shell, "{go}/go vet {source}").env("CC", "cc");
+        vet.env("CGO_ENABLED", uses_cgo.to_string()).run()?;
     }
     csharp(shell)?;
     Ok(cmd!(shell, "shellcheck .ci/run").args(tracked(shell, "*.sh")?).run()?)

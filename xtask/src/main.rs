@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod lint;
 mod test;
 mod tools;
@@ -54,6 +55,14 @@ enum Task {
         /// Run only these benchmarks
         only: Vec<bench::Benchmark>,
     },
+    /// Fuzz our own parsers
+    Fuzz {
+        /// Run only these targets
+        only: Vec<fuzz::Target>,
+        /// For each target
+        #[arg(long, default_value = "60")]
+        seconds: u32,
+    },
     /// Run the daemon under process churn and queries, and fail if its memory or open files grow
     Soak {
         #[arg(long, default_value = "30")]
@@ -74,6 +83,7 @@ fn main() -> Result<()> {
         Task::BuildEbpf { check } => ebpf::build(&shell, check),
         Task::Dist { verify } => dist::run(&shell, verify),
         Task::Bench { only } => bench::run(&shell, &only),
+        Task::Fuzz { only, seconds } => fuzz::run(&shell, &only, seconds),
         Task::Soak { minutes } => bench::soak(&shell, minutes),
     }
 }

@@ -1,5 +1,7 @@
 //! Converts between our own types and the messages of the API.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use history::query::{
     FrameView, Label, ProcessTotals, Profile, Refusal, Selection, StateTimes, UnnamedCode,
@@ -119,7 +121,16 @@ fn unnamed(profile: &Profile) -> Vec<proto::UnnamedCode> {
         flaw: code.why.name().into(),
         time_ns: *nanos,
     };
-    ranked.into_iter().take(MAX_UNNAMED).map(convert).collect()
+    let mut others = BTreeMap::<_, u64>::new();
+    for (code, nanos) in ranked.drain(MAX_UNNAMED.min(ranked.len())..) {
+        *others.entry(code.why).or_default() += nanos;
+    }
+    let others = others.into_iter().map(|(why, time_ns)| proto::UnnamedCode {
+        flaw: why.name().into(),
+        time_ns,
+        ..Default::default()
+    });
+    ranked.into_iter().map(convert).chain(others).collect()
 }
 
 pub fn states(profile: &Profile, nanos: StateTimes) -> Option<proto::States> {

@@ -56,9 +56,11 @@ impl Entry {
     }
 }
 
-/// By build id, each entry with the time of its last use.
+/// By build id, each with the time of its last use.
+type Entries = HashMap<Vec<u8>, (Arc<Entry>, Instant)>;
+
 #[derive(Default)]
-pub struct Cache(Mutex<HashMap<Vec<u8>, (Arc<Entry>, Instant)>>);
+pub struct Cache(Mutex<Entries>);
 
 impl Cache {
     /// Also says whether the entry is new, in which case the caller must search and set its outcome.

@@ -68,6 +68,7 @@ impl AddressCache {
         self.slots.len() > SMALL
     }
 
+    #[inline]
     pub fn get(&self, address: u64) -> Option<AddressInfo> {
         let slot = &self.slots[self.index(address)];
         Some(AddressInfo { frame: slot.frame.clone()?, rule: self.rules[slot.rule as usize] })
@@ -114,11 +115,13 @@ impl AddressCache {
         self.slots[index] = slot;
     }
 
+    #[inline]
     fn first_slot(&self, address: u64) -> usize {
         self.hasher.hash_one(address) as usize & (self.slots.len() - 1)
     }
 
     /// Where the address is, or would go.
+    #[inline]
     fn index(&self, address: u64) -> usize {
         let mut index = self.first_slot(address);
         while self.slots[index].address != address && self.slots[index].frame.is_some() {

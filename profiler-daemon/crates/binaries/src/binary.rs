@@ -46,6 +46,7 @@ pub struct Binary {
     /// The locations whose source lines have yet to be asked for.
     without_source: RefCell<Vec<Arc<Location>>>,
     has_new_locations: Cell<bool>,
+    samples_without_source: Cell<u64>,
 }
 
 impl Binary {
@@ -64,6 +65,7 @@ impl Binary {
             code: RefCell::default(),
             without_source: RefCell::default(),
             has_new_locations: Cell::new(false),
+            samples_without_source: Cell::new(0),
         }
     }
 
@@ -72,6 +74,7 @@ impl Binary {
     }
 
     /// `address` is as in the file's tables. It fails only for a new address, once `budget` is spent.
+    #[inline]
     pub fn look_up(&self, address: u64, budget: &WorkBudget) -> Result<AddressInfo, Reason> {
         let known = self.cache.borrow().get(address);
         known.map_or_else(|| self.compute(address, budget), Ok)
@@ -199,8 +202,23 @@ impl Binary {
         self.has_new_locations.take()
     }
 
+    /// Counts a sample that was running at `frame`, if that had been seen before and has no source.
+    #[inline]
+    pub fn note_sample(&self, frame: &Frame) {
+        let is_repeat = self.build.has_sources && !self.has_new_locations.get();
+        if is_repeat && frame.source().is_none() {
+            self.samples_without_source.update(|count| count + 1);
+        }
+    }
+
+    /// How many were counted since `take_without_source`.
+    pub fn samples_without_source(&self) -> u64 {
+        self.samples_without_source.get()
+    }
+
     /// The caller is to set the source of each.
     pub fn take_without_source(&self) -> Vec<Arc<Location>> {
+        self.samples_without_source.set(0);
         self.without_source.take()
     }
 

@@ -23,7 +23,8 @@ impl FileId {
             inode: about.ino(),
             changed: (about.ctime(), about.ctime_nsec()),
             modified: (about.mtime(), about.mtime_nsec()),
-            is_fuse: rustix::fs::fstatfs(file)?.f_type == libc::FUSE_SUPER_MAGIC,
+            // Such a program need not answer at all.
+            is_fuse: !rustix::fs::fstatfs(file).is_ok_and(|it| it.f_type != libc::FUSE_SUPER_MAGIC),
         })
     }
 

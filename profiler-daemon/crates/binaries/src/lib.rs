@@ -22,6 +22,8 @@ mod dynamic;
 mod elf;
 mod file_id;
 mod functions;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go;
 mod loader;
 mod pclntab;

@@ -37,6 +37,8 @@ pub struct LoadedFile {
     /// Equal for the same file with the same debug file, in whichever container it is.
     pub key: u64,
     pub source_file: Option<SourceFile>,
+    /// Whether the file had to be read, since nothing held its contents.
+    pub is_new: bool,
     /// For a binary that a debug file could say more about.
     pub debug_file_check: Option<DebugFileCheck>,
 }
@@ -107,6 +109,7 @@ impl Loader {
 
         let mut known = lock(&known);
         let version = known.versions.get(&found);
+        let is_new = version.is_none_or(|it| it.contents.strong_count() == 0);
         let (contents, chosen) = match version
             .and_then(|it| Some((it.contents.upgrade()?, it.chosen)))
         {
@@ -132,7 +135,7 @@ impl Loader {
             debug.filter(|_| !contents.is_go()).map(|it| SourceFile { file: it.file, id: it.id });
         let source_file = contents.has_sources.then(|| debug.unwrap_or(SourceFile { file, id }));
         let debug_file_check = link.map(|link| DebugFileCheck { link, path: path.into(), found });
-        Ok(Some(LoadedFile { contents, id, key, source_file, debug_file_check }))
+        Ok(Some(LoadedFile { contents, id, key, source_file, is_new, debug_file_check }))
     }
 
     /// One file system gets half of the turns, since all of its files may hang.

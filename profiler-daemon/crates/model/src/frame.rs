@@ -108,6 +108,7 @@ impl Frame {
         self
     }
 
+    #[inline]
     pub fn source(&self) -> Option<&Source> {
         self.location.as_ref()?.source.get()
     }

@@ -68,6 +68,7 @@ pub struct Location {
 
 impl Location {
     /// A small number for the address: one more than its offset into the function, or else zero.
+    #[inline]
     pub fn offset_code(&self) -> u32 {
         let offset = self.address.and_then(|address| address.checked_sub(self.function_start));
         offset.and_then(|offset| u32::try_from(offset).ok()?.checked_add(1)).unwrap_or(0)

@@ -30,6 +30,13 @@ mod registry;
 mod socket;
 mod target;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz {
+    //! Targets for `cargo xtask fuzz`. No input may make one panic, hang or take much memory.
+
+    pub use crate::{dotnet::fuzz::nettrace, perf_map::fuzz::perf_map};
+}
+
 pub use attach::Attach;
 pub use code_map::{Code, CodeMap, Handover};
 pub use frames::Frames;

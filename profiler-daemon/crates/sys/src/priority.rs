@@ -5,6 +5,9 @@
 //! level. They share a budget of CPU time, past which they fall back to the level at which the daemon
 //! was started. Queries run below that level.
 //!
+//! Workers load large files, which at that level would hold up the programs that share their CPU. So
+//! they are urgent only while the host is crowded.
+//!
 //! Raising a priority takes `CAP_SYS_NICE`. Without it, urgent threads stay as they are.
 
 use std::sync::{LazyLock, Mutex};
@@ -13,6 +16,8 @@ use rustix::{
     process::{Pid, getpid, getpriority_process, setpriority_process},
     thread::gettid,
 };
+
+use procfs::{Current, LoadAverage};
 
 use crate::{clock::SECOND, lock::lock};
 
@@ -24,24 +29,53 @@ const SHARE_OF_HOST: u64 = 10;
 /// The CPU time that they can save up for a burst, such as loading a large binary.
 const BURST: u64 = 3 * SECOND;
 
+/// With more runnable threads for each CPU, one at the ordinary level gets less than a quarter of one.
+const CROWDED_THREADS_PER_CPU: usize = 4;
+
+// SAFETY: the call takes only a number.
+static CPUS: LazyLock<usize> =
+    LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize);
 static BASE_NICE: LazyLock<i32> =
     LazyLock::new(|| getpriority_process(Some(getpid())).unwrap_or_default());
 
+struct Thread {
+    id: Pid,
+    /// The CPU time that it had used when it was last charged.
+    charged: u64,
+    only_if_crowded: bool,
+}
+
 struct UrgentThreads {
-    /// Each with the CPU time that it had used when it was last charged.
-    threads: Vec<(Pid, u64)>,
+    threads: Vec<Thread>,
     /// What threads used between their last charge and their end.
     uncharged: u64,
     is_over_budget: bool,
+    is_crowded: bool,
 }
 
-static URGENT: Mutex<UrgentThreads> =
-    Mutex::new(UrgentThreads { threads: vec![], uncharged: 0, is_over_budget: false });
+static URGENT: Mutex<UrgentThreads> = Mutex::new(UrgentThreads {
+    threads: vec![],
+    uncharged: 0,
+    is_over_budget: false,
+    is_crowded: false,
+});
 
 impl UrgentThreads {
-    fn nice(&self) -> i32 {
+    fn nice(&self, only_if_crowded: bool) -> i32 {
         // Whoever started the daemon with `nice` does not want it to get ahead of anything.
-        if self.is_over_budget || *BASE_NICE > 0 { *BASE_NICE } else { URGENT_NICE }
+        let is_ordinary =
+            self.is_over_budget || *BASE_NICE > 0 || only_if_crowded && !self.is_crowded;
+        if is_ordinary { *BASE_NICE } else { URGENT_NICE }
+    }
+
+    fn set_state(&mut self, is_over_budget: bool, is_crowded: bool) {
+        if (is_over_budget, is_crowded) != (self.is_over_budget, self.is_crowded) {
+            self.is_over_budget = is_over_budget;
+            self.is_crowded = is_crowded;
+            self.threads
+                .iter()
+                .for_each(|thread| set_nice(thread.id, self.nice(thread.only_if_crowded)));
+        }
     }
 }
 
@@ -53,17 +87,26 @@ pub struct Urgent {
 
 impl Urgent {
     pub fn begin() -> Self {
+        Self::register(false)
+    }
+
+    pub fn begin_if_crowded() -> Self {
+        Self::register(true)
+    }
+
+    fn register(only_if_crowded: bool) -> Self {
         let thread = gettid();
         let former_nice = getpriority_process(Some(thread)).unwrap_or(*BASE_NICE);
         // This comes first, so that the lock is not held at a low priority.
         if *BASE_NICE <= 0 {
             set_nice(thread, URGENT_NICE);
         }
+        let is_crowded = only_if_crowded.then(is_crowded);
         let mut urgent = lock(&URGENT);
-        if urgent.is_over_budget {
-            set_nice(thread, *BASE_NICE);
-        }
-        urgent.threads.push((thread, cpu_time(thread)));
+        urgent.threads.push(Thread { id: thread, charged: cpu_time(thread), only_if_crowded });
+        let (is_over_budget, was_crowded) = (urgent.is_over_budget, urgent.is_crowded);
+        urgent.set_state(is_over_budget, is_crowded.unwrap_or(was_crowded));
+        set_nice(thread, urgent.nice(only_if_crowded));
         Self { thread, former_nice }
     }
 
@@ -75,7 +118,7 @@ impl Urgent {
         }
         set_nice(self.thread, URGENT_NICE);
         let outcome = work();
-        let nice = lock(&URGENT).nice();
+        let nice = lock(&URGENT).nice(false);
         set_nice(self.thread, nice);
         outcome
     }
@@ -84,8 +127,8 @@ impl Urgent {
 impl Drop for Urgent {
     fn drop(&mut self) {
         let mut urgent = lock(&URGENT);
-        if let Some(index) = urgent.threads.iter().position(|(thread, _)| *thread == self.thread) {
-            let (_, charged) = urgent.threads.swap_remove(index);
+        if let Some(index) = urgent.threads.iter().position(|thread| thread.id == self.thread) {
+            let Thread { charged, .. } = urgent.threads.swap_remove(index);
             urgent.uncharged += cpu_time(self.thread).saturating_sub(charged);
         }
         drop(urgent);
@@ -120,16 +163,13 @@ impl Governor {
     pub fn update(&mut self, now: u64) {
         let mut urgent = lock(&URGENT);
         let mut used = std::mem::take(&mut urgent.uncharged);
-        for (thread, charged) in &mut urgent.threads {
-            let total = cpu_time(*thread);
+        for Thread { id, charged, .. } in &mut urgent.threads {
+            let total = cpu_time(*id);
             used += total.saturating_sub(std::mem::replace(charged, total));
         }
         let is_over_budget = self.charge(now, used, urgent.is_over_budget);
-        if is_over_budget != urgent.is_over_budget {
-            urgent.is_over_budget = is_over_budget;
-            let nice = urgent.nice();
-            urgent.threads.iter().for_each(|(thread, _)| set_nice(*thread, nice));
-        }
+        let has_workers = urgent.threads.iter().any(|thread| thread.only_if_crowded);
+        urgent.set_state(is_over_budget, has_workers && is_crowded());
     }
 
     /// Says whether the threads are over their budget. Time at the ordinary level is not charged.
@@ -144,6 +184,10 @@ impl Governor {
         self.balance = available.saturating_sub(used).min(BURST);
         self.balance == 0
     }
+}
+
+fn is_crowded() -> bool {
+    LoadAverage::current().is_ok_and(|load| load.cur as usize > CROWDED_THREADS_PER_CPU * *CPUS)
 }
 
 fn set_nice(thread: Pid, nice: i32) {

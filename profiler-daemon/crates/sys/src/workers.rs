@@ -193,7 +193,7 @@ impl Workers {
     fn serve(&self) {
         let Pool { queue, arrival, clock, .. } = &*self.0;
         let id = std::thread::current().id();
-        let _urgent = Urgent::begin();
+        let _urgent = Urgent::begin_if_crowded();
         loop {
             let mut guard = lock(queue);
             guard.busy.remove(&id);

@@ -7,6 +7,7 @@ use super::{
     sideband::Record,
 };
 
+#[expect(clippy::large_enum_variant, reason = "an event is passed on at once, and never kept")]
 pub enum Event<'a> {
     Sample(Sample<'a>),
     Sideband(Record),

@@ -258,7 +258,7 @@ impl<S: Source> EventLoop<S> {
             }
             self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
         }
-        self.stages.hurry_sources();
+        self.stages.finish_sources();
         while self.stages.settle_sources() && self.clock.now() < stopped + SOURCES_TIMEOUT {
             self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
             self.drain(SweepWhen::Never);

@@ -11,6 +11,9 @@ use crate::{input::SamplerControl, process::Sampled};
 /// A process's labels have settled by this age, and the sampler is told if they do not match.
 const IGNORE_AFTER: u64 = 5 * SECOND;
 
+/// By this age a process has usually started its JIT compiler, if it has one.
+const NO_CODE_AFTER: u64 = 5 * SECOND;
+
 #[derive(PartialEq, Eq)]
 pub enum Verdict {
     Wanted,
@@ -60,7 +63,14 @@ impl Selector {
     }
 
     /// Tells the sampler what to copy of this thread's stacks, from the `outcome` of a walk.
-    pub fn bound_copy(&mut self, header: &SampleHeader, process: &Sampled, outcome: &Outcome) {
+    /// `needs_code` says whether the process has code that is unwound by its frame pointer.
+    pub fn bound_copy(
+        &mut self,
+        header: &SampleHeader,
+        process: &Sampled,
+        outcome: &Outcome,
+        needs_code: bool,
+    ) {
         /// Room for the last frame's own reads.
         const MARGIN: u64 = 64;
         let task = &header.task;
@@ -74,6 +84,13 @@ impl Selector {
         if let Some(saved_at) = outcome.uncopied_stack_at {
             self.control.set_signal_frame(task, saved_at);
             self.control.set_policy(task, policy::SIGNAL_STACK);
+        } else if needs_code && task.slot.policy == policy::NO_CODE {
+            self.control.set_policy(task, policy::SAMPLE);
+        } else if !needs_code
+            && task.slot.policy == policy::SAMPLE
+            && header.time > task.start_time + NO_CODE_AFTER
+        {
+            self.control.set_policy(task, policy::NO_CODE);
         }
         let copied = u64::from(header.stack_len);
         let is_wasteful = |end: u64| {

@@ -238,7 +238,10 @@ impl Stages {
         }
         if let Some(sampled) = &mut process.sampled {
             if let Some(outcome) = &outcome {
-                self.selector.bound_copy(header, sampled, outcome);
+                let needs_code = !sampled.kinds.is_empty()
+                    || sampled.runtimes.is_some()
+                    || process.mappings.has_generated_code;
+                self.selector.bound_copy(header, sampled, outcome, needs_code);
             }
             self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
         }
@@ -281,6 +284,10 @@ impl Stages {
     /// Asks for the source lines of all that has been sampled, without the usual delays.
     pub fn hurry_sources(&mut self) {
         self.walker.files.sources.hurry();
+    }
+
+    pub fn finish_sources(&mut self) {
+        self.walker.files.sources.finish();
     }
 
     /// Says whether lines that are in a hurry are still to come.

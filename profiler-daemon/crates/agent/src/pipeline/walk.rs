@@ -7,7 +7,7 @@ use binaries::{
     unwind::{self, Next, Outcome, Position, Rule},
 };
 use model::{Frame, FrameKind, Reason};
-use profiler_common::bound;
+use profiler_common::{bound, policy};
 use runtimes::{Attach, CodeKind, Host, KindSet, Registry, Resolved, Site, UnnamedCode};
 use sys::{MemoryCopy, Pending};
 
@@ -80,7 +80,14 @@ impl Walker {
         self.ends.clear();
         self.note_runtimes(subject.mappings.runtimes, subject.process);
         let outcome = unwind::unwind(&input, |position| {
-            let next = self.visit(position, subject)?;
+            let mut next = self.visit(position, subject)?;
+            // Only the instructions tell whether the frame pointer is that of the leaf or of its caller.
+            if !position.is_caller
+                && header.task.slot.policy == policy::NO_CODE
+                && next == Some(Next::Rule(Rule::FramePointer))
+            {
+                next = Some(Next::Rule(Rule::OPAQUE));
+            }
             if next.is_some() {
                 self.ends.push(self.stack.frames.len());
             }
@@ -248,6 +255,9 @@ impl Walker {
             Ok(info) => info,
             Err(why) => return Ok(Some(Next::Rule(Rule::Stop(why)))),
         };
+        if !position.is_caller {
+            entered.binary.note_sample(&info.frame);
+        }
         let is_generated =
             |file: &Rc<MappedFile>| self.registry.embeds_generated_code(file.runtimes.get());
         let mut next = Next::Rule(match info.rule {

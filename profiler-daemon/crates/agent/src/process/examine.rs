@@ -9,11 +9,13 @@ use sys::{Clock, ProcDir, ProcFs, Waker, Workers};
 
 use super::{file_locator::FileAccess, mappings::Mappings};
 
+type LoadedContents = Result<Arc<Contents>, Reason>;
+
 pub struct Examination {
     /// Its PID in its own namespace.
     pub ns_pid: u32,
     /// The module name of each mapped binary, and what could be loaded of it.
-    pub binaries: Vec<(Box<str>, Result<Arc<Contents>, Reason>)>,
+    pub binaries: Vec<(Box<str>, LoadedContents)>,
     /// If it has generated code or a runtime that can make some: how that is named, or else the
     /// problem and its fix.
     pub generated_code: Option<Result<String, String>>,
@@ -33,9 +35,7 @@ pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Exami
     let access = FileAccess { pid, tid: pid, root: Some(root.clone()) };
     let files: BTreeMap<_, _> =
         mappings.files().map(|(mapping, file)| (&file.path, (mapping, file))).collect();
-    // `[vsyscall]` lies in the kernel's half.
-    let mut has_generated_code =
-        mappings.iter().any(|mapping| mapping.is_anonymous() && mapping.start < 1 << 63);
+    let mut has_generated_code = mappings.has_generated_code;
     let mut binaries = vec![];
     for (path, (mapping, file)) in files {
         let opened = file.locator(mapping.start..mapping.end, clock).open(proc_fs, &access);

@@ -156,8 +156,11 @@ impl Files {
             let file = locator.open(&proc_fs, &access).ok_or(Reason::FileUnreadable)?;
             let loaded = loader.load(file, &locator.path, access.root.as_deref())?;
             Ok(loaded.map(|mut loaded| {
-                let source_file =
-                    loaded.source_file.take().map(|file| HeldFile::new(file, workers));
+                let source_file = loaded
+                    .source_file
+                    .take()
+                    .filter(|_| loaded.is_new)
+                    .map(|file| HeldFile::new(file, workers));
                 (loaded, source_file)
             }))
         })

@@ -50,6 +50,8 @@ pub struct Mappings {
     by_start: SharedMap<Mapping>,
     /// The runtimes that have shown by the paths of their files.
     pub runtimes: KindSet,
+    /// Whether any mapping so far was of memory, or of a file that only a runtime understands.
+    pub has_generated_code: bool,
     /// When `/proc` was last read, if what it showed can be trusted.
     read: Option<Range<u64>>,
     /// Records from before this time were dropped, so `/proc` says nothing of earlier samples.
@@ -138,6 +140,7 @@ impl Mappings {
         let base = sibling.filter(|_| 2 * old.len() < regions.len()).unwrap_or(&old);
         self.by_start = base.by_start.clone();
         self.runtimes.add(base.runtimes);
+        self.has_generated_code |= base.has_generated_code;
         for mapping in base.iter() {
             let listed = regions.binary_search_by_key(&mapping.start, |region| region.start);
             if !listed.is_ok_and(|index| mapping.is_exactly(&regions[index])) {
@@ -218,7 +221,7 @@ impl Mappings {
         self.by_start.insert(new.start, new);
     }
 
-    /// Also notes the runtimes that the region shows.
+    /// Also notes the runtimes and the generated code that the region shows.
     fn new_mapping(&mut self, region: &Region, seen_at: u64, registry: Registry) -> Mapping {
         let &Region { start, end, offset, inode, ref path, .. } = region;
         self.runtimes.add(registry.found_in(&Module { path, contents: None }));
@@ -234,6 +237,12 @@ impl Mappings {
             (Backing::Anonymous, 0)
         } else {
             (Backing::File(Rc::new(MappedFile::new(path, inode, seen_at, registry))), offset)
+        };
+        // `[vsyscall]` lies in the kernel's half.
+        self.has_generated_code |= match &backing {
+            Backing::File(file) => file.is_precompiled,
+            Backing::Vdso => false,
+            _ => start < 1 << 63,
         };
         Mapping { start, end, to_offset: offset.wrapping_sub(start), since: 0, backing }
     }

@@ -21,6 +21,7 @@ mod record_log;
 mod sampled;
 mod shared_map;
 mod source_lookups;
+mod source_schedule;
 mod startup_files;
 mod table;
 

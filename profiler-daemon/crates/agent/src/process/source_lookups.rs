@@ -1,8 +1,6 @@
-//! Decides when the inlined functions and lines of new addresses are looked up.
+//! Has the inlined functions and lines of new addresses looked up, in batches.
 //!
-//! Each look-up parses the binary's debug information anew, so addresses are gathered into batches.
-//! The first two batches of a binary come soon, and cover most of its time. Later ones share a
-//! budget. Samples never wait for any of this: a location gets its source after it has been stored.
+//! Samples never wait for this: a location gets its source after it has been stored.
 
 use std::{
     rc::Rc,
@@ -25,14 +23,9 @@ use super::{
     file_locator::{FileAccess, FileLocator},
     held_file::HeldFile,
     mappings::Mapping,
+    source_schedule::{LONGEST_DELAY, Schedule, Waiting},
 };
 
-/// How long addresses wait for a binary's first batches, for later ones, and at the most.
-const FIRST_DELAYS: [u64; 2] = [SECOND, 4 * SECOND];
-const LATER_DELAY: u64 = 30 * SECOND;
-const LONGEST_DELAY: u64 = 600 * SECOND;
-/// After a later batch, the next waits this many times as long as that one's CPU time.
-const REST_FACTOR: u64 = 1000;
 /// Even when queries keep asking, a binary rests this many times as long, if that is over a second.
 const HURRIED_REST_FACTOR: u64 = 4;
 /// A file stays open for the first batches, in case the process ends and the file is deleted.
@@ -54,7 +47,10 @@ struct Entry {
     file: Option<(Arc<HeldFile>, u64)>,
     /// If it has new addresses: since when, and where the latest was seen.
     waiting: Option<(u64, Arc<Origin>)>,
+    loaded: u64,
     batches: usize,
+    /// The CPU time of the last batch.
+    last_cost: u64,
     rests_until: u64,
     running: Option<Batch>,
 }
@@ -79,8 +75,7 @@ pub struct SourceLookups {
     entries: HashMap<u64, Entry>,
     /// Addresses that were new at or before this time are wanted now.
     wanted_until: u64,
-    /// No later batch starts before this time.
-    rests_until: u64,
+    schedule: Schedule,
     launcher: Launcher,
 }
 
@@ -94,7 +89,12 @@ struct Launcher {
 impl SourceLookups {
     pub fn new(loader: Loader, workers: Workers, proc_fs: ProcFs, clock: Clock) -> Self {
         let launcher = Launcher { loader, workers, proc_fs, clock };
-        Self { entries: HashMap::default(), wanted_until: 0, rests_until: 0, launcher }
+        Self {
+            entries: HashMap::default(),
+            wanted_until: 0,
+            schedule: Schedule::default(),
+            launcher,
+        }
     }
 
     fn entry(&mut self, binary: &Rc<Binary>) -> &mut Entry {
@@ -102,7 +102,9 @@ impl SourceLookups {
             binary: binary.clone(),
             file: None,
             waiting: None,
+            loaded: self.launcher.clock.now(),
             batches: 0,
+            last_cost: 0,
             rests_until: 0,
             running: None,
         })
@@ -112,7 +114,7 @@ impl SourceLookups {
     pub fn offer_file(&mut self, binary: &Rc<Binary>, file: HeldFile) {
         let until = self.launcher.clock.now() + FILE_LIFE;
         let entry = self.entry(binary);
-        if entry.batches < FIRST_DELAYS.len() && entry.file.is_none() {
+        if entry.batches == 0 && entry.file.is_none() {
             entry.file = Some((Arc::new(file), until));
         }
     }
@@ -132,12 +134,18 @@ impl SourceLookups {
         self.wanted_until = self.launcher.clock.now();
     }
 
+    /// As `hurry`, for the last time.
+    pub fn finish(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.rests_until = 0);
+        self.hurry();
+    }
+
     /// Whether some of what `hurry` asked for is still to come.
     pub fn is_hurrying(&self) -> bool {
         self.entries.values().any(|entry| {
-            let began = entry.running.as_ref().map(|batch| batch.began);
             let since = entry.waiting.as_ref().map(|(since, _)| *since);
-            began.is_some() || since.is_some_and(|since| since <= self.wanted_until)
+            entry.running.as_ref().is_some_and(|batch| !batch.is_idle)
+                || since.is_some_and(|since| since <= self.wanted_until)
         })
     }
 
@@ -145,10 +153,10 @@ impl SourceLookups {
     pub fn advance(&mut self, counts: &mut Counts) {
         let now = self.launcher.clock.now();
         for entry in self.entries.values_mut() {
-            if let Some(cpu_nanos) = entry.collect(now, counts)
-                && entry.batches > FIRST_DELAYS.len()
-            {
-                self.rests_until = now + (REST_FACTOR * cpu_nanos).min(LONGEST_DELAY);
+            // What a query has asked for is that query's cost.
+            let is_charged = entry.running.as_ref().is_some_and(|batch| batch.is_idle);
+            if entry.collect(now, counts).is_some() && is_charged {
+                self.schedule.charge(entry.last_cost, now);
             }
             // On a busy host it might never get a CPU.
             let is_wanted = |batch: &mut Batch| batch.is_idle && batch.began <= self.wanted_until;
@@ -157,7 +165,7 @@ impl SourceLookups {
                 entry.running =
                     Some(self.launcher.start(entry, locations, batch.origin.clone(), false));
             }
-            entry.file.take_if(|(_, until)| *until < now && entry.waiting.is_none());
+            entry.file.take_if(|(_, until)| *until < now);
         }
         self.entries.retain(|_, it| it.waiting.is_some() || it.running.is_some() || it.is_in_use());
 
@@ -167,14 +175,16 @@ impl SourceLookups {
         }
         let entries = self.entries.values_mut().filter(|entry| entry.running.is_none());
         let due =
-            entries.filter_map(|it| Some((it.due_at(self.wanted_until, self.rests_until)?, it)));
+            entries.filter_map(|it| Some((it.due_at(self.wanted_until, &self.schedule)?, it)));
         if let Some((_, entry)) = due.filter(|(at, _)| *at <= now).min_by_key(|(at, _)| *at)
-            && let Some((since, origin)) = entry.waiting.take()
+            && let Some(waiting) = entry.describe_wait()
+            && let Some((_, origin)) = entry.waiting.take()
         {
             let locations = entry.binary.take_without_source();
+            let batch =
+                self.launcher.start(entry, locations, origin, waiting.since > self.wanted_until);
             entry.batches += 1;
-            entry.running =
-                Some(self.launcher.start(entry, locations, origin, since > self.wanted_until));
+            entry.running = Some(batch);
         }
     }
 }
@@ -185,22 +195,30 @@ impl Entry {
         Rc::strong_count(&self.binary) > 2
     }
 
-    fn due_at(&self, wanted_until: u64, budget_rests_until: u64) -> Option<u64> {
+    fn describe_wait(&self) -> Option<Waiting> {
         let (since, origin) = self.waiting.as_ref()?;
         // Our hold on the root of a container that has ended would keep it mounted.
         let holds_root =
             origin.access.root.as_ref().is_some_and(|root| Arc::strong_count(root) == 1);
-        if *since <= wanted_until || holds_root || !self.is_in_use() {
-            return Some(self.rests_until);
-        }
-        Some(match FIRST_DELAYS.get(self.batches) {
-            Some(delay) => self.rests_until.max(since + delay),
-            None => budget_rests_until.clamp(since + LATER_DELAY, since + LONGEST_DELAY),
+        let holds_file = self.file.is_some() && !self.is_in_use();
+        Some(Waiting {
+            since: *since,
+            samples: self.binary.samples_without_source(),
+            loaded: self.loaded,
+            batches: self.batches,
+            last_cost: self.last_cost,
+            is_leaving: holds_root || holds_file,
         })
     }
 
-    /// If the running batch has ended, gives each location its source and returns the CPU time.
-    fn collect(&mut self, now: u64, counts: &mut Counts) -> Option<u64> {
+    fn due_at(&self, wanted_until: u64, schedule: &Schedule) -> Option<u64> {
+        let waiting = self.describe_wait()?;
+        let at = if waiting.since <= wanted_until { 0 } else { schedule.due_at(waiting) };
+        Some(at.max(self.rests_until))
+    }
+
+    /// If the running batch has ended, gives each location its source.
+    fn collect(&mut self, now: u64, counts: &mut Counts) -> Option<()> {
         let batch = self.running.as_ref()?;
         let outcome = match batch.job.poll() {
             Err(_) if now < batch.began + LONGEST_DELAY => return None,
@@ -218,8 +236,10 @@ impl Entry {
         for (location, source) in batch.locations.iter().zip(sources) {
             location.source.set(source).ok();
         }
-        self.rests_until = now + (HURRIED_REST_FACTOR * answer.cpu_nanos).saturating_sub(SECOND);
-        Some(answer.cpu_nanos)
+        self.rests_until = now
+            + (HURRIED_REST_FACTOR * answer.cpu_nanos).saturating_sub(SECOND).min(LONGEST_DELAY);
+        self.last_cost = answer.cpu_nanos;
+        Some(())
     }
 }
 

@@ -31,7 +31,7 @@ pub enum Hung {
 
 pub enum Step {
     Record(Record),
-    Sample(OwnedSample),
+    Sample(Box<OwnedSample>),
     /// A change to `/proc` or to another file.
     Edit(Box<dyn FnOnce()>),
     Hang(Hung),

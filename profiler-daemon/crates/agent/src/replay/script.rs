@@ -127,6 +127,12 @@ impl Script {
         )
     }
 
+    /// As the daemon would set it, from a value of `profiler_common::policy`.
+    pub fn set_policy(&mut self, pid: u32, policy: u8) -> &mut Self {
+        self.processes.get_mut(&pid).unwrap().task.slot.policy = policy;
+        self
+    }
+
     pub fn exit(&mut self, pid: u32) -> &mut Self {
         let folder = self.proc_folder(pid);
         self.record(pid, Change::Exit { pid }).edit(move || fs::remove_dir_all(folder).unwrap())
@@ -189,7 +195,7 @@ impl Script {
             runtime_block,
             stack: &stack,
         };
-        self.push(Step::Sample(OwnedSample::new(sample)))
+        self.push(Step::Sample(OwnedSample::new(sample).into()))
     }
 
     /// The daemon is stopped and its side-band buffers are full, until `resume`.

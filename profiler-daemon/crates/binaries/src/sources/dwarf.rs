@@ -15,7 +15,7 @@ pub struct Dwarf(ElfResolver);
 
 impl Dwarf {
     pub fn open(path: &str) -> Result<Self> {
-        Ok(Self(ElfResolver::open_with_debug_dirs(path, [PathBuf::new(); 0])?))
+        Ok(Self(ElfResolver::open_with_debug_dirs(path, std::iter::empty::<PathBuf>())?))
     }
 
     /// The innermost function first. `None` if the file says nothing of this address, or too little.
@@ -42,7 +42,7 @@ impl Dwarf {
 
 fn line(function: &str, place: Option<&CodeInfo<'_>>) -> Line {
     Line {
-        function: demangle(function).into(),
+        function: demangle(function),
         file: place.map(|place| place.to_path().to_string_lossy().into()).unwrap_or_default(),
         line: place.and_then(|place| place.line).unwrap_or(0),
         start_line: 0,

@@ -78,7 +78,7 @@ fn add_names(elf: &Elf, addresses: &[u64], sources: &mut [Lines]) -> Result<()> 
     let table = Table::open(&names.seal(&mut std::hash::DefaultHasher::new())?);
     for (&address, Lines { lines }) in addresses.iter().zip(sources) {
         let Some(symbol) = table.find(address).filter(|symbol| symbol.is_sized) else { continue };
-        let function = demangle(symbol.name).into();
+        let function = demangle(symbol.name);
         match lines.last_mut() {
             Some(outermost) => outermost.function = function,
             None => lines.push(Line { function, ..Line::default() }),

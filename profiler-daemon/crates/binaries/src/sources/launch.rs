@@ -6,14 +6,17 @@ use std::{
     os::unix::{fs::FileExt, process::CommandExt},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashSet;
 use model::{Frame, Line, Source};
 use prost::Message;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{MemfdFlags, memfd_create},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
 use sys::memory;
 
 use super::{
@@ -24,7 +27,8 @@ use super::{
 /// The most memory that a helper gets, and the least that is worth starting one with.
 const MAX_BYTES: u64 = 1 << 30;
 const MIN_BYTES: u64 = 16 << 20;
-const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How soon it is noticed that the caller has given up.
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 pub struct Query<'a> {
     /// A binary or a debug file.
@@ -83,7 +87,7 @@ pub fn ask_helper(query: &Query<'_>, gives_up: impl Fn() -> bool) -> Result<Opti
 }
 
 fn wait(mut helper: Child, gives_up: impl Fn() -> bool) -> Result<Option<ExitStatus>> {
-    let mut interval = Duration::from_millis(2);
+    let ended = pidfd_open(Pid::from_child(&helper), PidfdFlags::empty())?;
     loop {
         if let Some(status) = helper.try_wait()? {
             return Ok(Some(status));
@@ -94,8 +98,7 @@ fn wait(mut helper: Child, gives_up: impl Fn() -> bool) -> Result<Option<ExitSta
             std::thread::Builder::new().name("reaper".into()).spawn(move || helper.wait())?;
             return Ok(None);
         }
-        std::thread::sleep(interval);
-        interval = (interval + interval / 2).min(LONGEST_POLL_INTERVAL);
+        poll(&mut [PollFd::new(&ended, PollFlags::IN)], Some(&POLL_INTERVAL)).ok();
     }
 }
 

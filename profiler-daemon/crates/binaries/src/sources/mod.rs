@@ -12,5 +12,7 @@ mod launch;
 mod messages;
 mod sandbox;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use go_lines::GoLines;
 pub use helper::run_if_helper;
 pub use launch::{Answer, Query, ask_helper};

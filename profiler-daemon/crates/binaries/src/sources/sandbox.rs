@@ -9,7 +9,7 @@ use super::messages::Request;
 use crate::arch;
 
 const MAX_CPU_SECONDS: u64 = 120;
-/// The thread that starts the helper is urgent, and its priority is inherited.
+/// The thread that starts the helper may be urgent, and its priority is inherited.
 const NICE: i32 = 10;
 pub const MAX_REPLY_BYTES: u64 = 32 << 20;
 

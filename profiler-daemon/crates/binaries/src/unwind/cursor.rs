@@ -12,6 +12,7 @@ use crate::arch::{
 /// Further than this from the copy, an address is not in a deeper part of the same stack.
 const LARGEST_FRAME: u64 = 16 << 20;
 
+#[inline]
 fn word(copy: MemoryCopy<'_>, address: u64) -> Option<u64> {
     let offset = address.wrapping_sub(copy.start) as usize;
     copy.bytes.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
@@ -26,6 +27,7 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    #[inline]
     pub fn new(input: &'a Input<'a>) -> Self {
         Self { input, values: arch::in_dwarf_order(input.registers), known: u32::MAX }
     }
@@ -41,6 +43,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Whether a caller's stack pointer can be `address`. The stack shrinks, or gives way to the other.
+    #[inline]
     fn leads_outwards(&self, address: u64) -> bool {
         let is_in_other = |address| word(self.input.other_stack, address).is_some();
         address >= self.sp() || is_in_other(address) && !is_in_other(self.sp())
@@ -50,12 +53,14 @@ impl<'a> Cursor<'a> {
         self.values[usize::from(STACK_POINTER)]
     }
 
+    #[inline]
     pub fn get(&self, register: u8) -> Result<u64, Reason> {
         let value =
             self.values.get(usize::from(register)).filter(|_| self.known >> register & 1 == 1);
         value.copied().ok_or(Reason::UnsupportedRule)
     }
 
+    #[inline]
     fn read(&self, address: u64) -> Result<u64, Reason> {
         let Input { stack, other_stack, cut_by, .. } = *self.input;
         word(stack, address).or_else(|| word(other_stack, address)).ok_or_else(|| {
@@ -68,6 +73,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
+    #[inline]
     fn restore(&self, register: u8, saved: Saved, cfa: u64) -> Result<u64, Reason> {
         let address = match saved {
             Saved::Unchanged => return self.get(register),
@@ -84,6 +90,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    #[inline]
     pub fn follow(&mut self, rules: RegisterRules) -> Result<(), Reason> {
         let Address { register, offset, then_add } = rules.cfa;
         let mut cfa = self.get(register)?.wrapping_add_signed(offset.into());

@@ -113,9 +113,8 @@ impl Frames {
         let frame = self.by_key.get(&key)?;
         let own_code = frame.location.as_ref()?.offset_code();
         let moved = key.wrapping_sub(own_code.into()).wrapping_add(offset_code.into());
-        if !self.by_key.contains_key(&moved) {
-            self.by_key.insert(moved, frame.at_offset_code(offset_code));
-        }
+        let frame = frame.at_offset_code(offset_code);
+        self.by_key.entry(moved).or_insert(frame);
         Some(moved)
     }
 

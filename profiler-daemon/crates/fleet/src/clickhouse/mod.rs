@@ -9,6 +9,8 @@ mod address;
 mod client;
 mod coverage;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod history;
 mod hosts;
 mod keys;

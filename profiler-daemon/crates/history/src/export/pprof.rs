@@ -3,7 +3,10 @@
 //! Protocol Buffers reads concatenated messages as one, so each sample is written as a message of
 //! its own, and the whole is never held in memory.
 
-use std::io::{BufWriter, Write};
+use std::{
+    hash::Hash,
+    io::{BufWriter, Write},
+};
 
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
@@ -62,9 +65,9 @@ fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
 }
 
 /// Frames of one module and one build share a mapping.
-fn mapping_key(frame: &Frame) -> (&str, Option<(&[u8], u64, u64)>) {
+fn mapping_key(frame: &Frame) -> impl Eq + Hash {
     let build = frame.location.as_ref().map(|location| &location.build);
-    (&frame.module, build.map(|build| (&build.id[..], build.code.start, build.code.end)))
+    (&frame.module, build.map(|build| (&build.id, &build.code)))
 }
 
 /// pprof takes the first mapping for the program, and names it with a binary from its command line.

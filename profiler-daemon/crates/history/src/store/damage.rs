@@ -53,7 +53,7 @@ pub fn check(path: &Path) -> Result<()> {
             let stacks =
                 (0..snapshot.stack_hashes.len() as u32).map(|stack| StackAt { stack, leaf: 0 });
             dictionary.tree(&Vec::from_iter(stacks))?;
-            dictionary.frames_with_sources(0)?;
+            dictionary.read_sources(None)?;
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! What the numbers of stacks in a partition's rows stand for, added up from its blocks.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::hash_map::Entry, ops::Range, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
@@ -41,9 +41,9 @@ pub struct Dictionary {
     /// The numbers of the nodes in each chunk of `stacks`.
     node_ranges: Vec<Range<u32>>,
     /// The items of each are the functions that it may have sources for.
-    sources: Vec<Chunk<Vec<(Site, Source)>>>,
-    /// For the functions that have been asked for, all their sources, sorted by offset code.
-    function_sources: HashMap<u32, Vec<(u32, Source)>>,
+    unread_sources: Vec<Chunk<Vec<(Site, Source)>>>,
+    /// By function, and sorted by offset code.
+    sources: HashMap<u32, Vec<(u32, Source)>>,
     decompressor: zstd::bulk::Decompressor<'static>,
 }
 
@@ -77,8 +77,7 @@ impl Dictionary {
         }
         for chunk in sources {
             let functions = chunk.first_function..chunk.first_function.saturating_add(chunk.count);
-            self.function_sources.retain(|function, _| !functions.contains(function));
-            self.sources.push(Chunk::packed(functions, chunk.packed));
+            self.unread_sources.push(Chunk::packed(functions, chunk.packed));
         }
         Ok(())
     }
@@ -115,7 +114,7 @@ impl Dictionary {
 
     /// The most that a tree of this many stacks takes, with the chunks that it needs.
     pub fn memory_needed(&self, stacks: usize) -> usize {
-        let sources: usize = self.sources.iter().map(Chunk::unpacked_len).sum();
+        let sources: usize = self.unread_sources.iter().map(Chunk::unpacked_len).sum();
         let names = self.functions.unpacked_len() + 5 * self.sites.unpacked_len() + sources;
         let all = 12 * names + 8 * self.stacks.unpacked_len();
         5 * self.node_count() as usize + all.min(stacks.saturating_mul(1 << 20))
@@ -164,20 +163,26 @@ impl Dictionary {
         Ok(frame.in_build(build.clone(), record.start))
     }
 
-    fn sources_of(&mut self, function: u32) -> Result<&[(u32, Source)]> {
-        if !self.function_sources.contains_key(&function) {
-            let mut found = vec![];
-            for chunk in self.sources.iter_mut().filter(|chunk| chunk.items.contains(&function)) {
-                let sources =
-                    chunk.get(&mut self.decompressor, |sources: Sources| sources.list())?;
-                let first = sources.partition_point(|(site, _)| site.function < function);
-                let own = sources[first..].iter().take_while(|(site, _)| site.function == function);
-                found.extend(own.map(|(site, source)| (site.offset_code, source.clone())));
+    /// Unpacks the sources that may be of this function, or all. Gives the sites that they are for.
+    pub fn read_sources(&mut self, function: Option<u32>) -> Result<Vec<Site>> {
+        let mut sites = vec![];
+        let is_wanted = |chunk: &mut Chunk<_>| function.is_none_or(|it| chunk.items.contains(&it));
+        for mut chunk in self.unread_sources.extract_if(.., is_wanted) {
+            for (site, source) in
+                chunk.get(&mut self.decompressor, |sources: Sources| sources.list())?
+            {
+                let known = self.sources.entry(site.function).or_default();
+                let place = known.partition_point(|(code, _)| *code < site.offset_code);
+                known.insert(place, (site.offset_code, source.clone()));
+                sites.push(*site);
             }
-            found.sort_by_key(|(offset_code, _)| *offset_code);
-            self.function_sources.insert(function, found);
         }
-        Ok(&self.function_sources[&function])
+        Ok(sites)
+    }
+
+    fn sources_of(&mut self, function: u32) -> Result<&[(u32, Source)]> {
+        self.read_sources(Some(function))?;
+        Ok(self.sources.get(&function).map_or(&[], Vec::as_slice))
     }
 
     /// `function` is the frame of the site's function.
@@ -200,7 +205,7 @@ impl Dictionary {
     /// One place that stands for all those in the stack's last function that have the same inlined
     /// functions as `at.leaf`. Where nothing is known to be inlined, that is zero.
     pub fn coarse_leaf(&mut self, at: StackAt) -> Result<u32> {
-        if at.leaf == 0 || self.sources.is_empty() {
+        if at.leaf == 0 {
             return Ok(0);
         }
         let Some(node) = self.last_node(at.stack)?.1 else { return Ok(0) };
@@ -217,28 +222,14 @@ impl Dictionary {
         Ok(sources.iter().find(|(_, other)| is_alike(other)).map_or(0, |(code, _)| *code))
     }
 
-    /// How many chunks of sources there are, for `frames_with_sources`.
-    pub fn source_chunks(&self) -> usize {
-        self.sources.len()
-    }
-
-    /// A frame for each source from chunk `first` on.
-    pub fn frames_with_sources(&mut self, first: usize) -> Result<Vec<Frame>> {
-        let mut sites = vec![];
-        for chunk in &mut self.sources[first..] {
-            let sources = chunk.get(&mut self.decompressor, |sources: Sources| sources.list())?;
-            sites.extend(sources.iter().map(|(site, _)| *site));
-        }
-        self.frames(&sites)
-    }
-
-    fn frames(&mut self, sites: &[Site]) -> Result<Vec<Frame>> {
+    pub fn frames(&mut self, sites: &[Site]) -> Result<Vec<Frame>> {
         let mut functions = HashMap::default();
         let frames = sites.iter().map(|&site| {
-            if !functions.contains_key(&site.function) {
-                functions.insert(site.function, self.function(site.function)?);
-            }
-            self.frame(&functions[&site.function], site)
+            let function = match functions.entry(site.function) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(self.function(site.function)?),
+            };
+            self.frame(function, site)
         });
         frames.collect()
     }

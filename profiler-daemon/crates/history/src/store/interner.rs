@@ -1,9 +1,12 @@
 //! Numbers the processes, threads, frames and stacks of one partition, and defines each new one.
 
-use std::{collections::hash_map::Entry, rc::Rc};
+use std::{
+    collections::{VecDeque, hash_map::Entry},
+    rc::Rc,
+};
 
 use foldhash::{HashMap, HashSet};
-use model::{Frame, Line, Process, SampleHead, name_of, stack_hash};
+use model::{Frame, Process, SampleHead, name_of, stack_hash};
 
 use super::{
     block::Block,
@@ -29,7 +32,8 @@ pub struct Interner {
     sites: HashMap<u64, u32>,
     /// The hashes of the frames whose source has been written, or is in `awaiting_sources`.
     with_source: HashSet<u64>,
-    awaiting_sources: Vec<(Site, Rc<Frame>)>,
+    /// By the key of the binary. Its sources are looked up in about this order.
+    awaiting_sources: HashMap<u64, VecDeque<(Site, Rc<Frame>)>>,
     /// The site of each node after the root. A branch's nodes follow each other.
     nodes: Vec<u32>,
     /// The first node of each branch, by its parent and site.
@@ -118,7 +122,10 @@ impl Interner {
             Entry::Vacant(place) => place.insert(number),
         };
         let mut path: Vec<_> = callers.iter().rev().map(|frame| self.site(frame, block)).collect();
-        path.extend(leaf.map(|leaf| self.site(&Rc::new(leaf.at_offset_code(0)), block)));
+        path.extend(leaf.map(|leaf| match self.sites.get(&function_hash(leaf)) {
+            Some(&number) => number,
+            None => self.site(&Rc::new(leaf.at_offset_code(0)), block),
+        }));
         // The outer frames are in the tree already, and the rest become a new branch.
         let mut parent = 0;
         let mut branch = &path[..];
@@ -184,11 +191,17 @@ impl Interner {
     }
 
     fn await_source(&mut self, frame: &Rc<Frame>, block: &mut Block) {
-        let gets_source =
-            frame.location.as_ref().is_some_and(|it| it.build.has_sources && it.offset_code() != 0);
-        if gets_source && self.with_source.insert(frame.hash) {
+        let Some(location) = frame.location.as_ref().filter(|it| it.build.has_sources) else {
+            return;
+        };
+        if location.offset_code() != 0 && self.with_source.insert(frame.hash) {
             let site = self.site_of(frame, block);
-            self.awaiting_sources.push((site, frame.clone()));
+            if !write_source(site, frame, block) {
+                self.awaiting_sources
+                    .entry(location.build.key)
+                    .or_default()
+                    .push_back((site, frame.clone()));
+            }
         }
     }
 
@@ -196,23 +209,28 @@ impl Interner {
         !self.awaiting_sources.is_empty()
     }
 
-    /// Adds the sources that have come since their frames were first seen.
-    pub fn write_sources(&mut self, block: &mut Block) {
-        self.awaiting_sources.retain(|(site, frame)| {
-            let Some(source) = frame.source() else { return true };
-            // The name of the outermost function is stored already.
-            let lines = source.iter().enumerate().map(|(index, line)| {
-                let is_known = index + 1 == source.len() && !frame.is_unnamed();
-                Line {
-                    function: if is_known { Default::default() } else { line.function.clone() },
-                    ..line.clone()
-                }
-            });
-            block.names.sources.insert(*site, lines.collect());
-            false
+    /// Adds the sources that have come since their frames were first seen. Unless it `is_thorough`,
+    /// it passes over a binary whose oldest frame still has none.
+    pub fn write_sources(&mut self, block: &mut Block, is_thorough: bool) {
+        self.awaiting_sources.retain(|_, frames| {
+            if is_thorough || frames.front().is_some_and(|(_, oldest)| oldest.source().is_some()) {
+                frames.retain(|(site, frame)| !write_source(*site, frame, block));
+            }
+            !frames.is_empty()
         });
-        self.awaiting_sources.shrink_to(2 * self.awaiting_sources.len());
     }
+}
+
+/// Says whether the frame has a source.
+fn write_source(site: Site, frame: &Frame, block: &mut Block) -> bool {
+    let Some(source) = frame.source() else { return false };
+    let mut lines = source.to_vec();
+    // The name of the outermost function is stored already.
+    if let Some(outermost) = lines.last_mut().filter(|_| !frame.is_unnamed()) {
+        outermost.function = Default::default();
+    }
+    block.names.sources.insert(site, lines.into());
+    true
 }
 
 fn function_hash(frame: &Frame) -> u64 {

@@ -29,6 +29,8 @@ mod files;
 mod finish;
 mod folder;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod history;
 mod interner;
 #[cfg(test)]

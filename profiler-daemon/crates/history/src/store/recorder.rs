@@ -212,7 +212,7 @@ impl Recorder {
     }
 
     fn prepare(&mut self, now: i64, waiting: Vec<OnCommit>, is_last: bool) -> Commit {
-        self.interner.write_sources(&mut self.block);
+        self.interner.write_sources(&mut self.block, is_last || self.full_since.is_some());
         self.rotate_if_due();
         self.interner.forget_recent();
         self.counts.add(Reason::StoreFailed, self.feedback.lost.swap(0, Ordering::Relaxed));
@@ -246,7 +246,6 @@ impl Recorder {
         self.watched_since = to;
         let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
         let waits = first_wait.map(|from| Window { from, to });
-        self.interner.write_sources(&mut self.block);
         let rows = self.block.rows.iter().chain(&self.block.measures).chain(&self.provisional);
         let events = self.block.events.entries.iter().map(EventRecord::span);
         let window = rows.map(Row::span).chain(events).chain(waits).fold(watched, Window::union);

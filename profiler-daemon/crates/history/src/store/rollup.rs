@@ -11,9 +11,12 @@ const MINUTE: i64 = 60_000;
 /// A partition is added up in several passes, each for about this many rows, to save memory.
 const ROWS_PER_PASS: usize = 400_000;
 
-/// Counts and weights, by time, thread, stack, kind and leaf.
+/// A time, a thread, a stack, a kind and a leaf.
+type Key = (i64, u32, u32, u32, u32);
+
+/// Counts and weights.
 #[derive(Default)]
-struct Sums(HashMap<(i64, u32, u32, u32, u32), (u64, u64)>);
+struct Sums(HashMap<Key, (u64, u64)>);
 
 impl Sums {
     fn add(&mut self, row: Row) {

@@ -216,8 +216,8 @@ impl Tail {
             self.dictionary
                 .builds
                 .extend(keys.builds.drain(..).map(|build| Arc::new(build.into())));
-            let known_sources = self.dictionary.source_chunks();
             self.dictionary.extend(blob(4)?, version)?;
+            let new_sources = self.dictionary.read_sources(None)?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
@@ -228,7 +228,7 @@ impl Tail {
                     window,
                     id: 0,
                 };
-                let new_sources = self.dictionary.frames_with_sources(known_sources)?;
+                let new_sources = self.dictionary.frames(&new_sources)?;
                 rows += block.rows.len() + new_sources.len();
                 self.batch.new_sources.extend(new_sources);
                 self.add(block)?;

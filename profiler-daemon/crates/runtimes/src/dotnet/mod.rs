@@ -15,6 +15,8 @@
 //! runtimes refuse that command, and get the one before it. EnablePerfMap is never sent: it can hang
 //! .NET 10.0.0 for good, and leaves out precompiled code.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ipc;
 mod methods;
 mod names;

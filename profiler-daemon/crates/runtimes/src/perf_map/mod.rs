@@ -4,6 +4,8 @@
 mod checksums;
 mod entries;
 mod follower;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod reader;
 mod state;
 #[cfg(test)]

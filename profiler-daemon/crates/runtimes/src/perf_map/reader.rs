@@ -184,7 +184,7 @@ impl Progress {
 }
 
 /// `START SIZE NAME`, with both numbers in hexadecimal.
-fn parse_line(line: &str) -> Option<(Range<u64>, &str)> {
+pub(super) fn parse_line(line: &str) -> Option<(Range<u64>, &str)> {
     fn number(text: &str) -> Option<(u64, &str)> {
         let (word, rest) = text.trim_start().split_once([' ', '\t'])?;
         let digits = word.strip_prefix("0x").or_else(|| word.strip_prefix("0X")).unwrap_or(word);

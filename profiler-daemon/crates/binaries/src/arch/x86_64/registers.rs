@@ -12,6 +12,7 @@ pub const STACK_POINTER: u8 = 7;
 pub const PROGRAM_COUNTER: u8 = 16;
 pub const REGISTER_COUNT: usize = 17;
 
+#[inline]
 pub fn in_dwarf_order(r: &Registers) -> [u64; REGISTER_COUNT] {
     [
         r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
@@ -29,6 +30,7 @@ pub fn is_32_bit(registers: &Registers) -> bool {
     registers.cs & 0xffff == 0x23
 }
 
+#[inline]
 pub fn is_in_exec(registers: &Registers) -> bool {
     if is_32_bit(registers) { [11, 358] } else { [59, 322] }.contains(&registers.orig_ax)
 }

@@ -5,7 +5,7 @@
 //! The CPUs are always busy at 97 Hz, with 20 services of 10 processes and 80 threads each. A
 //! service has 2,000 functions and 10,000 stacks of 20 to 60 frames, a few hot and with a long tail.
 //! Each function has one call and a loop of four instructions, as in the wide workload. Its frames
-//! are native, and have their lines.
+//! are native and have their lines, unless `--managed` is given.
 
 use std::{
     path::{Path, PathBuf},
@@ -32,6 +32,9 @@ struct Arguments {
     hosts: Vec<u32>,
     #[arg(long, default_value = "3000")]
     commit_millis: i64,
+    /// Give the frames no locations, as those of a managed runtime have none.
+    #[arg(long)]
+    managed: bool,
     /// Unix milliseconds [default: now]
     #[arg(long)]
     end: Option<i64>,
@@ -54,7 +57,7 @@ type Stack = Vec<Rc<Function>>;
 
 /// The stacks of a service. Each shares its outer frames with an earlier stack, and has 1 to 10 inner
 /// frames of its own.
-fn stacks(service: usize, random: &mut Random) -> Vec<Stack> {
+fn stacks(service: usize, is_managed: bool, random: &mut Random) -> Vec<Stack> {
     let id = xxh3_64(&[service as u8]).to_le_bytes().into();
     let build = Arc::new(Build {
         key: service as u64,
@@ -69,9 +72,10 @@ fn stacks(service: usize, random: &mut Random) -> Vec<Stack> {
             "Service{service}.Area{}.Class{class:x}.Method{number}(int32, string)",
             number / 100
         );
-        let function = Frame::new(FrameKind::Native, &name, &format!("Service{service}"), None);
+        let kind = if is_managed { FrameKind::Managed } else { FrameKind::Native };
+        let function = Frame::new(kind, &name, &format!("Service{service}"), None);
         let start = 128 * number as u64;
-        let function = function.in_build(build.clone(), start);
+        let function = if is_managed { function } else { function.in_build(build.clone(), start) };
         let start_line = 1 + 20 * (number as u32 % 100);
         // The loop starts at one of a few alignments.
         let loop_start = 64 + 8 * (number as u64 % 3);
@@ -105,7 +109,8 @@ fn stacks(service: usize, random: &mut Random) -> Vec<Stack> {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let random = &mut Random(0);
-    let services: Vec<_> = (0..20).map(|service| stacks(service, random)).collect();
+    let services: Vec<_> =
+        (0..20).map(|service| stacks(service, arguments.managed, random)).collect();
     let end = arguments.end.unwrap_or_else(model::now);
     let window = Window { from: end - (arguments.hours * 3_600_000.0) as i64, to: end };
     if arguments.hosts.is_empty() {

@@ -59,9 +59,11 @@ fn check_kernel(series: &str) {
         .assert_share("shapes;_start;*;in_syscall;read;entry_SYSCALL_64*;vfs_read_[k];*", 0.7);
     profile("hole").assert_share("shapes;_start;*;over_hole;work;*", 0.8);
     profile("go").assert_share("deep;runtime.goexit*", 0.7);
+    // The one CPU is shared with the daemon, which takes seconds to start when it is emulated.
     profile("naps")
-        .assert_share("split;_start;*;main;nap;*;hrtimer_nanosleep_[k];*[sleeping];", 0.6)
-        .assert_none("*bpf_*");
+        .assert_none("*bpf_*")
+        .only(|stack| !stack.ends_with(";[waiting for CPU]"))
+        .assert_share("split;_start;*;main;nap;*;hrtimer_nanosleep_[k];*[sleeping];", 0.7);
     profile("deadlock").assert_share("waits;*;take_both;*;do_futex_[k];*[sleeping];", 0.66);
     // On one CPU, one of the two always waits. That is timed, while an emulated timer misses CPU time.
     let is_wait = |it: &str| it.ends_with(";[sleeping]") || it.ends_with(";[waiting for CPU]");

@@ -44,12 +44,14 @@ fn large_exports_and_queries_at_once_fit_a_memory_limit() {
     let group = Cgroup::with_memory(128 * MIB);
     let daemon = lab.daemon_under(&group.wrapper(), "--name wide --frequency 1999");
     eventually("there are many stacks", || {
-        lab.run("./wide 2 & ./wide 2; wait");
+        // Each run takes the same paths in the same order, so only a long one has many.
+        lab.run("./wide 10 & ./wide 10; wait");
         daemon.ask("status --json").json()["samples"].as_u64() > Some(36_000)
     });
     let _busy = lab.spawn("./wide 100");
-    daemon.ask("export -o a.svg a.speedscope.json a.folded a.pb.gz a.trace.zip").ok();
-    assert!(lab.folded("a.folded").0.len() > 27_000);
+    let told = daemon.ask("export -o a.svg a.speedscope.json a.folded a.pb.gz a.trace.zip").ok();
+    let profile = lab.folded("a.folded");
+    assert!(profile.0.len() > 27_000, "{} stacks: {}{profile}", profile.0.len(), told.stderr);
 
     lab.run("for i in $(seq 12); do profiler top --socket socket >/dev/null 2>>told && echo >>done & done; wait");
     let refused = lab.read("told").matches("while other queries run").count();

@@ -77,7 +77,8 @@ def ship(title: str, server: int, millis: int, ends: Iterable[int], hosts: int) 
     def fill(half: int, end: int) -> None:
         numbers = ",".join(map(str, range(half, hosts, 2)))
         options = [f"--cpus={BUSY_CPUS}", f"--hosts={numbers}", f"--end={end}"]
-        command = [FILL_STORE, "hosts", str(millis / 3.6e6), "--commit-millis=60000", *options]
+        command = [FILL_STORE, "hosts", str(millis / 3.6e6), "--managed", "--commit-millis=60000"]
+        command += options
         subprocess.check_output(command)
 
     def send(host: int) -> None:

@@ -204,7 +204,9 @@ async function meetFlawedAndHostileNames(page, context) {
   await showEverything(page);
   await enter(page, "#process", "stripped");
   await page.click("#show-notes");
-  assert.match(await page.innerText("#notes"), /have a frame with no name: the binary is stripped/);
+  const note =
+    /have a frame with no name, .* in stripped, build id \w{40}.*: the binary is stripped/;
+  assert.match(await page.innerText("#notes"), note);
   await page.keyboard.press("Escape");
   await page.focus("#flame");
   for (let row = 0; row < 2; row++) await page.keyboard.press("ArrowDown");

@@ -2,9 +2,8 @@
 //! it is known to have held then.
 
 use model::Reason;
-use profiler_common::policy;
 
-use super::script::{BASE, JIT, PLUGIN, PROGRAM, Script};
+use super::script::{BASE, PLUGIN, Script};
 
 const ALPHA: &str = "first;first_main;alpha";
 const BETA: &str = "first;first_main;beta";
@@ -81,23 +80,4 @@ fn a_swap_is_noticed_in_a_process_whose_records_have_no_pid() {
     // Another program at the same addresses must not cost this one its names.
     script.at(4100).spawn(11, "second").sample(10, &[BASE]);
     assert_eq!(script.play().stacks(), [ALPHA, BETA, "first;first_main;base"]);
-}
-
-#[test]
-fn generated_code_that_was_sampled_without_its_instructions_gains_no_caller() {
-    let mut script = Script::new();
-    script.at(100).spawn(10, "first").map_memory(10, JIT);
-    let frame = [0, BASE + 8, PROGRAM + 8];
-    script.sample_raw(10, JIT, &frame, &[]).set_policy(10, policy::NO_CODE).sample_raw(
-        10,
-        JIT,
-        &frame,
-        &[],
-    );
-    let profile = script.play();
-    let expected = [
-        "first;first_main;base;[unknown](no_jit_name)",
-        "first;[truncated];[unknown](no_jit_name)",
-    ];
-    assert_eq!(profile.stacks(), expected);
 }

@@ -114,6 +114,15 @@ fn sample_generated(script: &mut Script, address: u64) {
 }
 
 #[test]
+fn generated_code_that_was_sampled_without_its_instructions_gains_no_caller() {
+    let mut script = with_generated_code();
+    script.append("tmp/perf-10.map", &format!("{JIT:x} 40 leaf\n"));
+    sample_generated(script.at(200), JIT);
+    sample_generated(script.at(3000).set_policy(10, profiler_common::policy::NO_CODE), JIT);
+    assert_eq!(script.play().stacks(), ["first;first_main;base;leaf", "first;[truncated];leaf"]);
+}
+
+#[test]
 fn two_runtimes_in_one_process_each_spell_their_own_names() {
     let mut script = with_generated_code();
     for library in ["libpython3.so", "libnode.so"] {

@@ -177,7 +177,7 @@ impl Interner {
                     next
                 })
             });
-            block.names.functions.push(FunctionRecord {
+            block.names.add_function(FunctionRecord {
                 name: frame.name.to_string(),
                 module: frame.module.to_string(),
                 kind: frame.kind.into(),

@@ -30,7 +30,10 @@ pub struct Site {
 
 #[derive(Default)]
 pub struct Names {
-    pub functions: Vec<FunctionRecord>,
+    /// The message `Functions`, and where each of its entries ends. Kept as strings, names would pin
+    /// the pages of all the binaries that have come and gone since the block began.
+    functions: Vec<u8>,
+    function_ends: Vec<usize>,
     pub sites: Vec<Site>,
     pub branches: Branches,
     /// For sites and for the leaves of rows, also those of earlier blocks. An outermost function with
@@ -137,12 +140,18 @@ impl Names {
     pub fn largest_size(&self) -> usize {
         let Branches { parents, sites, .. } = &self.branches;
         let lines = self.sources.values().flat_map(|source| source.iter());
-        self.functions.iter().map(Message::encoded_len).sum::<usize>()
+        self.functions.len()
             + 4 * (self.sites.len() + parents.len() + sites.len())
             + lines.map(|line| 8 + line.function.len()).sum::<usize>()
     }
 
+    pub fn add_function(&mut self, record: FunctionRecord) {
+        self.functions.extend(Functions { entries: vec![record] }.encode_to_vec());
+        self.function_ends.push(self.functions.len());
+    }
+
     pub fn append(&mut self, later: Self) {
+        self.function_ends.extend(later.function_ends.iter().map(|end| self.functions.len() + end));
         self.functions.extend(later.functions);
         self.sites.extend(later.sites);
         self.branches.parents.extend(later.branches.parents);
@@ -158,10 +167,11 @@ impl Names {
             anyhow::Ok(Chunk { packed, count: count as u32, ..Chunk::default() })
         };
         let mut chunks = Chunks::default();
-        for part in self.functions.chunks(FUNCTIONS_PER_CHUNK) {
-            chunks
-                .functions
-                .push(chunk(Functions { entries: part.into() }.encode_to_vec(), part.len())?);
+        let mut start = 0;
+        for ends in self.function_ends.chunks(FUNCTIONS_PER_CHUNK) {
+            let end = ends[ends.len() - 1];
+            chunks.functions.push(chunk(self.functions[start..end].into(), ends.len())?);
+            start = end;
         }
         for part in self.sites.chunks(SITES_PER_CHUNK) {
             chunks.sites.push(chunk(Sites::new(part.iter().copied()).encode_to_vec(), part.len())?);

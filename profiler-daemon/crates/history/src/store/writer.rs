@@ -24,6 +24,8 @@ const FILE_OVERHEAD: u64 = 96 << 10;
 /// Blocks are sealed this soon if they are shipped. A sample may wait 16 seconds for names and 3 for
 /// a commit, and should reach the server within 30.
 const SEAL_EARLY_AFTER: Duration = Duration::from_millis(9500);
+/// Small blocks are held in memory until they are sealed, so that must happen even if no more come.
+const SEAL_IDLE_AFTER: Duration = Duration::from_secs(65);
 
 /// Something that reads the sealed blocks as they come, to ship them.
 pub trait Follower: Send + Sync {
@@ -176,16 +178,21 @@ impl Writer {
         if open.is_due_for_sealing() {
             return Some(Duration::ZERO);
         }
-        let since = open.unsealed_since.filter(|_| !self.followers.is_empty())?;
-        Some(SEAL_EARLY_AFTER.saturating_sub(since.elapsed()))
+        let delay = if self.followers.is_empty() { SEAL_IDLE_AFTER } else { SEAL_EARLY_AFTER };
+        Some(delay.saturating_sub(open.unsealed_since?.elapsed()))
     }
 
     /// Fails if the last commit could not be written.
     pub(super) fn run(mut self, commits: &Receiver<Commit>) -> Result<()> {
         loop {
             if self.until_seal() == Some(Duration::ZERO) {
+                let is_idle = self.followers.is_empty()
+                    && !self.open.as_ref().is_some_and(OpenPartition::is_due_for_sealing);
                 if let Some(Err(error)) = self.open.as_mut().map(OpenPartition::seal) {
                     self.fail(error);
+                }
+                if is_idle {
+                    sys::settings::release_free_memory();
                 }
                 self.has_sealed = true;
             }

@@ -50,11 +50,11 @@ pub fn derive(code: &impl Code, site: &CodeSite, work: &mut usize) -> Result<Der
     if rules.is_none() {
         rules = match function {
             Some(function) => from_entry::in_function(code, function, target, work)?,
+            None if !is_return_address && passes_call_on(code, address)? => {
+                Some(RegisterRules::FRAMELESS)
+            }
             None => from_entry::without_symbol(code, target, work)?,
         };
-    }
-    if rules.is_none() && !is_return_address && passes_call_on(code, address)? {
-        rules = Some(RegisterRules::FRAMELESS);
     }
     Ok(rules.or(forwards.likely).map_or(Derived::Unknown, Derived::Rules))
 }

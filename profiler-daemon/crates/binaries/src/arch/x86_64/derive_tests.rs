@@ -86,6 +86,7 @@ fn a_function_that_never_returns_does_not_borrow_the_next_one_s_frame() {
         (format!("call *%rax; here: nop; {next}"), "Unknown"),
         ("here: jmp here".into(), "Unknown"),
         ("here: jmp *%rdx".into(), "sp+8"),
+        ("push %rbx; call *%rax; .p2align 4; here: jmp *%rdx".into(), "sp+8"),
         (".fill 13, 1, 0xcc; add %rcx, %rdx; here: jmp *%rdx".into(), "Unknown"),
     ] {
         assert_eq!(derived(&source), expected, "{source}");

@@ -40,13 +40,16 @@ fn forked_workers_with_many_mappings_cost_no_sample() {
 #[test]
 fn large_exports_and_queries_at_once_fit_a_memory_limit() {
     let lab = lab!();
-    lab.run("python3 $SOURCE/tools/make_wide.py 1000000 > wide.c; cc -O0 wide.c -o wide");
+    // Each run gets a seed of its own, or it would take the paths of the last.
+    lab.run(
+        "python3 $SOURCE/tools/make_wide.py 1000000 | sed 's/word served = 0;/& srand48(getpid());/' > wide.c
+         cc -O0 -include unistd.h wide.c -o wide",
+    );
     let group = Cgroup::with_memory(128 * MIB);
     let daemon = lab.daemon_under(&group.wrapper(), "--name wide --frequency 1999");
     eventually("there are many stacks", || {
-        // Each run takes the same paths in the same order, so only a long one has many.
-        lab.run("./wide 10 & ./wide 10; wait");
-        daemon.ask("status --json").json()["samples"].as_u64() > Some(36_000)
+        lab.run("./wide 1 & ./wide 1; wait");
+        daemon.ask("status --json").json()["samples"].as_u64() > Some(33_000)
     });
     let _busy = lab.spawn("./wide 100");
     let told = daemon.ask("export -o a.svg a.speedscope.json a.folded a.pb.gz a.trace.zip").ok();

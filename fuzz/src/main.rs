@@ -10,7 +10,6 @@ static TARGET: LazyLock<fn(&[u8])> =
         Ok("nettrace") => runtimes::fuzz::nettrace,
         Ok("perf-map") => runtimes::fuzz::perf_map,
         Ok("partition") => history::store::fuzz::partition,
-        Ok("clickhouse") => fleet::clickhouse::fuzz::answer,
         _ => panic!("run this with `cargo xtask fuzz`"),
     });
 

@@ -161,21 +161,22 @@ def large_binary() -> None:
 
 
 def large_dwarf() -> None:
-    """The types of the whole C++ library, many times over, beside a program that inlines."""
-    flags = ["c++", "-O2", "-g", "-fno-eliminate-unused-debug-types", "-c"]
+    """A program that inlines, and copies of one unit with the types of the whole C++ library."""
     Path("types.cpp").write_text("#include <bits/stdc++.h>\n")
-    subprocess.run([*flags, "types.cpp", WORKLOADS / "inlined.cpp"], check=True)
-    subprocess.run("ld -r $(yes types.o | head -10) -o ten.o", shell=True, check=True)
-
-    def link(copies: int) -> int:
-        subprocess.run(["c++", "inlined.o", *["ten.o"] * copies, "-o", "large"], check=True)
-        return os.path.getsize("large")
-
-    step = link(2) - link(1)
-    size = link(int(scaled(1e9)) // step + 1)
+    sources = ["types.cpp", WORKLOADS / "inlined.cpp"]
+    flags = ["-O2", "-g", "-fno-eliminate-unused-debug-types"]
+    subprocess.run(["c++", *flags, *sources, "-o", "large"], check=True)
+    subprocess.run(["objcopy", "--dump-section", ".debug_info=info", "large"], check=True)
+    info = Path("info").read_bytes()
+    unit = info[: 4 + int.from_bytes(info[:4], "little")]
+    with open("info", "ab") as file:
+        file.writelines([unit] * (int(scaled(1e9)) // len(unit)))
+    subprocess.run(["objcopy", "--update-section", ".debug_info=info", "large"], check=True)
+    os.remove("info")
+    size = os.path.getsize("large")
     with running(*repeat("./large words")):
         what = f"A C++ program with {size / 1e9:.1f} GB of DWARF, from its first start"
-        case(what, ("large", "_M_is_local"), warmup=0.5, seconds=30)
+        case(what, ("large", "_M_is_local"), warmup=0.5, seconds=15)
     os.remove("large")
 
 

@@ -24,8 +24,6 @@ pub enum Target {
     PerfMap,
     /// The rows and names in a partition
     Partition,
-    /// ClickHouse's answers
-    Clickhouse,
 }
 
 /// Inputs that reach new code are kept for the next run. One that fails is written beside them.

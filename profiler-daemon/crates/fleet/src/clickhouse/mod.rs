@@ -9,8 +9,6 @@ mod address;
 mod client;
 mod coverage;
 mod frames;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
 mod history;
 mod hosts;
 mod keys;

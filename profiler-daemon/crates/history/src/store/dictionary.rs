@@ -203,23 +203,26 @@ impl Dictionary {
     }
 
     /// One place that stands for all those in the stack's last function that have the same inlined
-    /// functions as `at.leaf`. Where nothing is known to be inlined, that is zero.
-    pub fn coarse_leaf(&mut self, at: StackAt) -> Result<u32> {
+    /// functions as `at.leaf`. Where nothing is inlined, that is zero. `None` if the source is not known.
+    pub fn coarse_leaf(&mut self, at: StackAt) -> Result<Option<u32>> {
         if at.leaf == 0 {
-            return Ok(0);
+            return Ok(Some(0));
         }
-        let Some(node) = self.last_node(at.stack)?.1 else { return Ok(0) };
+        let Some(node) = self.last_node(at.stack)?.1 else { return Ok(Some(0)) };
         let function = self.site(node.frame)?.function;
         let sources = self.sources_of(function)?;
         let own = sources
             .binary_search_by_key(&at.leaf, |(code, _)| *code)
             .map(|index| &sources[index].1);
-        let Some(own) = own.ok().filter(|source| source.len() > 1) else { return Ok(0) };
+        let Ok(own) = own else { return Ok(None) };
+        if own.len() <= 1 {
+            return Ok(Some(0));
+        }
         let is_alike = |other: &Source| {
             other.len() == own.len()
                 && other.iter().zip(&**own).all(|(a, b)| a.function == b.function)
         };
-        Ok(sources.iter().find(|(_, other)| is_alike(other)).map_or(0, |(code, _)| *code))
+        Ok(sources.iter().find(|(_, other)| is_alike(other)).map(|(code, _)| *code))
     }
 
     pub fn frames(&mut self, sites: &[Site]) -> Result<Vec<Frame>> {

@@ -155,7 +155,7 @@ fn read(
         return Ok(None);
     };
     if wants_addresses || request.leaves != LeafDetail::None && snapshot.has_sources() {
-        snapshot.split_stacks_by_leaf()?;
+        snapshot.split_stacks_by_leaf(wants_addresses)?;
     }
     if request.events {
         snapshot.read_events(connection)?;

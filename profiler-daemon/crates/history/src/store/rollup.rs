@@ -87,7 +87,8 @@ pub fn by_stack(
         snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| row.stack / stacks_per_pass == pass) {
                 let at = StackAt { stack: row.stack, leaf: row.leaf };
-                let leaf = dictionary.as_mut().map_or(Ok(0), |it| it.coarse_leaf(at))?;
+                let leaf =
+                    dictionary.as_mut().map_or(Ok(None), |it| it.coarse_leaf(at))?.unwrap_or(0);
                 by_process.add(Row {
                     time: 0,
                     thread: of_process[row.thread as usize],

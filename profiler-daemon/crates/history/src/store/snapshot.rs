@@ -2,6 +2,7 @@
 //! afterwards, so that a slow client never holds up the writer's checkpoints.
 
 use std::{
+    cell::Cell,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -77,6 +78,8 @@ pub struct Snapshot {
     /// The stack that each row with a leaf has instead of its own, in the order of the rows.
     split_rows: Vec<u32>,
     builds: Vec<Arc<Build>>,
+    /// Kept for `tree`, if it has been read already.
+    dictionary: Cell<Option<Dictionary>>,
     /// `None` for a partition, whose tree is read from `path` only if a query asks for it.
     tree: Option<Tree>,
     path: PathBuf,
@@ -207,21 +210,40 @@ impl Snapshot {
         self.builds.iter().any(|build| build.has_sources)
     }
 
-    /// Makes a stack of its own of each pair of stack and leaf in the rows.
-    pub(super) fn split_stacks_by_leaf(&mut self) -> Result<()> {
+    /// Makes a stack of its own of each pair of stack and leaf in the rows. Unless `is_exact`, leaves
+    /// with the same inlined functions are merged, as they are in roll-ups.
+    pub(super) fn split_stacks_by_leaf(&mut self, is_exact: bool) -> Result<()> {
+        let must_merge = !is_exact && self.samples.iter().any(|(_, is_rollup)| !is_rollup);
+        let mut dictionary = must_merge.then(|| self.dictionary()).transpose()?;
+        if let Some(dictionary) = &dictionary {
+            budget::reserve(dictionary.memory_needed(self.stack_hashes.len()))?;
+        }
         let mut numbers = HashMap::default();
         let mut stacks = vec![];
         let mut split_rows = vec![];
         self.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| row.leaf != 0) {
                 let at = StackAt { stack: row.stack, leaf: row.leaf };
-                split_rows.push(*numbers.entry(at).or_insert_with(|| {
-                    stacks.push(at);
-                    (self.stack_hashes.len() + stacks.len() - 1) as u32
-                }));
+                let number = match numbers.get(&at) {
+                    Some(&number) => number,
+                    None => {
+                        // A leaf with no source stays, so that the query can say that one is missing.
+                        let leaf = dictionary.as_mut().map_or(Ok(None), |it| it.coarse_leaf(at))?;
+                        let merged = StackAt { leaf: leaf.unwrap_or(at.leaf), ..at };
+                        let number = match merged.leaf {
+                            0 => at.stack,
+                            _ => *numbers.entry(merged).or_insert_with(|| {
+                                stacks.push(merged);
+                                (self.stack_hashes.len() + stacks.len() - 1) as u32
+                            }),
+                        };
+                        *numbers.entry(at).or_insert(number)
+                    }
+                };
+                split_rows.push(number);
             }
             if split_rows.len() % (1 << 18) < BATCH_ROWS {
-                budget::reserve(8 * split_rows.len() + 80 * stacks.len())?;
+                budget::reserve(8 * split_rows.len() + 80 * numbers.len())?;
             }
             Ok(())
         })?;
@@ -232,6 +254,7 @@ impl Snapshot {
             }
             self.split_stacks = stacks;
             self.split_rows = split_rows;
+            self.dictionary = dictionary.into();
         }
         Ok(())
     }
@@ -279,6 +302,9 @@ impl Snapshot {
 
     /// Names are only ever added, so those that the file has now include all that we need.
     pub(super) fn dictionary(&self) -> Result<Dictionary> {
+        if let Some(dictionary) = self.dictionary.take() {
+            return Ok(dictionary);
+        }
         let connection = database::open(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         Dictionary::read(&connection.context("it was deleted meanwhile")?, self.builds.clone())
     }

@@ -262,8 +262,11 @@ impl Tail {
         };
         ensure!(block.rows.iter().all(is_defined), "a sample has no thread or no stack");
         for row in &block.rows {
-            self.coarse_leaves
-                .push(self.dictionary.coarse_leaf(StackAt { stack: row.stack, leaf: row.leaf })?);
+            self.coarse_leaves.push(
+                self.dictionary
+                    .coarse_leaf(StackAt { stack: row.stack, leaf: row.leaf })?
+                    .unwrap_or(0),
+            );
         }
         let id = self.batch.block_id(self.batch.end, block.window);
         self.batch.blocks.push(SealedBlock { id, ..block });

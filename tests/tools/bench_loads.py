@@ -163,7 +163,7 @@ def large_binary() -> None:
 def large_dwarf() -> None:
     """A program that inlines, and copies of one unit with the types of the whole C++ library."""
     Path("types.cpp").write_text("#include <bits/stdc++.h>\n")
-    sources = ["types.cpp", WORKLOADS / "inlined.cpp"]
+    sources = ["types.cpp", str(WORKLOADS / "inlined.cpp")]
     flags = ["-O2", "-g", "-fno-eliminate-unused-debug-types"]
     subprocess.run(["c++", *flags, *sources, "-o", "large"], check=True)
     subprocess.run(["objcopy", "--dump-section", ".debug_info=info", "large"], check=True)

@@ -9,6 +9,12 @@ export default [
   require("@eslint/js").configs.recommended,
   { rules: { eqeqeq: "error", "no-eval": "error", "no-var": "error", "prefer-const": "error" } },
   { files: ["**/*.js"], languageOptions: { globals: browser } },
+  {
+    files: ["tests/workloads/**/*.js"],
+    languageOptions: { globals: node, sourceType: "commonjs" },
+    // One makes code from strings, to see that it gets no wrong name.
+    rules: { "no-eval": "off" },
+  },
   // Tests run in Node, and hand functions to the browser.
   { files: ["**/*.mjs"], languageOptions: { globals: { ...browser, ...node } } },
 ];

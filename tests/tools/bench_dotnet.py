@@ -1,4 +1,4 @@
-"""What the daemon costs a .NET app, and what a .NET app costs the daemon. perf is the peer.
+"""What the daemon costs a .NET app. perf is the peer.
 
 usage: bench_dotnet.py PROFILER DOTNET
 """
@@ -9,8 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
 from bench_support import build_dotnet, next_line, running
 
@@ -53,14 +51,14 @@ def throughput() -> None:
         print(f"web beside {name}: {statistics.median(runs):.0f} requests/s ({spread})")
 
 
-def longest_stall(mode: str, attaches: bool) -> float:
+def longest_stall(mode: str, is_profiled: bool) -> float:
     """The workload prints each stall with its time, and those of its start are left out."""
     with running(DOTNET, "work/work.dll", mode, "8") as app:
         time.sleep(4)
         began = time.monotonic_ns()
-        with running(*(daemon(app.pid) if attaches else ["sleep", "3600"])):
+        with running(*(daemon(app.pid) if is_profiled else ["sleep", "3600"])):
             time.sleep(3)
-            if attaches:
+            if is_profiled:
                 check_named(app.pid, "Program.")
         stalls = [line.split() for line in app.communicate()[0].splitlines() if "stall" in line]
     return max((float(millis) for _, at, millis in stalls if int(at) > began), default=0)
@@ -68,24 +66,8 @@ def longest_stall(mode: str, attaches: bool) -> float:
 
 def stalls() -> None:
     for mode, what in [("tick", "a GC (0 is under 5)"), ("big", "compiling, with 30,000 methods")]:
-        alone, attached = ([longest_stall(mode, it) for _ in range(2)] for it in (False, True))
-        print(f"longest stall of {what}: {max(alone)} ms alone, {max(attached)} ms on attaching")
-
-
-def memory() -> None:
-    """The first app pays for the runtime's own binaries, so the figure is for each further one."""
-    with ExitStack() as stack:
-        apps = [stack.enter_context(running(DOTNET, "web/web.dll", "3600")) for _ in range(5)]
-        urls = [next_line(app).split()[1] for app in apps]
-        profiler = stack.enter_context(running(*daemon(*(app.pid for app in apps))))
-        sizes = []
-        for url in urls:
-            requests_per_second(url, 8)
-            status = Path(f"/proc/{profiler.pid}/status").read_text()
-            sizes.append(int(status.split("VmRSS:")[1].split()[0]) / 1024)
-        check_named(apps[-1].pid, "Microsoft.AspNetCore")
-    each = (sizes[-1] - sizes[0]) / (len(sizes) - 1)
-    print(f"daemon: {sizes[0]:.1f} MiB with one web app, and {each:.1f} for each more")
+        alone, profiled = ([longest_stall(mode, it) for _ in range(2)] for it in (False, True))
+        print(f"longest stall of {what}: {max(alone)} ms alone, {max(profiled)} ms profiled")
 
 
 if __name__ == "__main__":
@@ -94,4 +76,3 @@ if __name__ == "__main__":
         build_dotnet(DOTNET, "web", "work")
         throughput()
         stalls()
-        memory()

@@ -12,7 +12,9 @@ pub enum Benchmark {
     Cost,
     /// CPU and memory when idle, at a high rate, and beside compilers, containers and servers
     Loads,
-    /// What attaching costs a .NET app, and the daemon
+    /// CPU and memory beside .NET, the JVM and Node
+    Runtimes,
+    /// What being profiled costs a .NET app
     Dotnet,
     /// What recording waits costs
     ThreadTime,
@@ -41,6 +43,10 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
             Benchmark::Loads => {
                 path = tools::install_for_tests(shell)?;
                 ("tests/tools/bench_loads.py", Some(tools::dotnet(shell)?))
+            }
+            Benchmark::Runtimes => {
+                path = tools::install_for_tests(shell)?;
+                ("tests/tools/bench_runtimes.py", Some(tools::cache(shell)?))
             }
             Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
             Benchmark::ThreadTime => {

@@ -18,8 +18,8 @@ const TEST_PACKAGES: &[&str] = &[
     "g++",
     "libc6-dbg",
     "llvm",
+    "maven",
     "musl-tools",
-    "nodejs",
     "openjdk-17-jdk-headless",
     "openssl",
     "perl",
@@ -144,12 +144,41 @@ pub fn dotnet(shell: &Shell) -> Result<PathBuf> {
         .join("lib/dotnet/dotnet"))
 }
 
+/// Debian 12's Node is older than any whose memory we read.
+pub fn node(shell: &Shell, version: u32) -> Result<PathBuf> {
+    Ok(conda(shell, &format!("node-{version}"), &[&format!("nodejs={version}")])?.join("bin"))
+}
+
+/// Returns the folder of the modules.
+pub fn npm(shell: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let bin = node(shell, 22)?;
+    let folder = once(shell, name, |folder| {
+        let options = ["--ignore-scripts", "--no-audit", "--no-fund"];
+        let install = cmd!(shell, "{bin}/npm install --prefix {folder} {options...} {packages...}");
+        Ok(install.env("PATH", format!("{}:{}", bin.display(), shell.var("PATH")?)).run()?)
+    })?;
+    Ok(folder.join("node_modules"))
+}
+
+/// The independent profiler that Java profiles are compared with.
+fn async_profiler(shell: &Shell) -> Result<PathBuf> {
+    once(shell, "async-profiler", |folder| {
+        let _inside = shell.push_dir(shell.create_dir(folder)?);
+        let artifact = "-Dartifact=tools.profiler:async-profiler:4.6";
+        cmd!(shell, "mvn -q -B dependency:copy {artifact} -DoutputDirectory=.").run()?;
+        Ok(cmd!(shell, "jar -xf async-profiler-4.6.jar").run()?)
+    })
+}
+
 /// Installs one version of each runtime. Returns a `PATH` that has everything the tests run.
 pub fn install_for_tests(shell: &Shell) -> Result<String> {
     apt(shell, TEST_PACKAGES)?;
     python_tools(shell)?;
     conda(shell, "python-3.13", &["python=3.13"])?;
     dotnet(shell)?;
+    async_profiler(shell)?;
+    // This is the last compiler of TypeScript that is itself JavaScript.
+    npm(shell, "typescript-5", &["typescript@5.9.3"])?;
     // Under sudo, rustup's proxy for rustc finds no toolchain.
     let rust = cmd!(shell, "rustc --print sysroot").read()?;
     Ok(format!("{rust}/bin:{}:{}:/usr/sbin", go_tools(shell)?.display(), shell.var("PATH")?))
@@ -158,10 +187,15 @@ pub fn install_for_tests(shell: &Shell) -> Result<String> {
 /// What only `cargo xtask test --full` runs.
 pub fn install_other_versions(shell: &Shell) -> Result<()> {
     conda(shell, "python-3.12", &["python=3.12"])?;
-    for version in ["3.1", "5", "6"] {
+    for version in ["3.1", "5", "6", "9"] {
         conda(shell, &format!("dotnet-{version}"), &[&format!("dotnet-runtime={version}")])?;
     }
     conda(shell, "dotnet-8", &["dotnet-sdk=8", "dotnet-aspnetcore=8"])?;
+    for version in [8, 11, 21, 25] {
+        conda(shell, &format!("java-{version}"), &[&format!("openjdk={version}")])?;
+    }
+    node(shell, 20)?;
+    node(shell, 24)?;
     // This is the current ClickHouse engine. Debian's server is from 2018.
     let python = python_tools(shell)?;
     Ok(cmd!(shell, "{python}/pip install -q --no-compile chdb==4.5.1").run()?)

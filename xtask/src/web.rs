@@ -23,16 +23,9 @@ pub struct Node {
 }
 
 impl Node {
-    /// Debian 12's Node is too old for these packages.
     fn install(shell: &Shell) -> Result<Self> {
-        let bin = tools::conda(shell, "node-22", &["nodejs=22"])?.join("bin");
-        let folder = tools::once(shell, "web-tools", |folder| {
-            let options = ["--ignore-scripts", "--no-audit", "--no-fund"];
-            let install =
-                cmd!(shell, "{bin}/npm install --prefix {folder} {options...} {PACKAGES...}");
-            Ok(install.env("PATH", format!("{}:{}", bin.display(), shell.var("PATH")?)).run()?)
-        })?;
-        Ok(Self { bin, modules: folder.join("node_modules") })
+        let modules = tools::npm(shell, "web-tools", PACKAGES)?;
+        Ok(Self { bin: tools::node(shell, 22)?, modules })
     }
 
     fn tool<'a>(&self, shell: &'a Shell, name: &str) -> Cmd<'a> {

@@ -24,7 +24,7 @@ pub struct SamplingArguments {
     #[arg(long)]
     thread_time: bool,
     /// The most that is copied of one stack; deeper stacks are marked as truncated
-    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = values::stack_size)]
+    #[arg(long, value_name = "SIZE", default_value = "128KiB", value_parser = values::stack_size)]
     stack_copy: u32,
     #[arg(long, value_name = "RUNTIMES", default_value = Attach::DEFAULT, help = Attach::HELP)]
     attach: Attach,

@@ -133,6 +133,15 @@ impl Lab {
         self.run(&format!("mkdir -p $(dirname {output}); cc -O2 -fomit-frame-pointer $SOURCE/workloads/{workload}.c -o {output} {flags}"));
     }
 
+    /// Replaces `file` with a copy in which `text` reads `other`, which has the same length.
+    #[track_caller]
+    pub fn patch(&self, file: &str, text: &str, other: &str) {
+        self.run(&format!(
+            "file=$(echo {file}); perl -0777 -pe 's/\\Q{text}\\E/{other}/g or die' $file > patched
+             chmod +x patched; mv patched $file"
+        ));
+    }
+
     /// Runs a slow build only in the first lab that asks for `name`. Later labs get a copy of the
     /// files and folders that `outputs` lists.
     pub fn build_once(&self, name: &str, outputs: &str, build: impl FnOnce()) {

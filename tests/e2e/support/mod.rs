@@ -1,5 +1,6 @@
 //! What the end-to-end tests share. Each starts from a [`Lab`], its scratch folder.
 
+mod agreement;
 mod browser;
 mod cgroup;
 mod checks;

@@ -20,6 +20,7 @@ mod debug_file;
 mod demangle;
 mod dynamic;
 mod elf;
+mod exports;
 mod file_id;
 mod functions;
 #[cfg(any(test, fuzzing))]
@@ -44,6 +45,7 @@ pub use debug_file::DebugFileCheck;
 pub use demangle::demangle;
 pub use dynamic::Linkage;
 pub use elf::read_identity;
+pub use exports::Exports;
 pub use file_id::FileId;
 pub use loader::{Loaded, LoadedFile, Loader, SourceFile};
 pub use symbol_table::{SealedTable, Table, TableBuilder};

@@ -88,6 +88,8 @@ reasons! {
     StackMissing = 48, "stack_missing", Unnamed, "the fleet's store has the sample, but has lost its frames";
     MappingUncertain = 49, "mapping_uncertain", Unnamed,
         "the process may have had another library at this address then: records of its mappings are missing for that time";
+    CodeGone = 50, "code_gone", Unnamed,
+        "the runtime may have moved or freed the code, or the process had ended, when its memory was read";
 
     OutsideNamespace = 60, "outside_pid_namespace", Other,
         "samples of processes outside the profiler's PID namespace, which it leaves out";

@@ -1,6 +1,6 @@
 //! Where a runtime puts the frames that it has named.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use foldhash::HashMap;
 use model::Frame;
@@ -11,7 +11,8 @@ use crate::{code_map::Code, name_budget::Share};
 /// About 50,000 frames.
 const MAX_CACHED_BYTES: usize = 12 << 20;
 
-/// The frames that have been made from the names of one process's code, by the hash of the name.
+/// The frames that have been made from the names of one process's code, by the hash of the name or
+/// of the frame.
 pub struct FrameCache {
     frames: HashMap<u64, Rc<Frame>>,
     share: Share,
@@ -24,12 +25,11 @@ impl Default for FrameCache {
 }
 
 impl FrameCache {
-    fn get(&mut self, name: &str, spell: impl FnOnce(&str) -> Frame) -> Rc<Frame> {
-        let key = xxh3_64(name.as_bytes());
+    fn get(&mut self, key: u64, make: impl FnOnce() -> Frame) -> Rc<Frame> {
         if let Some(frame) = self.frames.get(&key) {
             return frame.clone();
         }
-        let frame = Rc::new(spell(name));
+        let frame = Rc::new(make());
         if self.share.grow(frame.bytes()) {
             self.frames.insert(key, frame.clone());
         } else {
@@ -50,10 +50,17 @@ impl Frames<'_> {
         self.stack.push(frame);
     }
 
+    /// Pushes frames that a worker has made.
+    pub(crate) fn push_shared(&mut self, frames: &[Arc<Frame>]) {
+        self.stack.extend(frames.iter().map(|it| self.cache.get(it.hash, || Frame::clone(it))));
+    }
+
     /// Pushes the frame of `code`, and says whether there was any. `spell` is called only for a name
     /// that is new.
     pub fn push_code(&mut self, code: Option<&Code>, spell: impl FnOnce(&str) -> Frame) -> bool {
-        self.stack.extend(code.map(|code| self.cache.get(&code.name, spell)));
+        let frame =
+            |code: &Code| self.cache.get(xxh3_64(code.name.as_bytes()), || spell(&code.name));
+        self.stack.extend(code.map(frame));
         code.is_some()
     }
 }

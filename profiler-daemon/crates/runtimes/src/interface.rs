@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use binaries::{
     AddressInfo,
+    arch::Registers,
     unwind::{Next, Position, RegisterRules, Rule},
 };
 use model::{Counts, Frame};
@@ -22,6 +23,14 @@ pub enum CodeKind<'a> {
     Anonymous,
 }
 
+/// What only the frame that was running has.
+#[derive(Clone, Copy)]
+pub struct Leaf<'a> {
+    pub registers: &'a Registers,
+    /// The instructions from the program counter on.
+    pub code: &'a [u8],
+}
+
 /// One frame of one sample.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
@@ -34,6 +43,7 @@ pub struct Site<'a> {
     pub listed: Option<&'a Code>,
     /// The frame that this one called, if it is not the leaf.
     pub callee: Option<&'a Rc<Frame>>,
+    pub leaf: Option<Leaf<'a>>,
     /// The sample's copy of the stack.
     pub stack: MemoryCopy<'a>,
     /// What the sampler read for this runtime at the time of the sample.
@@ -61,6 +71,7 @@ impl UnnamedCode {
             code: if self.is_anonymous { CodeKind::Anonymous } else { CodeKind::Precompiled },
             listed: None,
             callee: self.callee.as_ref(),
+            leaf: None,
             stack: MemoryCopy::default(),
             block: &[],
             budget,

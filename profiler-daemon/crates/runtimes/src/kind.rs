@@ -32,6 +32,11 @@ pub trait RuntimeKind: Sync {
         false
     }
 
+    /// Whether its names come from the process's memory, and so end with the process.
+    fn reads_memory(&self) -> bool {
+        false
+    }
+
     /// What `--attach` calls it, if it can be contacted. The first spelling is the usual one.
     fn attach_names(&self) -> &'static [&'static str] {
         &[]

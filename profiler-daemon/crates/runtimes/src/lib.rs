@@ -20,6 +20,7 @@ mod go;
 mod interface;
 mod jvm;
 mod kind;
+mod memory;
 mod name_budget;
 mod node;
 mod other_jit;
@@ -40,7 +41,7 @@ pub mod fuzz {
 pub use attach::Attach;
 pub use code_map::{Code, CodeMap, Handover};
 pub use frames::Frames;
-pub use interface::{CodeKind, Interest, Resolved, Runtime, Site, UnnamedCode};
+pub use interface::{CodeKind, Interest, Leaf, Resolved, Runtime, Site, UnnamedCode};
 pub use kind::{Module, RuntimeKind};
 pub use perf_map::PerfMapState;
 pub use process::ProcessRuntimes;

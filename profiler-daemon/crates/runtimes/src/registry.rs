@@ -59,6 +59,10 @@ impl Registry {
         self.members(kinds).any(|(_, kind)| kind.embeds_generated_code())
     }
 
+    pub fn reads_memory(self, kinds: KindSet) -> bool {
+        self.members(kinds).any(|(_, kind)| kind.reads_memory())
+    }
+
     /// The policy that one of `kinds` wants the sampler to follow, if any does.
     pub fn sampler_policy(self, kinds: KindSet) -> Option<u8> {
         let mut policies = self.members(kinds).map(|(_, kind)| kind.sampler_policy());

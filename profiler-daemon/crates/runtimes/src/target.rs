@@ -56,11 +56,15 @@ impl Target {
     ) -> Job<Option<T>> {
         let target = self.clone();
         let limit = budget.limiter();
-        // One at a time, or a process whose memory hangs would take a worker for each sample.
-        let series = Some(self.start_time ^ u64::from(self.pid));
-        self.host
-            .workers
-            .run_in_series(series, move || read(&limit(target.folder()?.memory().ok()?)))
+        self.run_in_series(move || read(&limit(target.folder()?.memory().ok()?)))
+    }
+
+    /// One at a time, or a process whose memory hangs would take a worker for each sample.
+    pub(crate) fn run_in_series<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Job<T> {
+        self.host.workers.run_in_series(Some(self.start_time ^ u64::from(self.pid)), work)
     }
 
     /// `None` once the process has ended. This can block.

@@ -91,7 +91,7 @@ impl ProcDir {
         self.status("State").first().is_some_and(is_live)
     }
 
-    pub fn memory(&self) -> io::Result<impl TargetMemory + use<>> {
+    pub fn memory(&self) -> io::Result<impl TargetMemory + Send + use<>> {
         self.open_at("mem", OFlags::RDONLY).map(File::from)
     }
 
@@ -111,6 +111,15 @@ impl ProcDir {
 
     pub fn mount_namespace(&self) -> Option<u32> {
         rustix::fs::statat(&self.0, "ns/mnt", AtFlags::empty()).ok().map(|it| it.st_ino as u32)
+    }
+
+    /// The path of the file that is mapped at `address`.
+    pub fn path_at(&self, address: u64) -> Option<Box<[u8]>> {
+        let maps = self.read("maps", MAX_FILE_BYTES).ok()?;
+        let mut regions = maps.split(|&byte| byte == b'\n').filter_map(|line| region(line, 'r'));
+        regions
+            .find(|it| (it.start..it.end).contains(&address) && !it.is_memory())
+            .map(|it| it.path)
     }
 
     /// The executable mappings. procfs's own reader fails on a path that is not UTF-8.

@@ -133,6 +133,7 @@ impl<S: Source> EventLoop<S> {
                 self.commit(now, is_flush_due);
             }
             let wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
+            let wake_at = wake_at.min(self.stages.next_early_drain(now));
             self.source.sleep_until(wake_at.min(self.flush_deadline()))?;
         }
         self.finish()

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use model::{Counts, Reason, Sink};
 use runtimes::Host;
-use sys::{Clock, Pending, SECOND, Workers};
+use sys::{Clock, MILLISECOND, Pending, SECOND, Workers};
 
 use super::{
     options::{Environment, Options},
@@ -24,6 +24,8 @@ use crate::{
 
 /// How long the stacks of sleeping threads are left unread while other samples wait for a file.
 const SLEEPER_DELAY: u64 = SECOND;
+const DRAINS_PER_AGE: u64 = 32;
+const SHORTEST_DRAIN_INTERVAL: u64 = 30 * MILLISECOND;
 
 pub struct Stages {
     table: Table,
@@ -127,6 +129,14 @@ impl Stages {
         if self.pending.is_nearly_empty() || self.sleepers.oldest().is_some_and(is_overdue) {
             self.sleepers.start_reading();
         }
+    }
+
+    /// A process takes the names in its memory with it when it ends. So that this costs only a small
+    /// share of its samples, they are drained sooner while it is young.
+    pub fn next_early_drain(&self, now: u64) -> u64 {
+        let Some(started) = self.walker.youngest_in_memory else { return u64::MAX };
+        let age = now.saturating_sub(started);
+        now + (age / DRAINS_PER_AGE).max(SHORTEST_DRAIN_INTERVAL)
     }
 
     /// The time of the oldest sample that has not reached the output.

@@ -8,7 +8,7 @@ use binaries::{
 };
 use model::{Frame, FrameKind, Reason};
 use profiler_common::{bound, policy};
-use runtimes::{Attach, CodeKind, Host, KindSet, Registry, Resolved, Site, UnnamedCode};
+use runtimes::{Attach, CodeKind, Host, KindSet, Leaf, Registry, Resolved, Site, UnnamedCode};
 use sys::{MemoryCopy, Pending};
 
 use super::{
@@ -28,6 +28,8 @@ const WORK_PER_MAPPING: usize = 200;
 pub struct Walker {
     pub stack: Stack,
     pub files: Files,
+    /// When the youngest process started whose names are in its memory.
+    pub youngest_in_memory: Option<u64>,
     host: Host,
     registry: Registry,
     attach: Attach,
@@ -46,6 +48,7 @@ impl Walker {
         Self {
             stack: Stack::default(),
             files,
+            youngest_in_memory: None,
             host,
             registry,
             attach,
@@ -94,6 +97,9 @@ impl Walker {
             Ok(next)
         });
         self.leave_binaries(subject);
+        if self.registry.reads_memory(subject.process.kinds) {
+            self.youngest_in_memory = self.youngest_in_memory.max(Some(header.task.start_time));
+        }
         let outcome = outcome?;
 
         // Midway through an exec, the registers are the old program's and the memory is the new one's.
@@ -343,6 +349,10 @@ impl Walker {
             code,
             listed: None,
             callee: callee.as_ref(),
+            leaf: self.ends.is_empty().then(|| Leaf {
+                registers: &header.registers,
+                code: header.code.get(..header.code_len.into()).unwrap_or_default(),
+            }),
             stack: MemoryCopy { start: header.stack_start, bytes: stack },
             block: runtime_block,
             budget: subject.read_budget,

@@ -1,20 +1,8 @@
-//! .NET, through EventPipe on its diagnostics socket, or else through its perf map.
-//!
-//! A thread for each process keeps two kinds of trace going, and fills a code map from them:
-//!
-//! ```text
-//! live trace   load and unload events, as they happen     ─┐
-//!                                                           ├─► Methods ─► CodeMap ─► frames
-//! rundown      every method and module, when asked for    ─┘
-//! ```
-//!
-//! The first rundown names the code from before the attach. Later ones are asked for when a sample
-//! lands in precompiled code with no name, since no event tells of a first call into such code.
-//!
-//! Since .NET 9, a trace can be started without stacks and with a choice of rundown events. Older
-//! runtimes refuse that command, and get the one before it. EnablePerfMap is never sent: it can hang
-//! .NET 10.0.0 for good, and leaves out precompiled code.
+//! .NET, from its memory. Only for code that has no name there is the process contacted: methods that
+//! are soon freed, assemblies that were built at run time, and releases whose layout is not known.
 
+mod clr;
+mod events;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ipc;
@@ -30,40 +18,41 @@ mod state;
 mod tests;
 mod trace_reader;
 
-use std::sync::{Arc, Mutex};
+use binaries::unwind::{Next, Rule};
+use model::{Counts, Frame};
+use sys::{Pending, SECOND};
 
-use model::{Counts, Frame, FrameKind};
-use sys::{Clock, Pending, Waker, lock};
-
-use self::state::{Phase, SessionState};
+use self::{clr::Clr, events::Events};
 use crate::{
     app::Launcher,
-    code_map::CodeMap,
     frames::Frames,
-    interface::{Resolved, Runtime, Site, UnnamedCode, by_frame_pointer},
+    interface::{Resolved, Runtime, Site, UnnamedCode},
     kind::{Module, RuntimeKind},
+    memory::{Step, Walker},
     perf_map::PerfMapState,
     target::Target,
 };
 
-const RUNTIME_LIBRARY: &str = "libcoreclr.so";
 /// The runtime maps its generated code twice, through this file.
 const CODE_MEMORY: &[u8] = b"/memfd:doublemapper";
-/// Each has a thread. Further processes are named by their perf maps, if at all.
-const MAX_ATTACHED: usize = 512;
-/// The runtime sends its events every 100 ms.
-const STREAM_DELAY: u64 = 400_000_000;
+/// A dynamic method is named once two reads a second apart have found it. By now they would have.
+const WAIT_FOR_MEMORY: u64 = 4 * SECOND;
 
 pub struct DotnetKind;
 
 impl RuntimeKind for DotnetKind {
     /// A single-file app has the runtime linked in, and shows only by its memory.
     fn is_in(&self, module: &Module<'_>) -> bool {
-        module.name_starts_with(&[RUNTIME_LIBRARY]) || self.is_code_memory(module.path)
+        module.name_starts_with(&[names::RUNTIME_LIBRARY]) || self.is_code_memory(module.path)
     }
 
     fn start(&self, target: &Target, may_attach: bool) -> Option<Box<dyn Runtime>> {
-        Some(Box::new(Dotnet::new(target, may_attach)))
+        Some(Box::new(Dotnet {
+            walker: Walker::new(target),
+            events: None,
+            target: target.clone(),
+            may_attach,
+        }))
     }
 
     fn attach_names(&self) -> &'static [&'static str] {
@@ -76,6 +65,10 @@ impl RuntimeKind for DotnetKind {
 
     fn is_precompiled(&self, path: &[u8]) -> bool {
         path.ends_with(b".dll")
+    }
+
+    fn reads_memory(&self) -> bool {
+        true
     }
 
     fn launcher(&self, program: &str) -> Option<Launcher> {
@@ -92,127 +85,74 @@ impl RuntimeKind for DotnetKind {
 }
 
 struct Dotnet {
-    state: Arc<Mutex<SessionState>>,
-    /// The methods that the runtime has reported.
-    methods: Arc<Mutex<CodeMap>>,
-    /// Wakes the session's thread, if there is one.
-    waker: Option<Waker>,
-    clock: Clock,
+    walker: Walker<Clr>,
+    /// `None` while the memory has named everything.
+    events: Option<Events>,
+    target: Target,
+    may_attach: bool,
 }
 
 impl Dotnet {
-    fn new(target: &Target, may_attach: bool) -> Self {
-        let state = Arc::new(Mutex::new(SessionState::new(target.is_old_enough_at())));
-        let methods = Arc::<Mutex<CodeMap>>::default();
-        let waker = if !may_attach {
-            Err("--attach leaves out dotnet".into())
-        } else if target.host.sessions.count() >= MAX_ATTACHED {
-            Err(format!("{MAX_ATTACHED} other .NET processes are attached"))
-        } else {
-            session::spawn(target.clone(), state.clone(), methods.clone())
-                .map_err(|error| error.to_string())
-        };
-        let waker = waker.map_err(|why| lock(&state).phase = Phase::Unreachable(why)).ok();
-        Self { state, methods, waker, clock: target.host.clock }
+    fn start_events(&mut self) -> &mut Events {
+        self.events.get_or_insert_with(|| Events::new(&self.target, self.may_attach))
     }
 }
 
 impl Runtime for Dotnet {
     fn resolve(&mut self, site: &Site<'_>, frames: &mut Frames<'_>) -> Result<Resolved, Pending> {
-        let address = site.position.address;
-        // Once the session has broken off, the perf map is the more recent of the two.
-        let listed = site.listed.filter(|_| self.uses_perf_map());
-        let methods = lock(&self.methods);
-        let code = listed.or_else(|| methods.find(address, site.time));
-        Ok(Resolved {
-            is_named: frames.push_code(code, names::frame),
-            next: by_frame_pointer(code, address),
-        })
+        let step = match self.walker.step(site) {
+            // A frame that is offered again will be offered once more.
+            Err(_) if site.position.sp.is_none() => None,
+            step => step?,
+        };
+        if let Some(Step { frames: Some(list), next, .. }) = step {
+            frames.push_shared(&list);
+            return Ok(Resolved { is_named: true, next });
+        }
+        if self.walker.refusal().is_some() || step.as_ref().is_some_and(|step| step.is_lasting) {
+            self.start_events();
+        }
+        let resolved = match &mut self.events {
+            Some(events) => events.resolve(site, frames)?,
+            None => Resolved { is_named: false, next: Next::Rule(Rule::FramePointer) },
+        };
+        Ok(Resolved { next: step.map_or(resolved.next, |step| step.next), ..resolved })
     }
 
-    /// The runtime has told us of every method, so what is left in its code heaps is a stub.
     fn describe(&self, code: &UnnamedCode) -> Option<Frame> {
-        let state = lock(&self.state);
-        let knows_all = state.all_code_known.as_ref().is_some_and(|it| it.contains(&code.time));
-        if code.is_anonymous {
-            return (knows_all && !state.is_doubtful(code)).then(names::stub);
-        }
-        // Rundowns leave out precompiled P/Invoke stubs. Any method may call the runtime's own library.
-        let is_library =
-            |callee: &Frame| callee.kind == FrameKind::Native && &*callee.module != RUNTIME_LIBRARY;
-        (code.callee.as_deref().is_some_and(is_library)
-            && state.was_rundown_whole
-            && (code.time < state.last_rundown || state.nameless.contains(&code.address)))
-        .then(names::stub)
+        self.events.as_ref()?.describe(code)
     }
 
     fn request_name(&mut self, code: &UnnamedCode, is_ending: bool) -> bool {
-        let mut state = lock(&self.state);
-        let now = self.clock.now();
-        match state.phase {
-            Phase::Unreachable(_) | Phase::Ended => return false,
-            Phase::Starting => return true,
-            Phase::Attached => {}
+        let is_read = self.walker.refusal().is_none() && !self.walker.has_ended();
+        let may_be_read = is_read && self.target.now() < code.time + WAIT_FOR_MEMORY;
+        if is_read && !may_be_read && !is_ending {
+            self.start_events();
         }
-        if code.is_anonymous && state.all_code_known.as_ref().is_some_and(|it| code.time < it.end) {
-            let is_settled = now > code.time + STREAM_DELAY;
-            if is_settled && code.time >= state.doubtful_until {
-                state.stub_heaps.add(code.address);
-            }
-            // Later samples may yet show that its heap holds stubs.
-            let may_prove_stub =
-                state.is_doubtful(code) && now < state.doubtful_until + 5 * STREAM_DELAY;
-            return !is_settled || may_prove_stub && !is_ending;
-        }
-        // No event tells of precompiled code that is called for the first time.
-        if code.time < state.last_rundown || state.nameless.contains(&code.address) {
-            return false;
-        }
-        let is_sooner = state.note_miss(code);
-        if is_ending && state.hurry() || is_sooner {
-            self.waker.iter().for_each(Waker::wake);
-        }
-        true
+        self.events.as_mut().is_some_and(|events| events.request_name(code, is_ending))
+            || may_be_read
     }
 
     fn uses_perf_map(&self) -> bool {
-        matches!(lock(&self.state).phase, Phase::Unreachable(_))
+        self.events.as_ref().is_some_and(Events::uses_perf_map)
     }
 
     fn take_counts(&mut self) -> Counts {
-        std::mem::take(&mut lock(&self.state).counts)
+        self.events.as_mut().map(Events::take_counts).unwrap_or_default()
     }
 
     fn advice(&self, perf_map: PerfMapState) -> Option<String> {
-        let state = lock(&self.state);
-        let Phase::Unreachable(why) = &state.phase else { return None };
-        let map = "DOTNET_PerfMapEnabled=1 (COMPlus_PerfMapEnabled=1 on .NET 5 and Core 3.1)";
-        let socket = "give it a writable /tmp or TMPDIR, and do not set DOTNET_EnableDiagnostics=0 (COMPlus_EnableDiagnostics=0)";
-        Some(match perf_map.problem() {
-            _ if why == session::ENDED_EARLY => format!(
-                ".NET methods have no names, because {why}: let it run longer, or set {map}"
-            ),
-            Some(problem) => format!(
-                ".NET methods have no names, because {why} and {problem}: {socket}; or set {map}"
-            ),
-            None => format!(
-                "precompiled .NET methods have no names, because {why} and a perf map omits them: {socket}; or set DOTNET_ReadyToRun=0"
-            ),
+        let rest = self.events.as_ref()?.advice(perf_map)?;
+        Some(match self.walker.refusal() {
+            Some(unread) => format!(".NET methods lack names, because {unread}, {rest}"),
+            None => format!(".NET methods that were made at run time lack names, because {rest}"),
         })
     }
 
     fn diagnose(&mut self, target: &Target) -> Option<String> {
-        if ipc::sockets(target).is_empty() {
-            lock(&self.state).phase = Phase::Unreachable(session::NO_SOCKET.into());
-            return None;
-        }
-        Some(".NET has a diagnostics socket, over which its methods are named".into())
-    }
-}
-
-impl Drop for Dotnet {
-    fn drop(&mut self) {
-        lock(&self.state).phase = Phase::Ended;
-        self.waker.iter().for_each(Waker::wake);
+        self.walker.diagnose().or_else(|| {
+            let way = self.start_events().diagnose(target)?;
+            Some(format!("{}, but {way}", self.walker.refusal()?))
+        })
     }
 }

@@ -6,6 +6,7 @@ use super::nettrace::Method;
 
 /// Starts a name in the code map that is already `MODULE NUL METHOD`.
 const SPELLED: char = '\0';
+pub const RUNTIME_LIBRARY: &str = "libcoreclr.so";
 const RUNTIME_MODULE: &str = "coreclr";
 
 pub fn stub() -> Frame {

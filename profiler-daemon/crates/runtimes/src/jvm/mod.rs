@@ -1,14 +1,17 @@
-//! HotSpot, through its perf map.
+//! HotSpot, from its memory or else through its perf map.
 //!
 //! The JVM writes that map only when asked, as a snapshot of its code cache. With `--attach jvm` we
 //! ask, which JDK 17 and later understand. While it writes, the JVM holds a lock that a garbage
-//! collection needs, and all its Java threads can stand still. So we ask only when a name is missing.
+//! collection needs, and all its Java threads can stand still. So we ask only when its memory cannot
+//! be read and a name is missing.
 //!
 //! Compiled code keeps a frame pointer only with `-XX:+PreserveFramePointer`, so without that flag a
-//! stack ends at its first Java frame.
+//! stack that is named by the map ends at its first Java frame.
 
 mod attach;
 mod flags;
+mod hotspot;
+mod names;
 mod schedule;
 
 use std::{
@@ -17,15 +20,15 @@ use std::{
 };
 
 use binaries::unwind::{Next, Rule};
-use model::{Frame, FrameKind};
 use sys::{Clock, MILLISECOND, Pending, lock};
 
-use self::{flags::Flags, schedule::DumpSchedule};
+use self::{flags::Flags, hotspot::Hotspot, schedule::DumpSchedule};
 use crate::{
     app::Launcher,
     frames::Frames,
     interface::{BlockingTask, Resolved, Runtime, Site, UnnamedCode, by_frame_pointer},
     kind::{Module, RuntimeKind},
+    memory::{Walker, unknown_frame},
     perf_map::PerfMapState,
     target::Target,
 };
@@ -43,6 +46,10 @@ impl RuntimeKind for JvmKind {
 
     fn attach_names(&self) -> &'static [&'static str] {
         &["jvm", "java"]
+    }
+
+    fn reads_memory(&self) -> bool {
+        true
     }
 
     fn launcher(&self, program: &str) -> Option<Launcher> {
@@ -73,6 +80,7 @@ struct Findings {
 }
 
 struct Jvm {
+    walker: Walker<Hotspot>,
     state: Arc<Mutex<Findings>>,
     clock: Clock,
 }
@@ -81,7 +89,11 @@ impl Jvm {
     fn new(target: &Target, may_attach: bool) -> Self {
         let schedule = may_attach.then(|| DumpSchedule::new(target.is_old_enough_at()));
         let findings = Findings { keeps_frame_pointer: None, schedule, refusal: None };
-        Self { state: Arc::new(Mutex::new(findings)), clock: target.host.clock }
+        Self {
+            walker: Walker::new(target),
+            state: Arc::new(Mutex::new(findings)),
+            clock: target.host.clock,
+        }
     }
 }
 
@@ -118,16 +130,25 @@ fn inspect(target: &Target, state: &Mutex<Findings>, dumps: bool) {
 
 impl Runtime for Jvm {
     fn resolve(&mut self, site: &Site<'_>, frames: &mut Frames<'_>) -> Result<Resolved, Pending> {
+        if site.position.sp.is_some()
+            && let Some(step) = self.walker.step(site)?
+        {
+            frames.push_shared(step.frames.as_deref().unwrap_or(&[unknown_frame()]));
+            return Ok(Resolved { is_named: true, next: step.next });
+        }
         // By default the register is used for other things, and following it gives wrong callers.
         let next = if lock(&self.state).keeps_frame_pointer == Some(true) {
             by_frame_pointer(site.listed, site.position.address)
         } else {
             Next::Rule(Rule::OPAQUE)
         };
-        Ok(Resolved { is_named: frames.push_code(site.listed, spell), next })
+        Ok(Resolved { is_named: frames.push_code(site.listed, names::from_perf_map), next })
     }
 
     fn request_name(&mut self, code: &UnnamedCode, is_ending: bool) -> bool {
+        if self.walker.refusal().is_none() {
+            return false;
+        }
         let deadline =
             if is_ending { self.clock.now() + schedule::SHORTEST_INTERVAL } else { u64::MAX };
         let mut state = lock(&self.state);
@@ -145,6 +166,7 @@ impl Runtime for Jvm {
     }
 
     fn advice(&self, perf_map: PerfMapState) -> Option<String> {
+        let unread = self.walker.refusal()?;
         let state = lock(&self.state);
         let mut problems = vec![];
         let mut fixes = vec![];
@@ -158,7 +180,8 @@ impl Runtime for Jvm {
                 None => "profile with --attach jvm, or run `jcmd PID Compiler.perfmap`",
             });
             let refusal = refusal.unwrap_or_default();
-            problems.push(format!("Java methods have no names, because {problem}{refusal}"));
+            problems
+                .push(format!("Java methods have no names, because {unread}, {problem}{refusal}"));
         }
         if state.keeps_frame_pointer == Some(false) {
             problems.push("stacks end at their first Java frame".into());
@@ -166,35 +189,11 @@ impl Runtime for Jvm {
         }
         (!problems.is_empty()).then(|| format!("{}: {}", problems.join(", and "), fixes.join("; ")))
     }
-}
 
-/// From `long shop.Cart.add(int)`.
-fn spell(name: &str) -> Frame {
-    let method = name.split_once(' ').filter(|(result, method)| {
-        !result.contains('(') && method.ends_with(')') && method.contains('.')
-    });
-    let method = method.map_or(name, |(_, method)| method);
-    Frame::new(FrameKind::Managed, &without_addresses(method), "java", None)
-}
-
-/// The name of a hidden class, such as a lambda's, ends in an address that differs in each process.
-fn without_addresses(name: &str) -> String {
-    let mut parts = name.split("0x");
-    let mut out = String::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let rest = part.trim_start_matches(|c: char| c.is_ascii_hexdigit());
-        if part.len() - rest.len() == 16 && out.ends_with(['/', '.', '+']) {
-            out.pop();
-            out += rest;
-        } else {
-            out = out + "0x" + part;
-        }
+    fn diagnose(&mut self, target: &Target) -> Option<String> {
+        self.walker.diagnose().or_else(|| {
+            inspect(target, &self.state, false);
+            None
+        })
     }
-    out
-}
-
-#[test]
-fn a_hidden_class_has_the_same_name_in_every_process() {
-    let name = "void Shop$$Lambda$1/0x0000000800c00a00.run(Shop.0x12)";
-    assert_eq!(&*spell(name).name, "Shop$$Lambda$1.run(Shop.0x12)");
 }

@@ -1,6 +1,7 @@
 mod derive;
 #[cfg(test)]
 mod derive_tests;
+mod fixed_frames;
 mod from_entry;
 mod instructions;
 mod machine;
@@ -9,13 +10,16 @@ mod registers;
 mod rules;
 mod stubs;
 mod to_return;
+mod unwind_info;
 
 pub use derive::{CodeSite, Derived, derive};
+pub use fixed_frames::{after_prologue, in_epilogue};
 pub use instructions::{CALL_BYTES, Code, MissingCode, is_return_point};
 pub use prologue::outside_own_frame;
 pub use registers::*;
 pub use rules::{Address, RegisterRules, Saved};
 pub use stubs::{jump_target, plt_slot};
+pub use unwind_info::{rules_from_unwind_info, unwind_info_len};
 
 pub const ELF_MACHINE: object::elf::Machine = object::elf::EM_X86_64;
 /// `AUDIT_ARCH_X86_64`, by which a seccomp filter knows that the numbers below apply.

@@ -1,28 +1,36 @@
-//! Node, Python and the JVM, through their perf maps.
+//! Python through its perf map, and so Node and the JVM if their memory is laid out in an unknown way.
 
 use std::io::Read;
 
 use crate::support::{Lab, Running, sleep};
 
-/// Runs a command with a `/tmp` of its own, which takes the perf map with it when it ends.
-const PRIVATE_TMP: &str = "unshare --mount sh -c 'mount -t tmpfs none /tmp; exec \"$@\"' -";
+/// Runs a command with a `/tmp` of its own, which takes the perf map with it when it ends. That hides
+/// the lab, so the working folder is put at `/mnt`.
+const PRIVATE_TMP: &str =
+    "unshare --mount sh -c 'mount --bind . /mnt; cd /mnt; mount -t tmpfs none /tmp; exec \"$@\"' -";
 
 #[test]
 fn node_has_whole_stacks_with_javascript_names() {
     let lab = lab!();
+    lab.run("mkdir -p node/bin node/lib; ln -s $TOOLS/node-22/lib/*.so* node/lib; cp $TOOLS/node-22/bin/node node/bin");
+    lab.patch("node/lib/libnode.so.*", "v8dbg_TaggedSize", "v8dbg_TaggedSizx");
     let script = "function leaf(n) { let x = 1; for (let i = 0; i < n; i++) x = (x * 31 + i) | 0; return x }
                   function middle() { return leaf(100000) + 1 }
                   function outer() { for (const end = Date.now() + 2000; Date.now() < end;) middle() }
                   outer()";
     let record = |flags: &str| {
-        let told = lab.run(&format!("profiler record --frequency 499 -o a.folded -- {PRIVATE_TMP} node --no-turbo-inlining {flags} -e '{script}'"));
+        let told = lab.run(&format!("profiler record --frequency 499 -o a.folded -- env -C node {PRIVATE_TMP} bin/node --no-turbo-inlining {flags} -e '{script}'"));
         (lab.folded("a.folded").with("*node::*"), told.stderr)
     };
     let (profile, _) = record("--perf-basic-prof --interpreted-frames-native-stack");
     profile.assert_share("*;_start;*;outer;middle;leaf;*", 0.85);
     lab.folded("a.folded").assert_whole(0.98);
     record("--perf-basic-prof").0.assert_share("*;_start;*;leaf;*", 0.85);
-    assert!(record("").1.contains("--perf-basic-prof"));
+    let told = record("").1;
+    assert!(
+        told.contains("does not describe its memory") && told.contains("--perf-basic-prof"),
+        "{told}"
+    );
 }
 
 fn check_python(version: &str) {
@@ -57,19 +65,21 @@ const SHOP: &str = "public class Shop {
     static void middle() { sink += leaf(100000); }
     public static void main(String[] args) { System.out.println(\"ready\"); while (true) middle(); }
 }";
-const JAVA: &str = "java -Xmx64m -XX:-Inline";
+const JAVA: &str = "jdk/bin/java -Xmx64m -XX:-Inline";
 
 fn compile_shop(lab: &Lab) {
     lab.build_once("shop in Java", "app", || {
         lab.write("Shop.java", SHOP);
-        lab.run("javac -d app/rootfs Shop.java");
+        lab.run(
+            "javac -d app/rootfs Shop.java; cd app/rootfs; cp -rs /usr/lib/jvm/java-17-openjdk-amd64 jdk
+             for file in jdk/bin/java jdk/lib/libjli.so; do cp --remove-destination $(realpath $file) $file; done",
+        );
+        lab.patch("app/rootfs/jdk/lib/server/libjvm.so", "_vm_major_version", "_vm_major_versiox");
     });
 }
 
 fn start_java(lab: &Lab, flags: &str) -> Running {
-    let mut java = lab.spawn(&format!(
-        "{PRIVATE_TMP} sh -c 'cp app/rootfs/Shop.class /tmp; cd /tmp; exec {JAVA} {flags} Shop'"
-    ));
+    let mut java = lab.spawn(&format!("env -C app/rootfs {PRIVATE_TMP} {JAVA} {flags} Shop"));
     assert_eq!(java.read_line(), "ready");
     java
 }
@@ -90,11 +100,9 @@ fn a_jvm_in_a_container_is_attached_to_on_request() {
     let lab = lab!();
     compile_shop(&lab);
     lab.run("cd app/rootfs; ln -s usr/bin usr/lib usr/lib64 .");
-    let command = format!("{JAVA} -XX:+PreserveFramePointer -cp / Shop");
+    let command = format!("/{JAVA} -XX:+PreserveFramePointer Shop");
     // The JVM publishes nothing about itself for a user without a name.
     lab.write("app/rootfs/etc/passwd", "shop:x:1000:1000::/:/bin/false\n");
-    let java = lab.run("realpath $(command -v java)").stdout;
-    let command = command.replacen("java", java.trim(), 1);
     let mut container = lab.container(
         "app",
         &lab.unique("aa"),
@@ -136,7 +144,9 @@ fn a_jvm_is_left_alone_by_default_and_its_own_perf_map_is_used() {
         java.pid()
     ));
     assert!(
-        told.stderr.contains("--attach jvm") && !told.stdout.contains(".java_pid"),
+        told.stderr.contains("does not describe its memory")
+            && told.stderr.contains("--attach jvm")
+            && !told.stdout.contains(".java_pid"),
         "{}",
         told.stderr
     );

@@ -1,0 +1,46 @@
+//! Finds the binary that holds a runtime, and what it exports.
+
+use std::{cmp::Reverse, ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use binaries::Exports;
+use sys::{Located, ProcDir, Region};
+
+use crate::{kind::Module, target::Target};
+
+const MAX_TRIES: usize = 16;
+
+/// The exports of the library whose name starts with `library` or, if there is none, of the program.
+pub fn find_exports(target: &Target, folder: &ProcDir, library: &str) -> Result<Exports, String> {
+    let mut regions =
+        folder.regions().map_err(|error| format!("its mappings are closed: {error}"))?;
+    // V8 maps a small part of its code a second time.
+    regions.sort_by_key(|region| Reverse(region.end - region.start));
+    let is_library = |region: &&Region| {
+        Module { path: &region.path, contents: None }.name_starts_with(&[library])
+    };
+    let read = |region: &Region, file: &Located| {
+        Exports::read(file.open_file().ok()?, region.start, region.offset)
+    };
+    let exports = match regions.iter().find(is_library) {
+        Some(region) => locate(target, folder, region).and_then(|file| read(region, &file)),
+        None => folder.follow("exe").ok().and_then(|file| {
+            // A single-file app of .NET also maps its assemblies from there.
+            let own = regions.iter().filter(|region| is_mapped_at(&file, region));
+            own.take(MAX_TRIES).find_map(|region| read(region, &file))
+        }),
+    };
+    exports.ok_or_else(|| "its runtime's binary cannot be read".into())
+}
+
+fn locate(target: &Target, folder: &ProcDir, region: &Region) -> Option<Located> {
+    // `map_files` needs a capability that the daemon may lack.
+    folder.follow(&format!("map_files/{:x}-{:x}", region.start, region.end)).ok().or_else(|| {
+        let file = target.root.locate(OsStr::from_bytes(&region.path).as_ref()).ok()?;
+        is_mapped_at(&file, region).then_some(file)
+    })
+}
+
+/// overlayfs may put the number of the layer in the high bits.
+fn is_mapped_at(file: &Located, region: &Region) -> bool {
+    file.stat().is_ok_and(|about| about.st_ino as u32 == region.inode as u32)
+}

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod wait;
+pub mod walk;
 pub mod x86_64;
 
 pub use x86_64 as arch;
@@ -29,6 +30,8 @@ pub mod tag {
     pub const WAIT_END: u32 = 2;
     /// A `Tagged<wait::Totals>`.
     pub const THREAD_EXIT: u32 = 3;
+    /// A `walk::Notes`.
+    pub const NOTES: u32 = 4;
 }
 
 /// A record of fixed size in the ring.
@@ -45,14 +48,13 @@ pub struct Tagged<T> {
 /// 1. the kernel's call chain, in `CHAIN_BYTES`;
 /// 2. the user call chain, in `CHAIN_BYTES`;
 /// 3. a part of the stack that the thread came from, in `OTHER_STACK_BYTES`;
-/// 4. a runtime's own block, which ends at `stack_offset`;
-/// 5. the bytes of the stack, from `stack_offset`.
+/// 4. the bytes of the stack, from `stack_offset`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct SampleHeader {
     pub tag: u32,
-    /// The length of what the sampler read for the process's runtime, beyond the stack.
-    pub runtime_block_len: u32,
+    /// Whether the thread's record before this one has the notes on its interpreter's frames.
+    pub has_notes: u32,
     /// Nanoseconds of `CLOCK_BOOTTIME`.
     pub time: u64,
     pub task: Task,
@@ -115,7 +117,7 @@ pub mod bound {
 }
 
 /// What the sampler remembers of a process, in a direct-mapped table. A collision or a change of
-/// program, name or cgroup resets the slot, and the daemon sets `policy` again.
+/// program, name or cgroup resets the slot, and the daemon sets `policy` and `walk` again.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Slot {
@@ -128,6 +130,7 @@ pub struct Slot {
     pub policy: u8,
     /// Whether it is in a PID namespace below the initial one.
     pub is_nested: u8,
+    pub walk: walk::Start,
 }
 
 impl Slot {

@@ -29,12 +29,25 @@ pub struct Registers {
     pub ss: u64,
 }
 
+impl Registers {
+    /// The register in which an interpreter that GCC has built may keep its current instruction.
+    pub const fn interpreter_hint(&self) -> u64 {
+        self.r15
+    }
+}
+
+pub const INTERPRETER_HINT_OFFSET: u64 = core::mem::offset_of!(Registers, r15) as u64;
+
 /// Where `Registers` keeps the stack pointer and the instruction pointer.
 pub const SP_OFFSET: u64 = core::mem::offset_of!(Registers, sp) as u64;
 pub const IP_OFFSET: u64 = core::mem::offset_of!(Registers, ip) as u64;
 
 /// Go keeps the running goroutine this far below the thread pointer.
 pub const GOROUTINE_BELOW_THREAD_POINTER: u64 = 8;
+
+/// Where a thread's own data has the pointer to its values for `pthread_getspecific`.
+pub const GLIBC_KEYS_OFFSET: u64 = 0x510;
+pub const MUSL_KEYS_OFFSET: u64 = 0x80;
 
 /// A signal frame keeps the lowest address of the handler's stack this far below the stack pointer
 /// that it interrupted.

@@ -4,6 +4,7 @@
 #![no_std]
 #![no_main]
 
+mod interpreter;
 mod memory;
 mod record;
 mod stack;

@@ -6,7 +6,7 @@ use aya_ebpf::{
     bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     helpers::generated::{
         bpf_get_stack, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_probe_read_user,
-        bpf_task_pt_regs,
+        bpf_ringbuf_output, bpf_task_pt_regs,
     },
     macros::map,
     maps::RingBuf,
@@ -15,9 +15,11 @@ use profiler_common::{
     CHAIN_BYTES, CODE_BYTES, MAX_STACK_COPY, OTHER_STACK_BYTES, SampleHeader, Tagged, Task,
     arch::{self, PAGE_SIZE},
     counter, policy, tag, wait,
+    walk::Notes,
 };
 
 use crate::{
+    interpreter,
     memory::{copy, hide_from_verifier, member, opaque},
     setting,
     stack::{self, Extent},
@@ -86,6 +88,14 @@ pub fn send_tagged<T: Copy>(tag: u32, body: &T) -> bool {
     true
 }
 
+/// Sends the first `len` bytes, and says whether the ring had room.
+#[inline(always)]
+pub fn send_notes(notes: &Notes, len: u64) -> bool {
+    let (ring, bytes) = (&raw const SAMPLES, &raw const *notes);
+    // SAFETY: the ring is a transparent wrapper of its map, and the verifier checks the length.
+    unsafe { bpf_ringbuf_output(ring as _, bytes as _, len, BPF_RB_NO_WAKEUP.into()) == 0 }
+}
+
 /// The verifier knows this number, so it checks no larger entries.
 #[inline(always)]
 fn largest_room() -> u64 {
@@ -108,6 +118,7 @@ pub fn send(
 ) -> Result<(), u32> {
     let registers = registers(current);
     let mut extent = stack::extent::<true>(task, member(registers, arch::SP_OFFSET as u32));
+    extent.has_notes = interpreter::send_notes(task, registers).into();
     hide_from_verifier(&mut extent);
     let outcome = match write::<false>(context, task, registers, in_kernel, &extent, wait) {
         Err(Failure::UnreadablePage) => {
@@ -171,7 +182,7 @@ fn write<const BY_PAGE: bool>(
 
         let header = &mut *base.cast::<SampleHeader>();
         header.tag = tag::SAMPLE;
-        header.runtime_block_len = 0;
+        header.has_notes = extent.has_notes.into();
         header.time = time;
         copy(task, &mut header.task);
         header.stack_start = extent.start;

@@ -24,6 +24,7 @@ pub struct Extent {
     pub bound: u32,
     /// The thread is on Go's system stack, and frame pointers may lead back to the goroutine.
     pub wants_user_chain: bool,
+    pub has_notes: u8,
     /// The part to copy of the stack that the thread came from, if it is on another for now.
     pub other_start: u64,
     pub other_len: u64,
@@ -38,6 +39,7 @@ pub fn extent<const IS_CURRENT: bool>(task: &Task, sp: u64) -> Extent {
         len: 0,
         bound: bound::STACK_END,
         wants_user_chain: false,
+        has_notes: 0,
         other_start: opaque(0),
         other_len: opaque(0),
     };

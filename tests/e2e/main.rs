@@ -16,6 +16,7 @@ mod formats;
 mod grpc;
 mod history;
 mod http;
+mod interpreters;
 mod jvm;
 mod kernels;
 mod kills;

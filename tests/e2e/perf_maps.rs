@@ -42,9 +42,9 @@ fn check_python(version: &str) {
         .with("python;*");
     profile
         .assert_whole(0.99)
-        .assert_share("python;_start;*;py::<module>;*;py::outer;*", 0.9)
+        .assert_share("python;_start;*;py::<module>;py::outer;*", 0.9)
         // The rest is `outer` freeing each list.
-        .assert_share("python;_start;*;py::<module>;*;py::outer;*;py::middle;*", 0.7);
+        .assert_share("python;_start;*;py::<module>;py::outer;py::middle;*", 0.7);
     profile.assert_share("*;py::middle;*sort*;py::leaf;*", 0.05);
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::source::Crate;
 
-const RUNTIMES: [&str; 6] = ["dotnet", "jvm", "java", "python", "nodejs", "coreclr"];
+const RUNTIMES: [&str; 8] = ["dotnet", "jvm", "java", "python", "nodejs", "coreclr", "ruby", "php"];
 /// The one exception. The inferno crate calls the palette that our flame graphs use `Java`.
 const INFERNO_PALETTE: [&str; 2] = ["MultiPalette", "Java"];
 

@@ -10,8 +10,8 @@ use crate::tools;
 const OBJECT: &str = "profiler-ebpf/sampler.bpf.o";
 /// Holds the digest of the sources that the object was built from, and of the object.
 const STAMP: &str = "profiler-ebpf/sampler.bpf.o.stamp";
-const PROGRAMS: [&str; 4] =
-    ["perf_event", "tp_btf/sched_switch", "tp_btf/sched_wakeup", "iter/task"];
+const PROGRAMS: [&str; 5] =
+    [".text", "perf_event", "tp_btf/sched_switch", "tp_btf/sched_wakeup", "iter/task"];
 const LINKER_VERSION: &str = "0.13.0";
 
 pub fn build(shell: &Shell, check: bool) -> Result<()> {

@@ -4,6 +4,7 @@ mod bench;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod layout;
 mod lint;
 mod test;
 mod tools;
@@ -63,6 +64,13 @@ enum Task {
         #[arg(long, default_value = "60")]
         seconds: u32,
     },
+    /// Add a release of an interpreter to its table of layouts, from its headers
+    Layout {
+        interpreter: layout::Interpreter,
+        /// For the C compiler, such as the output of `python3-config --includes`
+        #[arg(allow_hyphen_values = true, required = true)]
+        flags: Vec<String>,
+    },
     /// Run the daemon under process churn and queries, and fail if its memory or open files grow
     Soak {
         #[arg(long, default_value = "30")]
@@ -84,6 +92,7 @@ fn main() -> Result<()> {
         Task::Dist { verify } => dist::run(&shell, verify),
         Task::Bench { only } => bench::run(&shell, &only),
         Task::Fuzz { only, seconds } => fuzz::run(&shell, &only, seconds),
+        Task::Layout { interpreter, flags } => layout::update(&shell, interpreter, &flags),
         Task::Soak { minutes } => bench::soak(&shell, minutes),
     }
 }

@@ -17,15 +17,24 @@ const TEST_PACKAGES: &[&str] = &[
     "debuginfod",
     "g++",
     "libc6-dbg",
+    "libpython3-dev",
     "llvm",
     "maven",
     "musl-tools",
+    "nginx-light",
     "openjdk-17-jdk-headless",
     "openssl",
     "perl",
+    "php-twig",
+    "php8.2-cli",
+    "php8.2-fpm",
+    "php8.2-opcache",
+    "puma",
     "python3",
     "python3-venv",
     "qemu-system-x86",
+    "ruby-kramdown",
+    "ruby-sinatra",
     "runc",
     "systemd",
     "util-linux",
@@ -34,11 +43,14 @@ const TEST_PACKAGES: &[&str] = &[
 ];
 
 const PYTHON_PACKAGES: &[&str] = &[
+    "django",
     "grpcio",
     "grpcio-tools",
+    "gunicorn",
     "mypy",
     "opentelemetry-proto==1.46.2",
     "prometheus-client",
+    "py-spy",
     "pyyaml",
     "ruff",
 ];
@@ -175,6 +187,8 @@ pub fn install_for_tests(shell: &Shell) -> Result<String> {
     apt(shell, TEST_PACKAGES)?;
     python_tools(shell)?;
     conda(shell, "python-3.13", &["python=3.13"])?;
+    conda(shell, "ruby-3.4", &["ruby=3.4"])?;
+    conda(shell, "rbspy", &["rbspy"])?;
     dotnet(shell)?;
     async_profiler(shell)?;
     // This is the last compiler of TypeScript that is itself JavaScript.
@@ -186,7 +200,20 @@ pub fn install_for_tests(shell: &Shell) -> Result<String> {
 
 /// What only `cargo xtask test --full` runs.
 pub fn install_other_versions(shell: &Shell) -> Result<()> {
-    conda(shell, "python-3.12", &["python=3.12"])?;
+    let interpreters = [
+        ("python", &["3.9", "3.10", "3.12", "3.14"][..]),
+        ("ruby", &["3.1", "3.2", "3.3", "4.0"]),
+        ("php", &["8.0", "8.1", "8.5"]),
+        ("perl", &["5.32", "5.44"]),
+    ];
+    for (name, versions) in interpreters {
+        for version in versions {
+            conda(shell, &format!("{name}-{version}"), &[&format!("{name}={version}")])?;
+        }
+    }
+    for version in ["3.13", "3.14"] {
+        conda(shell, &format!("python-{version}t"), &[&format!("python-freethreading={version}")])?;
+    }
     for version in ["3.1", "5", "6", "9"] {
         conda(shell, &format!("dotnet-{version}"), &[&format!("dotnet-runtime={version}")])?;
     }

@@ -34,6 +34,7 @@ pub struct Contents {
     /// Whether it or its debug file has source lines.
     pub has_sources: bool,
     build_id: Vec<u8>,
+    export_hashes: Box<[u32]>,
     pub(crate) entry_point: u64,
     pub(crate) code: Vec<CodeSegment>,
     /// The file offsets of each segment, executable or not, and its address.
@@ -60,7 +61,8 @@ impl Contents {
         if why_nameless == Reason::FileTooLarge && go.is_none() {
             names = TableBuilder::default();
         }
-        if functions::add_exported(elf, &*module == VDSO, &mut names) == Err(Reason::FileTooLarge) {
+        let exported = functions::add_exported(elf, &*module == VDSO, &mut names);
+        if exported == Err(Reason::FileTooLarge) {
             why_nameless = Reason::FileTooLarge;
         }
         functions::add_plt(elf, &mut names).ok();
@@ -107,6 +109,7 @@ impl Contents {
             why_nameless,
             has_sources,
             build_id,
+            export_hashes: exported.unwrap_or_default().into(),
             entry_point,
             code,
             segments,
@@ -128,11 +131,19 @@ impl Contents {
     }
 
     pub fn bytes(&self) -> usize {
-        self.symbols.bytes() + self.frame_table_bytes() + self.go.as_ref().map_or(0, GoTable::bytes)
+        self.symbols.bytes()
+            + size_of_val(&*self.export_hashes)
+            + self.frame_table_bytes()
+            + self.go.as_ref().map_or(0, GoTable::bytes)
     }
 
     fn frame_table_bytes(&self) -> usize {
         self.frame_tables.iter().map(FrameTable::bytes).sum()
+    }
+
+    /// For a function of C. It is wrong for about one binary in a million.
+    pub fn may_export(&self, function: &str) -> bool {
+        self.export_hashes.contains(&functions::export_hash(function.as_bytes()))
     }
 
     pub fn is_go(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The variables that a loaded binary exports. Runtimes describe their own layout through them.
 
-use std::fs::File;
+use std::{fs::File, ops::Range};
 
 use object::{NativeEndian, elf};
 
@@ -12,6 +12,7 @@ use crate::{
 
 /// A version text is among a binary's initialised variables, which are far smaller than this.
 const MAX_DATA_BYTES: u64 = 16 << 20;
+const MAX_DATA_SEGMENTS: usize = 4;
 
 pub struct Exports {
     elf: Elf,
@@ -56,10 +57,19 @@ impl Exports {
         address.wrapping_add(self.bias)
     }
 
+    /// Where the variables that have a first value are in the process.
+    pub fn initialised_data(&self) -> impl Iterator<Item = Range<u64>> {
+        let data = self.elf.loads().filter(|it| it.p_flags.get(ENDIAN).contains(elf::PF_W));
+        data.take(MAX_DATA_SEGMENTS).map(|segment| {
+            let start = self.in_process(segment.p_vaddr.get(ENDIAN));
+            start..start.saturating_add(segment.p_filesz.get(ENDIAN))
+        })
+    }
+
     /// The rest of the text in a variable that starts with `marker`.
     pub fn text_after(&self, marker: &str) -> Option<String> {
         let data = self.elf.loads().filter(|it| it.p_flags.get(ENDIAN).contains(elf::PF_W));
-        data.take(4).find_map(|segment| {
+        data.take(MAX_DATA_SEGMENTS).find_map(|segment| {
             let bytes = self.elf.loaded_bytes(segment.p_vaddr.get(ENDIAN), MAX_DATA_BYTES)?.ok()?;
             let at = bytes.windows(marker.len()).position(|it| it == marker.as_bytes())?;
             Some(String::from_utf8_lossy(string_at(&bytes, (at + marker.len()) as u32)).into())

@@ -33,13 +33,22 @@ pub fn add_all_symbols(elf: &Elf, out: &mut TableBuilder) -> Result<bool, Reason
 }
 
 /// In the vDSO, a function that only jumps lends its name to its target: the vDSO is stripped, and
-/// exports its clocks that way.
-pub fn add_exported(elf: &Elf, is_vdso: bool, out: &mut TableBuilder) -> Result<(), Reason> {
+/// exports its clocks that way. Gives the hash of each name that C could have.
+pub fn add_exported(elf: &Elf, is_vdso: bool, out: &mut TableBuilder) -> Result<Vec<u32>, Reason> {
     let table = match elf.section(".dynsym") {
         Some(table) => Some(symbols_and_strings(elf, table)?),
         None => sectionless::dynamic_symbols(elf),
     };
-    table.map_or(Ok(()), |table| add_symbols(elf, table, is_vdso, out))
+    let Some(table) = table else { return Ok(vec![]) };
+    let code = items::<Symbol>(&table.0).iter().filter(|it| end_of_code(elf, it).is_some());
+    let names = code.map(|symbol| string_at(&table.1, symbol.st_name.get(ENDIAN)));
+    let hashes = names.filter(|name| !name.starts_with(b"_Z")).map(export_hash).collect();
+    add_symbols(elf, table, is_vdso, out).map(|()| hashes)
+}
+
+/// A crafted name can be very long, and be that of every symbol.
+pub fn export_hash(name: &[u8]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(&name[..name.len().min(64)]) as u32
 }
 
 /// Where the section that holds a symbol ends, if the symbol is code.

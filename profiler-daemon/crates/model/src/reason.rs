@@ -70,6 +70,8 @@ reasons! {
         "the time is exact, but no wait like these had its stack taken";
     TooMuchWork = 28, "unwind_budget", Truncated,
         "the stack had more new or costly frames than one sample may take the time for";
+    InterpreterDepth = 29, "interpreter_depth", Truncated,
+        "the interpreter had more frames than the sampler reads, which is at least 512";
 
     NoSymbol = 40, "no_symbol", Unnamed,
         "the binary is stripped; install its debug file where the process can see it, or give --symbols";
@@ -90,6 +92,8 @@ reasons! {
         "the process may have had another library at this address then: records of its mappings are missing for that time";
     CodeGone = 50, "code_gone", Unnamed,
         "the runtime may have moved or freed the code, or the process had ended, when its memory was read";
+    InterpreterUnread = 51, "interpreter_unread", Unnamed,
+        "an interpreter's functions are missing, since the sampler had yet to learn where they are, or cannot read them";
 
     OutsideNamespace = 60, "outside_pid_namespace", Other,
         "samples of processes outside the profiler's PID namespace, which it leaves out";

@@ -25,6 +25,11 @@ impl Default for FrameCache {
 }
 
 impl FrameCache {
+    /// The pipeline's own copy of a frame that a worker has made.
+    pub(crate) fn share(&mut self, frame: &Frame) -> Rc<Frame> {
+        self.get(frame.hash, || frame.clone())
+    }
+
     fn get(&mut self, key: u64, make: impl FnOnce() -> Frame) -> Rc<Frame> {
         if let Some(frame) = self.frames.get(&key) {
             return frame.clone();
@@ -52,7 +57,7 @@ impl Frames<'_> {
 
     /// Pushes frames that a worker has made.
     pub(crate) fn push_shared(&mut self, frames: &[Arc<Frame>]) {
-        self.stack.extend(frames.iter().map(|it| self.cache.get(it.hash, || Frame::clone(it))));
+        self.stack.extend(frames.iter().map(|it| self.cache.share(it)));
     }
 
     /// Pushes the frame of `code`, and says whether there was any. `spell` is called only for a name

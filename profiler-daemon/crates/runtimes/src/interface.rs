@@ -8,7 +8,7 @@ use binaries::{
     unwind::{Next, Position, RegisterRules, Rule},
 };
 use model::{Counts, Frame};
-use sys::{MemoryCopy, Pending, ReadBudget};
+use sys::{MemoryCopy, Pending};
 
 use crate::{code_map::Code, frames::Frames, perf_map::PerfMapState, target::Target};
 
@@ -46,10 +46,6 @@ pub struct Site<'a> {
     pub leaf: Option<Leaf<'a>>,
     /// The sample's copy of the stack.
     pub stack: MemoryCopy<'a>,
-    /// What the sampler read for this runtime at the time of the sample.
-    pub block: &'a [u8],
-    /// To be passed to `Target::read_memory`.
-    pub budget: &'a ReadBudget,
 }
 
 /// A frame of generated code that no runtime could name when its sample was unwound.
@@ -64,7 +60,7 @@ pub struct UnnamedCode {
 
 impl UnnamedCode {
     /// The frame as it is offered again later, when the stack and the registers are gone.
-    pub(crate) fn site<'a>(&'a self, budget: &'a ReadBudget) -> Site<'a> {
+    pub(crate) fn site(&self) -> Site<'_> {
         Site {
             position: Position { address: self.address, ..Position::default() },
             time: self.time,
@@ -73,8 +69,6 @@ impl UnnamedCode {
             callee: self.callee.as_ref(),
             leaf: None,
             stack: MemoryCopy::default(),
-            block: &[],
-            budget,
         }
     }
 }

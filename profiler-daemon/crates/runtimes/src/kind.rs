@@ -3,7 +3,12 @@
 use binaries::Contents;
 use profiler_common::policy;
 
-use crate::{app::Launcher, interface::Runtime, target::Target};
+use crate::{
+    app::Launcher,
+    interface::Runtime,
+    interpreter::{Interpreter, Language},
+    target::Target,
+};
 
 /// An executable mapping. Each is offered once by its path alone, and again if its file is loaded.
 pub struct Module<'a> {
@@ -12,6 +17,12 @@ pub struct Module<'a> {
 }
 
 impl Module<'_> {
+    /// A program of any name can have the interpreter linked in.
+    pub(crate) fn holds<L: Language>(&self) -> bool {
+        self.name_starts_with(L::BINARIES)
+            || self.contents.is_some_and(|it| it.may_export(L::EXPORT))
+    }
+
     pub fn name_starts_with(&self, prefixes: &[&str]) -> bool {
         let name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
@@ -26,8 +37,13 @@ pub trait RuntimeKind: Sync {
     /// Starts to follow one process. It must not block. With `None`, the runtime claims no frames.
     fn start(&self, target: &Target, may_attach: bool) -> Option<Box<dyn Runtime>>;
 
-    /// Whether it is to be offered the frames of ELF files too, as an interpreter must be. If not,
-    /// it is started only at the process's first frame of generated code.
+    /// How to start its interpreter, if it has frames that are not on the native stack.
+    fn interpreter(&self) -> Option<fn(&Target) -> Box<dyn Interpreter>> {
+        None
+    }
+
+    /// Whether it is to be offered the frames of ELF files too. If not, it gets only those of
+    /// generated code.
     fn claims_native_code(&self) -> bool {
         false
     }

@@ -7,6 +7,9 @@
 //! a stack, it offers each frame to them as a [`Site`]. The runtime that is surest of the frame
 //! claims it, and answers with any number of named frames and with the way to the caller.
 //!
+//! A kind whose frames are not on the native stack also starts an [`Interpreter`], which merges them
+//! with the native ones once those are unwound.
+//!
 //! All this happens on the pipeline's thread, which must not block. A runtime that needs a file or
 //! the process's memory asks its [`Target`] for a job, and the sample waits until that has run.
 //! `docs/contributing.md` says how to add a runtime.
@@ -15,9 +18,11 @@ mod app;
 mod attach;
 mod code_map;
 mod dotnet;
+mod fixed_rule;
 mod frames;
 mod go;
 mod interface;
+mod interpreter;
 mod jvm;
 mod kind;
 mod memory;
@@ -25,9 +30,12 @@ mod name_budget;
 mod node;
 mod other_jit;
 mod perf_map;
+mod perl;
+mod php;
 mod process;
 mod python;
 mod registry;
+mod ruby;
 mod socket;
 mod target;
 
@@ -42,6 +50,7 @@ pub use attach::Attach;
 pub use code_map::{Code, CodeMap, Handover};
 pub use frames::Frames;
 pub use interface::{CodeKind, Interest, Leaf, Resolved, Runtime, Site, UnnamedCode};
+pub use interpreter::{Interpreter, NativeStack, Piece, Walk};
 pub use kind::{Module, RuntimeKind};
 pub use perf_map::PerfMapState;
 pub use process::ProcessRuntimes;

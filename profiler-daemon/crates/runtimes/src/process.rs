@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use model::{Counts, Frame};
-use sys::{Pending, ReadBudget};
+use sys::Pending;
 
 use crate::{
     attach::Attach,
     frames::{FrameCache, Frames},
     interface::{CodeKind, Interest, Resolved, Runtime, Site, UnnamedCode},
+    interpreter::Interpreter,
     other_jit::OtherJit,
     perf_map::Follower,
     registry::{KindSet, Registry},
@@ -30,6 +31,8 @@ pub struct ProcessRuntimes {
     kinds: KindSet,
     /// By rank. `OtherJit` is here only while there is no other.
     started: Vec<Started>,
+    /// That of the first kind which has one.
+    pub interpreter: Option<Box<dyn Interpreter>>,
     perf_map: Follower,
     cache: FrameCache,
 }
@@ -46,6 +49,7 @@ impl ProcessRuntimes {
             target,
             kinds: KindSet::default(),
             started: vec![other_jit],
+            interpreter: None,
             cache: FrameCache::default(),
         }
     }
@@ -58,6 +62,9 @@ impl ProcessRuntimes {
         }
         self.kinds.add(new);
         for (rank, kind) in registry.members(new) {
+            if self.interpreter.is_none() {
+                self.interpreter = kind.interpreter().map(|start| start(&self.target));
+            }
             if let Some(runtime) = kind.start(&self.target, attach.allows(kind)) {
                 self.started.retain(|other| other.rank != Self::OTHER_JIT_RANK);
                 self.started.push(Started { rank, runtime, has_claimed: false });
@@ -123,7 +130,7 @@ impl ProcessRuntimes {
     /// The frames of code that had no name when it was sampled, if it has one now.
     pub fn name_late(&mut self, code: &UnnamedCode) -> Option<Vec<Rc<Frame>>> {
         let mut frames = vec![];
-        let resolved = self.resolve(&code.site(&ReadBudget::default()), &mut frames).ok()??;
+        let resolved = self.resolve(&code.site(), &mut frames).ok()??;
         resolved.is_named.then_some(frames)
     }
 
@@ -145,11 +152,17 @@ impl ProcessRuntimes {
     pub fn advice(&self) -> Option<String> {
         let state = self.perf_map.state()?;
         let mut claimants = self.started.iter().filter(|started| started.has_claimed);
-        Some(claimants.find_map(|started| started.runtime.advice(state)).unwrap_or_default())
+        let advice = claimants.find_map(|started| started.runtime.advice(state));
+        Some(advice.or_else(|| self.interpreter.as_ref()?.advice()).unwrap_or_default())
     }
 
     /// For `doctor`: how the generated code would be named, or else what to do about it. This blocks.
     pub fn diagnose(mut self) -> Result<String, String> {
+        if let Some(interpreter) = &mut self.interpreter
+            && self.started.len() == 1
+        {
+            return interpreter.diagnose();
+        }
         let runtime = &mut self.started[0].runtime;
         if let Some(way) = runtime.diagnose(&self.target) {
             return Ok(way);

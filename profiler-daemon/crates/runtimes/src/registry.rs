@@ -9,7 +9,10 @@ use crate::{
     jvm::JvmKind,
     kind::{Module, RuntimeKind},
     node::NodeKind,
+    perl::PerlKind,
+    php::PhpKind,
     python::PythonKind,
+    ruby::RubyKind,
 };
 
 /// Some of the kinds in a registry, which can hold 32.
@@ -35,7 +38,16 @@ impl KindSet {
 pub struct Registry(pub &'static [&'static dyn RuntimeKind]);
 
 impl Registry {
-    pub const BUILT_IN: Self = Self(&[&DotnetKind, &JvmKind, &PythonKind, &NodeKind, &GoKind]);
+    pub const BUILT_IN: Self = Self(&[
+        &DotnetKind,
+        &JvmKind,
+        &PythonKind,
+        &NodeKind,
+        &GoKind,
+        &RubyKind,
+        &PhpKind,
+        &PerlKind,
+    ]);
 
     pub fn found_in(self, module: &Module<'_>) -> KindSet {
         self.select(|kind| kind.is_in(module))
@@ -57,6 +69,10 @@ impl Registry {
 
     pub fn embeds_generated_code(self, kinds: KindSet) -> bool {
         self.members(kinds).any(|(_, kind)| kind.embeds_generated_code())
+    }
+
+    pub fn has_interpreter(self, kinds: KindSet) -> bool {
+        self.members(kinds).any(|(_, kind)| kind.interpreter().is_some())
     }
 
     pub fn reads_memory(self, kinds: KindSet) -> bool {

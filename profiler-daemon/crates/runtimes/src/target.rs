@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sys::{Clock, Job, ProcDir, ProcFs, ReadBudget, Root, SECOND, TargetMemory, Workers};
+use sys::{Clock, Job, ProcDir, ProcFs, Root, SECOND, Workers};
 
 /// A runtime that is still starting can crash when it is contacted.
 const STARTUP_TIME: u64 = 3 * SECOND;
@@ -48,17 +48,6 @@ pub struct Target {
 }
 
 impl Target {
-    /// Runs `read` on a worker. The job gives `None` if the process has ended, or is closed to us.
-    pub fn read_memory<T: Send + 'static>(
-        &self,
-        budget: &ReadBudget,
-        read: impl FnOnce(&dyn TargetMemory) -> Option<T> + Send + 'static,
-    ) -> Job<Option<T>> {
-        let target = self.clone();
-        let limit = budget.limiter();
-        self.run_in_series(move || read(&limit(target.folder()?.memory().ok()?)))
-    }
-
     /// One at a time, or a process whose memory hangs would take a worker for each sample.
     pub(crate) fn run_in_series<T: Send + 'static>(
         &self,

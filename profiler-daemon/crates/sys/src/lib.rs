@@ -36,6 +36,6 @@ pub use proc_dir::{ProcDir, Region};
 pub use proc_fs::ProcFs;
 pub use root::{Located, Root, RootId};
 pub use secret::Secret;
-pub use target_memory::{MemoryCopy, ReadBudget, TargetMemory};
+pub use target_memory::{MemoryCopy, TargetMemory};
 pub use waker::Waker;
 pub use workers::Workers;

@@ -17,14 +17,14 @@ use sys::{Clock, MILLISECOND, PidView, SECOND, memory};
 use super::{
     hotplug::Hotplug,
     options::Options,
-    ring,
+    ring::{self, WaitingNotes},
     sampler::{Control, Sampler},
     sideband::Sideband,
     sizes::Sizes,
     sweep_schedule::SweepSchedule,
     switches::Sweep,
 };
-use crate::input::{Change, Event, OwnedSample, Record, Source, SweepWhen};
+use crate::input::{Change, Event, OwnedSample, Record, Sample, Source, SweepWhen};
 
 /// A smaller difference may come only from reading the two clocks one after the other.
 const SHORTEST_SUSPENSION: u64 = SECOND / 2;
@@ -42,6 +42,7 @@ pub struct Capture {
     monotonic_offset: i64,
     /// Read but not yet delivered, in time order.
     records: VecDeque<Record>,
+    notes: WaitingNotes,
     clock: Clock,
     /// `None` without thread time.
     schedule: Option<SweepSchedule>,
@@ -68,6 +69,7 @@ impl Capture {
             period: options.period_ns(),
             monotonic_offset: clock.monotonic_offset(),
             records: VecDeque::new(),
+            notes: WaitingNotes::default(),
             clock,
             schedule: options
                 .thread_time
@@ -79,10 +81,11 @@ impl Capture {
         capture.wake_on(capture.sampler.ring.as_fd())?;
         // Side-band first, so that no sample comes before the records that explain it.
         cpus.iter().try_for_each(|&cpu| capture.listen_to(cpu))?;
-        cpus.iter().try_for_each(|&cpu| capture.sampler.attach(cpu))?;
         if options.thread_time {
             capture.sampler.attach_switches()?;
         }
+        // Last, since loading those takes a while, in which no sample could be answered.
+        cpus.iter().try_for_each(|&cpu| capture.sampler.attach(cpu))?;
         Ok((capture, control))
     }
 
@@ -196,6 +199,9 @@ impl Source for Capture {
                 }
                 break;
             };
+            if self.notes.keep(&entry) {
+                continue;
+            }
             let coverage = self.schedule.as_ref().map(|schedule| schedule.coverage);
             let Some((time, event)) = ring::parse(&entry, coverage) else { continue };
             if time > known_until {
@@ -208,7 +214,12 @@ impl Source for Capture {
                 exited.insert(totals.thread);
             }
             catch_up(time, &mut self.records, &mut sleepers, &mut deliver);
-            deliver(event);
+            match (self.notes.take(&event), event) {
+                (Some(notes), Event::Sample(sample)) => {
+                    deliver(Event::Sample(Sample { notes: &notes, ..sample }))
+                }
+                (_, event) => deliver(event),
+            }
             if time > began + LONGEST_OVERRUN {
                 break;
             }

@@ -1,6 +1,6 @@
 //! Records that pass between the sampler and the daemon as plain bytes.
 
-use profiler_common::{SampleHeader, Settings, Slot, Tagged, wait};
+use profiler_common::{SampleHeader, Settings, Slot, Tagged, wait, walk};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -20,6 +20,7 @@ integers!(
     SampleHeader,
     Settings,
     Slot,
+    walk::Program,
     Tagged<wait::End>,
     Tagged<wait::Totals>,
     wait::Totals,

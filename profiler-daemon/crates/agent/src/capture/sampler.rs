@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     os::fd::{AsFd, OwnedFd},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,8 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use model::{Counts, Reason};
-use profiler_common::{Settings, Slot, Task, counter, wait};
+use profiler_common::{Settings, Slot, Task, counter, wait, walk::Program};
+use runtimes::Walk;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sys::PidView;
 
@@ -51,6 +53,7 @@ impl Sampler {
             period_ns: options.wait_period_ns() as u32,
             wake_bytes: ring_bytes / 2,
         });
+        let possible_cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let mut bpf = EbpfLoader::new()
             .btf(None)
             // A full log of a refusal takes minutes to write, and its last lines say as much.
@@ -61,6 +64,7 @@ impl Sampler {
                 "THREADS",
                 if options.thread_time { switches::table_size() } else { 1 },
             )
+            .map_max_entries("MACHINES", possible_cpus as u32)
             .map_max_entries("AYA_LOGS", 16 << 10)
             .load(OBJECT)
             .context("cannot create the BPF maps")?;
@@ -68,8 +72,12 @@ impl Sampler {
         program(&mut bpf)?.load().context("the kernel refused the BPF program")?;
 
         let mut map = |name| -> Result<Map> { bpf.take_map(name).context(name) };
-        let control =
-            Control { slots: map("SLOTS")?.try_into()?, hints: map("HINTS")?.try_into()? };
+        let control = Control {
+            slots: map("SLOTS")?.try_into()?,
+            hints: map("HINTS")?.try_into()?,
+            programs: map("PROGRAMS")?.try_into()?,
+            known: vec![],
+        };
         let sampler = Self {
             ring: map("SAMPLES")?.try_into()?,
             counters: map("COUNTERS")?.try_into()?,
@@ -169,11 +177,27 @@ fn refuse_throttled_rate(frequency: u32) -> Result<()> {
 pub struct Control {
     slots: Array<MapData, Plain<Slot>>,
     hints: HashMap<MapData, u64, u64>,
+    programs: Array<MapData, Plain<Program>>,
+    /// Those in `programs`, from its second place on. There is one for each release that we know.
+    known: Vec<Arc<Program>>,
 }
 
 impl SamplerControl for Control {
     fn set_policy(&mut self, task: &Task, policy: u8) {
         let slot = Plain(Slot { policy, ..task.slot });
+        self.slots.set(Slot::index(task.slot.token), slot, 0).ok();
+    }
+
+    fn set_walk(&mut self, task: &Task, walk: &Walk) {
+        let known = self.known.iter().position(|it| *it == walk.program);
+        let place = 1 + known.unwrap_or(self.known.len()) as u32;
+        if known.is_none() {
+            if self.programs.set(place, Plain(*walk.program), 0).is_err() {
+                return;
+            }
+            self.known.push(walk.program.clone());
+        }
+        let slot = Plain(Slot { walk: walk.start(place), ..task.slot });
         self.slots.set(Slot::index(task.slot.token), slot, 0).ok();
     }
 
@@ -203,12 +227,13 @@ mod tests {
             assert!(map.map_type() <= BPF_MAP_TYPE_RINGBUF as u32, "{name}");
         }
         let mut helpers = vec![];
-        for instruction in object.functions.values().flat_map(|function| &function.instructions) {
+        let is_called =
+            |name: &str| !["memcpy", "memmove", "memset", "memcmp", "bcmp"].contains(&name);
+        let functions = object.functions.values().filter(|function| is_called(&function.name));
+        for instruction in functions.flat_map(|function| &function.instructions) {
             let code = u32::from(instruction.code);
             let (class, operation) = (code & 0x07, code & 0xf0);
-            if code == BPF_JMP | BPF_CALL {
-                // Calls of our own functions would be the compiler's slow `memset` and `memmove`.
-                assert_eq!(instruction.src_reg(), 0, "a function is called that is no helper");
+            if code == BPF_JMP | BPF_CALL && instruction.src_reg() == 0 {
                 helpers.push(instruction.imm);
             }
             // Version 4 of the instruction set came with Linux 6.6.
@@ -218,5 +243,18 @@ mod tests {
             assert!(!(signed_arithmetic || signed_load || long_jump || code == 0xd7), "{code:#x}");
         }
         assert_eq!(helpers.iter().max(), Some(&LAST_HELPER));
+    }
+
+    #[test]
+    fn no_program_calls_the_compiler_s_slow_copies() {
+        let mut object = aya_obj::Object::parse(super::OBJECT).unwrap();
+        let sections = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_calls(&sections).unwrap();
+        for (name, program) in &object.programs {
+            let linked = &object.functions[&program.function_key()].func_info.func_info;
+            // The walk over an interpreter's frames has three functions.
+            let expected = if ["sample", "switch"].contains(&name.as_str()) { 4 } else { 1 };
+            assert_eq!(linked.len(), expected, "{name}");
+        }
     }
 }

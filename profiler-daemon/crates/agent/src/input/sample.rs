@@ -10,8 +10,8 @@ pub struct Sample<'a> {
     pub user_chain: &'a [[u8; 8]],
     /// A part of the stack that the thread came from.
     pub other_stack: &'a [u8],
-    /// What the sampler read for the process's runtime.
-    pub runtime_block: &'a [u8],
+    /// On the frames of the thread's interpreter. They come in a record of their own.
+    pub notes: &'a [u8],
     pub stack: &'a [u8],
 }
 
@@ -26,15 +26,14 @@ impl<'a> Sample<'a> {
             0 => Some(&[][..]),
             _ => chains.get(index * CHAIN_BYTES..)?.as_chunks().0.get(..frames as usize),
         };
-        let (before_stack, stack) = entry.split_at_checked(header.stack_offset as usize)?;
-        let block_start = before_stack.len().checked_sub(header.runtime_block_len as usize)?;
+        let stack = entry.get(header.stack_offset as usize..)?;
         let other_stack = chains.get(2 * CHAIN_BYTES..).unwrap_or_default();
         Some(Self {
             header,
             other_stack: other_stack.get(..header.other_stack_len.into())?,
             kernel_chain: chain(0, header.kernel_chain_len)?,
             user_chain: chain(1, header.user_chain_len)?,
-            runtime_block: &before_stack[block_start..],
+            notes: &[],
             stack: stack.get(..header.stack_len as usize)?,
         })
     }
@@ -46,7 +45,7 @@ pub struct OwnedSample {
     kernel_chain: Box<[[u8; 8]]>,
     user_chain: Box<[[u8; 8]]>,
     other_stack: Box<[u8]>,
-    runtime_block: Box<[u8]>,
+    notes: Box<[u8]>,
     stack: Box<[u8]>,
 }
 
@@ -57,7 +56,7 @@ impl OwnedSample {
             kernel_chain: sample.kernel_chain.into(),
             user_chain: sample.user_chain.into(),
             other_stack: sample.other_stack.into(),
-            runtime_block: sample.runtime_block.into(),
+            notes: sample.notes.into(),
             stack: sample.stack.into(),
         }
     }
@@ -69,27 +68,23 @@ impl OwnedSample {
             kernel_chain,
             user_chain: &[],
             other_stack: &[],
-            runtime_block: &[],
+            notes: &[],
             stack: &[],
         })
     }
 
-    pub fn set_stack(&mut self, stack: Box<[u8]>) {
+    pub fn set_stack(&mut self, stack: Box<[u8]>, notes: Box<[u8]>) {
         self.header.stack_len = stack.len() as u32;
-        self.stack = stack;
+        (self.stack, self.notes) = (stack, notes);
     }
 
     pub fn get(&self) -> Sample<'_> {
-        let Self { header, kernel_chain, user_chain, other_stack, runtime_block, stack } = self;
-        Sample { header, kernel_chain, user_chain, other_stack, runtime_block, stack }
+        let Self { header, kernel_chain, user_chain, other_stack, notes, stack } = self;
+        Sample { header, kernel_chain, user_chain, other_stack, notes, stack }
     }
 
     pub fn bytes(&self) -> usize {
         let chains = 8 * (self.kernel_chain.len() + self.user_chain.len());
-        size_of::<Self>()
-            + chains
-            + self.other_stack.len()
-            + self.runtime_block.len()
-            + self.stack.len()
+        size_of::<Self>() + chains + self.other_stack.len() + self.notes.len() + self.stack.len()
     }
 }

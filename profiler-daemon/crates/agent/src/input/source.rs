@@ -3,6 +3,7 @@
 use anyhow::Result;
 use model::Counts;
 use profiler_common::Task;
+use runtimes::Walk;
 
 use super::event::Event;
 
@@ -48,10 +49,13 @@ pub trait Source {
     }
 }
 
-/// What the pipeline tells the sampler. All of it only saves work, so a failure is ignored.
+/// What the pipeline tells the sampler. A failure is ignored, since the next sample shows it.
 pub trait SamplerControl {
     /// `policy` is a value of `profiler_common::policy`, for the whole process.
     fn set_policy(&mut self, task: &Task, policy: u8);
+
+    /// Has the sampler note the frames of the process's interpreter.
+    fn set_walk(&mut self, task: &Task, walk: &Walk);
 
     /// Says where this thread's stack ends, so that no more of it is copied.
     fn set_stack_end(&mut self, task: &Task, end: Option<u64>);

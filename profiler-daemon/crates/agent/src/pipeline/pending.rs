@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, rc::Rc};
 
 use binaries::WorkBudget;
-use sys::{Pending, ReadBudget, SECOND};
+use sys::{Pending, SECOND};
 
 use crate::{
     input::OwnedSample,
@@ -21,19 +21,12 @@ pub struct SampleContext {
     pub wait: Option<Rc<WaitStack>>,
     /// The mappings as they were known when the sample was first set aside.
     pub mappings: Option<Mappings>,
-    pub read_budget: ReadBudget,
     pub work_budget: WorkBudget,
 }
 
 impl SampleContext {
     pub fn new(process: SharedProcess, wait: Option<Rc<WaitStack>>) -> Self {
-        Self {
-            process,
-            wait,
-            mappings: None,
-            read_budget: ReadBudget::default(),
-            work_budget: WorkBudget::default(),
-        }
+        Self { process, wait, mappings: None, work_budget: WorkBudget::default() }
     }
 }
 

@@ -3,7 +3,7 @@
 use binaries::unwind::Outcome;
 use model::{Filter, Reason};
 use profiler_common::{HINT_THRESHOLD, SampleHeader, Task, bound, policy};
-use runtimes::Registry;
+use runtimes::{Registry, Walk};
 use sys::{Clock, SECOND};
 
 use crate::{input::SamplerControl, process::Sampled};
@@ -60,6 +60,15 @@ impl Selector {
         } else {
             Verdict::UnwantedSoFar
         }
+    }
+
+    /// Has the sampler run `walk`, and says whether it did so for this sample of `task`.
+    pub fn require_walk(&mut self, task: &Task, walk: &Walk) -> bool {
+        let is_set = task.slot.walk.program != 0;
+        if !is_set {
+            self.control.set_walk(task, walk);
+        }
+        is_set
     }
 
     /// Tells the sampler what to copy of this thread's stacks, from the `outcome` of a walk.

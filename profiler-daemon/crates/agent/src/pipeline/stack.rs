@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use model::Frame;
-use runtimes::UnnamedCode;
+use model::{Effect, Frame};
+use runtimes::{Piece, UnnamedCode};
 
 /// A frame of generated code that has no name yet.
 #[derive(Clone)]
@@ -38,6 +38,33 @@ impl Stack {
                 self.frames.get(last + 1).is_some_and(|next| is_named(next, "schedule"));
             self.frames.drain(..=last + usize::from(has_wrapper));
         }
+    }
+
+    /// Puts `pieces` in place of the frames from `first` on.
+    pub fn replace(&mut self, first: usize, pieces: Vec<Piece>) {
+        let native = self.frames.split_off(first);
+        let mut unnamed = std::mem::take(&mut self.unnamed).into_iter().peekable();
+        for piece in pieces {
+            self.frames.push(match piece {
+                Piece::Native(index) => {
+                    while let Some(frame) = unnamed.next_if(|it| it.index <= first + index) {
+                        let is_kept = frame.index == first + index;
+                        self.unnamed.extend(
+                            is_kept.then(|| UnnamedFrame { index: self.frames.len(), ..frame }),
+                        );
+                    }
+                    native[index].clone()
+                }
+                Piece::Interpreted(frame) => frame,
+            });
+        }
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.frames
+            .last()
+            .and_then(|frame| frame.flaw)
+            .is_some_and(|it| it.effect() == Effect::Truncated)
     }
 
     pub fn truncate(&mut self, len: usize) {

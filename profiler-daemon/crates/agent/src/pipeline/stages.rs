@@ -187,10 +187,8 @@ impl Stages {
         context: &SampleContext,
         may_wait: bool,
     ) -> Result<(), Pending> {
-        let wait_for = |outcome: Result<(), Pending>| match outcome {
-            Err(job) if may_wait && job.is_worth_waiting() => Err(job),
-            _ => Ok(()),
-        };
+        let wait_for =
+            |outcome: Result<(), Pending>| wait_for_some(outcome.map(Some), may_wait).map(drop);
         let header = sample.header;
         let task = &header.task;
         let process = &mut *context.process.borrow_mut();
@@ -206,6 +204,16 @@ impl Stages {
             return Ok(());
         };
         let verdict = self.selector.judge(task, sampled, *is_followed);
+        let mut lacks_walk = false;
+        if verdict == Verdict::Wanted && task.start_stack != 0 {
+            let walk = self.walker.interpreter_walk(sampled, mappings, header);
+            if let Some(walk) = wait_for_some(walk, may_wait)? {
+                lacks_walk = !self.selector.require_walk(task, &walk);
+                if let Some(stack) = &context.wait {
+                    stack.require_walk(walk, sample.notes);
+                }
+            }
+        }
         let is_to_be_walked = match &context.wait {
             Some(stack) => self.route_wait(sample, stack, sampled.about.id, verdict),
             None => verdict == Verdict::Wanted,
@@ -230,7 +238,6 @@ impl Stages {
             mappings,
             earlier_mappings: context.mappings.as_ref(),
             log: &self.table.log,
-            read_budget: &context.read_budget,
             work_budget: &context.work_budget,
             counts: &mut self.counts,
             may_wait,
@@ -247,7 +254,8 @@ impl Stages {
             wait_for(self.inspections.update(process, task, header.time, false, &self.table.log))?;
         }
         if let Some(sampled) = &mut process.sampled {
-            if let Some(outcome) = &outcome {
+            // A policy is written with the rest of the sample's slot, and would undo the walk.
+            if let Some(outcome) = outcome.as_ref().filter(|_| !lacks_walk) {
                 let needs_code = !sampled.kinds.is_empty()
                     || sampled.runtimes.is_some()
                     || process.mappings.has_generated_code;
@@ -348,4 +356,12 @@ impl Stages {
         self.kernel.shed();
         self.output.shed();
     }
+}
+
+/// Passes on a job that is worth waiting for. Otherwise the sample must go on without its result.
+fn wait_for_some<T>(
+    outcome: Result<Option<T>, Pending>,
+    may_wait: bool,
+) -> Result<Option<T>, Pending> {
+    outcome.or_else(|job| if may_wait && job.is_worth_waiting() { Err(job) } else { Ok(None) })
 }

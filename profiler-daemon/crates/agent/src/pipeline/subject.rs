@@ -2,7 +2,7 @@
 
 use binaries::WorkBudget;
 use model::Counts;
-use sys::{Pending, ReadBudget};
+use sys::Pending;
 
 use crate::{
     input::Sample,
@@ -17,7 +17,6 @@ pub struct Subject<'a> {
     /// For a sample that has waited: the mappings as they were known when it was drained.
     pub earlier_mappings: Option<&'a Mappings>,
     pub log: &'a RecordLog,
-    pub read_budget: &'a ReadBudget,
     pub work_budget: &'a WorkBudget,
     /// For losses that belong to no one sample.
     pub counts: &'a mut Counts,

@@ -7,8 +7,10 @@ use binaries::{
     unwind::{self, Next, Outcome, Position, Rule},
 };
 use model::{Frame, FrameKind, Reason};
-use profiler_common::{bound, policy};
-use runtimes::{Attach, CodeKind, Host, KindSet, Leaf, Registry, Resolved, Site, UnnamedCode};
+use profiler_common::{SampleHeader, bound, policy};
+use runtimes::{
+    Attach, CodeKind, Host, KindSet, Leaf, NativeStack, Registry, Resolved, Site, UnnamedCode, Walk,
+};
 use sys::{MemoryCopy, Pending};
 
 use super::{
@@ -37,6 +39,8 @@ pub struct Walker {
     /// For each frame that the unwinder has visited, how many of ours there were after it. A
     /// runtime can give any number for one.
     ends: Vec<usize>,
+    /// Of each of our user frames, if the process has an interpreter.
+    stack_pointers: Vec<u64>,
     /// The runtimes of the current process that are offered native frames.
     native_claimants: KindSet,
     /// Room for `Entered::prefetch`.
@@ -54,6 +58,7 @@ impl Walker {
             attach,
             entered: vec![],
             ends: vec![],
+            stack_pointers: vec![],
             native_claimants: KindSet::default(),
             likely: vec![],
         }
@@ -81,6 +86,8 @@ impl Walker {
         };
         let kernel_frames = self.stack.frames.len();
         self.ends.clear();
+        self.stack_pointers.clear();
+        let has_interpreter = subject.process.interpreter().is_some();
         self.note_runtimes(subject.mappings.runtimes, subject.process);
         let outcome = unwind::unwind(&input, |position| {
             let mut next = self.visit(position, subject)?;
@@ -93,6 +100,10 @@ impl Walker {
             }
             if next.is_some() {
                 self.ends.push(self.stack.frames.len());
+                if has_interpreter {
+                    let len = self.stack.frames.len() - kernel_frames;
+                    self.stack_pointers.resize(len, position.sp.unwrap_or(0));
+                }
             }
             Ok(next)
         });
@@ -100,7 +111,7 @@ impl Walker {
         if self.registry.reads_memory(subject.process.kinds) {
             self.youngest_in_memory = self.youngest_in_memory.max(Some(header.task.start_time));
         }
-        let outcome = outcome?;
+        let mut outcome = outcome?;
 
         // Midway through an exec, the registers are the old program's and the memory is the new one's.
         if outcome.end.is_err() && outcome.frames == 1 && arch::is_in_exec(&header.registers) {
@@ -117,7 +128,58 @@ impl Walker {
         if let Err(why) = outcome.end {
             self.stack.frames.push(Frame::truncated(why).into());
         }
+        if has_interpreter {
+            self.merge_interpreted(subject, kernel_frames, &mut outcome)?;
+        }
         Ok(Some(outcome))
+    }
+
+    /// The user frames start at `first`.
+    fn merge_interpreted(
+        &mut self,
+        subject: &mut Subject<'_>,
+        first: usize,
+        outcome: &mut Outcome,
+    ) -> Result<(), Pending> {
+        let Some(interpreter) = subject.process.interpreter() else { return Ok(()) };
+        let frames = &self.stack.frames[first..];
+        self.stack_pointers.truncate(frames.len() - usize::from(outcome.end.is_err()));
+        let stack = NativeStack {
+            frames,
+            stack_pointers: &self.stack_pointers,
+            is_whole: outcome.end.is_ok(),
+            notes: subject.sample.notes,
+            time: subject.sample.header.time,
+            may_wait: subject.may_wait,
+        };
+        let Some(pieces) = interpreter.merge(&stack)? else { return Ok(()) };
+        self.stack.replace(first, pieces);
+        // The interpreter may know that nothing of interest lies beyond the last frame.
+        if outcome.end.is_err()
+            && !self.stack.is_truncated()
+            && let Some(&sp) = self.stack_pointers.last()
+        {
+            outcome.end = Ok(sp);
+        }
+        Ok(())
+    }
+
+    /// What the sampler is to run for the process's interpreter, once that is known.
+    pub fn interpreter_walk(
+        &mut self,
+        process: &mut Sampled,
+        mappings: &Mappings,
+        header: &SampleHeader,
+    ) -> Result<Option<Walk>, Pending> {
+        process.kinds.add(mappings.runtimes);
+        let kinds = process.kinds;
+        if kinds.is_empty() || !self.registry.has_interpreter(kinds) {
+            return Ok(None);
+        }
+        let Some(runtimes) = process.runtimes_or_new(&self.host) else { return Ok(None) };
+        runtimes.start(kinds, self.registry, &self.attach);
+        let Some(interpreter) = &mut runtimes.interpreter else { return Ok(None) };
+        Ok(interpreter.walk(header.task.thread_pointer, header.time)?.cloned())
     }
 
     fn leave_binaries(&mut self, subject: &Subject<'_>) {
@@ -331,7 +393,7 @@ impl Walker {
         position: Position,
         subject: &mut Subject<'_>,
     ) -> Result<Option<Resolved>, Pending> {
-        let Sample { header, stack, runtime_block, .. } = subject.sample;
+        let Sample { header, stack, .. } = subject.sample;
         let is_worth_waiting = |pending: &Pending| subject.may_wait && pending.is_worth_waiting();
         let Some(runtimes) = subject.process.runtimes_or_new(&self.host) else { return Ok(None) };
         runtimes.start(kinds, self.registry, &self.attach);
@@ -354,8 +416,6 @@ impl Walker {
                 code: header.code.get(..header.code_len.into()).unwrap_or_default(),
             }),
             stack: MemoryCopy { start: header.stack_start, bytes: stack },
-            block: runtime_block,
-            budget: subject.read_budget,
         };
         match runtimes.resolve(&site, &mut self.stack.frames) {
             Err(pending) if is_worth_waiting(&pending) => Err(pending),

@@ -1,10 +1,10 @@
 //! For `doctor`: how well one process could be unwound and named. It is only read, never contacted.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, io, os::unix::ffi::OsStrExt, sync::Arc};
 
 use binaries::{Contents, Loader};
 use model::Reason;
-use runtimes::{Attach, Host, ProcessRuntimes, Registry, Target};
+use runtimes::{Attach, Host, Module, ProcessRuntimes, Registry, Target};
 use sys::{Clock, ProcDir, ProcFs, Waker, Workers};
 
 use super::{file_locator::FileAccess, mappings::Mappings};
@@ -36,6 +36,7 @@ pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Exami
     let files: BTreeMap<_, _> =
         mappings.files().map(|(mapping, file)| (&file.path, (mapping, file))).collect();
     let mut has_generated_code = mappings.has_generated_code;
+    let mut kinds = mappings.runtimes;
     let mut binaries = vec![];
     for (path, (mapping, file)) in files {
         let opened = file.locator(mapping.start..mapping.end, clock).open(proc_fs, &access);
@@ -43,14 +44,21 @@ pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Exami
             .ok_or(Reason::FileUnreadable)
             .and_then(|opened| loader.load(opened, path, Some(&root)));
         match loaded.transpose() {
-            Some(outcome) => binaries.push((file.module(), outcome.map(|it| it.contents))),
+            Some(outcome) => {
+                let contents = outcome.map(|it| it.contents);
+                let path = path.as_os_str().as_bytes();
+                kinds.add(registry.found_in(&Module { path, contents: contents.as_deref().ok() }));
+                binaries.push((file.module(), contents));
+            }
             None => has_generated_code = true,
         }
     }
 
     let stat = folder.stat()?;
-    // An interpreter may make generated code only when a flag tells it to, which is then the advice.
-    if !has_generated_code && registry.launcher(&stat.comm).is_none() {
+    if !has_generated_code
+        && !registry.has_interpreter(kinds)
+        && registry.launcher(&stat.comm).is_none()
+    {
         return Ok(Examination { ns_pid, binaries, generated_code: None });
     }
     let workers = Workers::new(Waker::new()?, clock, 1);
@@ -64,6 +72,6 @@ pub fn examine(proc_fs: &ProcFs, pid: u32, folder: &ProcDir) -> io::Result<Exami
         owners: folder.status_numbers("Uid"),
     };
     let mut runtimes = ProcessRuntimes::new(target, clock.now());
-    runtimes.start(mappings.runtimes, registry, &Attach::default());
+    runtimes.start(kinds, registry, &Attach::default());
     Ok(Examination { ns_pid, binaries, generated_code: Some(runtimes.diagnose()) })
 }

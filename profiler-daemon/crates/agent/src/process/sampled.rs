@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use model::{label, name_of};
 use profiler_common::Task;
-use runtimes::{Host, KindSet, ProcessRuntimes, Target};
+use runtimes::{Host, Interpreter, KindSet, ProcessRuntimes, Target};
 use sys::{Job, Pending, SECOND};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -134,6 +134,10 @@ impl Sampled {
             self.runtimes = Some(Box::new(ProcessRuntimes::new(target, self.last_seen)));
         }
         self.runtimes.as_deref_mut()
+    }
+
+    pub fn interpreter(&mut self) -> Option<&mut Box<dyn Interpreter>> {
+        self.runtimes.as_mut()?.interpreter.as_mut()
     }
 
     pub fn update_advice(&mut self, now: u64) {

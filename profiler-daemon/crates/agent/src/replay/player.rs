@@ -104,6 +104,7 @@ struct NoSampler;
 
 impl SamplerControl for NoSampler {
     fn set_policy(&mut self, _: &Task, _: u8) {}
+    fn set_walk(&mut self, _: &Task, _: &runtimes::Walk) {}
     fn set_stack_end(&mut self, _: &Task, _: Option<u64>) {}
     fn set_signal_frame(&mut self, _: &Task, _: u64) {}
 }

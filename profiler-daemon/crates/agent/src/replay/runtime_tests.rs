@@ -1,6 +1,4 @@
-//! The runtime interface, through a made-up interpreter, and names that come late.
-
-use std::collections::HashMap;
+//! The runtime interface, through a made-up runtime, and names that come late.
 
 use binaries::unwind::Next;
 use model::{Frame, FrameKind};
@@ -8,42 +6,26 @@ use runtimes::{
     CodeKind, Frames, Interest, Module, PerfMapState, Registry, Resolved, Runtime, RuntimeKind,
     Site, Target,
 };
-use sys::{Job, Pending, TargetMemory};
+use sys::{Pending, TargetMemory};
 
 use super::script::{BASE, JIT, PLUGIN, PROGRAM, Script};
 
-/// An interpreter whose native function `toy` runs a list of calls in its memory. Each node holds a
-/// function's number and the caller's node. The sampler's block has the address of the first.
-/// `toy` keeps two words on the stack that its unwind table does not know of.
-struct ToyKind;
+/// A runtime whose native function `toy` has the numbers of two functions on the stack, of which its
+/// unwind table does not know. Zero stands for none.
+struct Toy;
 
-struct Toy {
-    target: Target,
-    jobs: HashMap<u64, Job<Option<Vec<u64>>>>,
-    lists: HashMap<u64, Option<Vec<u64>>>,
-}
-
-impl RuntimeKind for ToyKind {
+impl RuntimeKind for Toy {
     fn is_in(&self, module: &Module<'_>) -> bool {
         module.contents.is_some_and(|contents| &*contents.module == "libtoy.so")
     }
 
-    fn start(&self, target: &Target, _: bool) -> Option<Box<dyn Runtime>> {
-        Some(Box::new(Toy { target: target.clone(), jobs: HashMap::new(), lists: HashMap::new() }))
+    fn start(&self, _: &Target, _: bool) -> Option<Box<dyn Runtime>> {
+        Some(Box::new(Self))
     }
 
     fn claims_native_code(&self) -> bool {
         true
     }
-}
-
-fn read_calls(memory: &dyn TargetMemory, mut node: u64) -> Option<Vec<u64>> {
-    let mut functions = vec![];
-    while node != 0 {
-        functions.push(memory.word(node)?);
-        node = memory.word(node + 8)?;
-    }
-    Some(functions)
 }
 
 impl Runtime for Toy {
@@ -55,23 +37,14 @@ impl Runtime for Toy {
     }
 
     fn resolve(&mut self, site: &Site<'_>, frames: &mut Frames<'_>) -> Result<Resolved, Pending> {
-        let first = u64::from_ne_bytes(site.block.try_into().unwrap());
-        if !self.lists.contains_key(&first) {
-            let start =
-                || self.target.read_memory(site.budget, move |memory| read_calls(memory, first));
-            let list = self.jobs.entry(first).or_insert_with(start).poll()?.flatten();
-            self.lists.insert(first, list);
-        }
-        for function in self.lists[&first].iter().flatten() {
+        let sp = site.position.sp.unwrap();
+        let [inner, outer, return_address] = [0, 8, 16].map(|it| site.stack.word(sp + it).unwrap());
+        for function in [inner, outer].into_iter().filter(|&it| it != 0) {
             frames
                 .push(Frame::new(FrameKind::Managed, &format!("f{function}"), "toy", None).into());
         }
-        let sp = site.position.sp.unwrap();
-        let return_address = site.stack.word(sp + 16).unwrap();
-        Ok(Resolved {
-            is_named: self.lists[&first].is_some(),
-            next: Next::Caller { return_address, sp: sp + 24, fp: site.position.fp },
-        })
+        let next = Next::Caller { return_address, sp: sp + 24, fp: site.position.fp };
+        Ok(Resolved { is_named: inner != 9, next })
     }
 
     fn advice(&self, _: PerfMapState) -> Option<String> {
@@ -80,25 +53,16 @@ impl Runtime for Toy {
 }
 
 #[test]
-fn a_runtime_claims_a_native_frame_and_gives_several_from_the_process_s_memory() {
+fn a_runtime_claims_a_native_frame_and_gives_any_number_for_it() {
     let mut script = Script::new();
-    script.registry = Registry(&[&ToyKind]);
+    script.registry = Registry(&[&Toy]);
     script.at(100).spawn(10, "first").map(10, PLUGIN, "libtoy.so");
-    script.write_memory(10, 0x1000, &[3, 0x1010, 2, 0x1020, 1, 0]);
-    script.write_memory(10, 0x2000, &[9, 0x2000]);
-    // A whole list, an empty one, one that goes round for ever, and a wild pointer.
-    for (millis, first) in (200..).zip([0x1000_u64, 0, 0x2000, 0xdead_0000]) {
-        let words = [PLUGIN + 8, 0xbad, 0xbad, PROGRAM + 8];
-        script.at(millis).sample_raw(10, BASE + 8, &words, &first.to_ne_bytes());
+    for (millis, [inner, outer]) in (200..).zip([[2, 1], [0, 0], [9, 1]]) {
+        script.at(millis).sample_raw(10, BASE + 8, &[PLUGIN + 8, inner, outer, PROGRAM + 8], &[]);
     }
     assert_eq!(
         script.play().stacks(),
-        [
-            "first;first_main;f1;f2;f3;base",
-            "first;first_main;base",
-            "first;first_main;toy;base",
-            "first;first_main;toy;base"
-        ]
+        ["first;first_main;f1;f2;base", "first;first_main;base", "first;first_main;toy;base"]
     );
 }
 

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
     io::Write,
-    os::unix::fs::{FileExt, MetadataExt, symlink},
+    os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
     time::{Duration, UNIX_EPOCH},
 };
@@ -154,14 +154,8 @@ impl Script {
     }
 
     /// The stack holds `words`, and the frame pointer points at the first.
-    pub fn sample_raw(
-        &mut self,
-        pid: u32,
-        ip: u64,
-        words: &[u64],
-        runtime_block: &[u8],
-    ) -> &mut Self {
-        self.push_sample(pid, ip, words, runtime_block, &[])
+    pub fn sample_raw(&mut self, pid: u32, ip: u64, words: &[u64], notes: &[u8]) -> &mut Self {
+        self.push_sample(pid, ip, words, notes, &[])
     }
 
     /// A sample in the kernel, below the program's own function. `chain` starts at the leaf.
@@ -174,7 +168,7 @@ impl Script {
         pid: u32,
         ip: u64,
         words: &[u64],
-        runtime_block: &[u8],
+        notes: &[u8],
         kernel_chain: &[u64],
     ) -> &mut Self {
         let kernel_chain = &Vec::from_iter(kernel_chain.iter().map(|it| it.to_ne_bytes()));
@@ -192,7 +186,7 @@ impl Script {
             kernel_chain,
             user_chain: &[],
             other_stack: &[],
-            runtime_block,
+            notes,
             stack: &stack,
         };
         self.push(Step::Sample(OwnedSample::new(sample).into()))
@@ -237,15 +231,6 @@ impl Script {
             let mut file = File::options().create(true).append(true).open(path).unwrap();
             file.write_all(text.as_bytes()).unwrap();
             file.set_modified(modified).unwrap();
-        })
-    }
-
-    pub fn write_memory(&mut self, pid: u32, address: u64, words: &[u64]) -> &mut Self {
-        let path = self.proc_folder(pid).join("mem");
-        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
-        self.edit(move || {
-            let file = File::options().create(true).truncate(false).write(true).open(path);
-            file.unwrap().write_all_at(&bytes, address).unwrap();
         })
     }
 

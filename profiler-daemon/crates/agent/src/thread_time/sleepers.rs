@@ -5,6 +5,7 @@ use std::{collections::VecDeque, rc::Rc};
 
 use foldhash::HashMap;
 use profiler_common::SampleHeader;
+use runtimes::Walk;
 use sys::{Clock, Job, ProcFs, TargetMemory, Workers};
 
 use super::wait_stack::{Copied, WaitStack};
@@ -19,8 +20,8 @@ const MAX_HUNG_JOBS: usize = 16;
 
 /// A sample whose stack has no bytes yet, and the wait that it belongs to.
 pub type Sleeper = (OwnedSample, Rc<WaitStack>);
-/// With the time by which they had been read.
-type Bytes = (Box<[u8]>, u64);
+/// The stack and the notes on the interpreter, with the time by which they had been read.
+type Bytes = (Box<[u8]>, Box<[u8]>, u64);
 
 #[derive(Default)]
 struct Queue {
@@ -76,11 +77,11 @@ impl Sleepers {
             };
             let mut read = read.into_iter();
             for (mut sample, stack) in queue.reading.drain(..) {
-                let (bytes, time) = read.next().unwrap_or_default();
+                let (bytes, notes, time) = read.next().unwrap_or_default();
                 if stack.copied.get() == Copied::NotYet {
                     stack.copied.set(Copied::By(time));
                 }
-                sample.set_stack(bytes);
+                sample.set_stack(bytes, notes);
                 done.push((sample, stack));
             }
             queue.job.is_some() || !queue.waiting.is_empty()
@@ -99,7 +100,7 @@ impl Sleepers {
             while let Some(sleeper) = queue.waiting.pop_front_if(|_| bytes < JOB_BYTES) {
                 let header = *sleeper.0.get().header;
                 bytes += u64::from(header.stack_len);
-                headers.push(header);
+                headers.push((header, sleeper.1.walk.take()));
                 queue.reading.push(sleeper);
             }
             let clock = self.clock;
@@ -110,9 +111,9 @@ impl Sleepers {
 }
 
 /// If a thread's id has passed to another, its wait is over, and these bytes are not used.
-fn read(headers: &[SampleHeader], proc_fs: &ProcFs, clock: Clock) -> Vec<Bytes> {
+fn read(headers: &[(SampleHeader, Option<Walk>)], proc_fs: &ProcFs, clock: Clock) -> Vec<Bytes> {
     let mut memory = None;
-    let read_one = |header: &SampleHeader| {
+    let read_one = |(header, walk): &(SampleHeader, Option<Walk>)| {
         // The main thread may have ended, and its folder then leads to no memory.
         if memory.is_none() {
             memory = proc_fs.process(header.task.ids.tid).and_then(|it| it.memory()).ok();
@@ -120,7 +121,10 @@ fn read(headers: &[SampleHeader], proc_fs: &ProcFs, clock: Clock) -> Vec<Bytes> 
         let mut bytes = vec![0; header.stack_len as usize];
         let len = memory.as_ref().and_then(|it| it.read(header.stack_start, &mut bytes).ok());
         bytes.truncate(len.unwrap_or(0));
-        (bytes.into(), clock.now())
+        let notes = walk.as_ref().zip(memory.as_ref()).map(|(walk, memory)| {
+            walk.run(memory, clock, header.task.thread_pointer, header.registers.interpreter_hint())
+        });
+        (bytes.into(), notes.unwrap_or_default(), clock.now())
     };
     headers.iter().map(read_one).collect()
 }

@@ -8,6 +8,7 @@ use std::{
 
 use model::Frame;
 use profiler_common::Task;
+use runtimes::Walk;
 
 use crate::process::SharedProcess;
 
@@ -37,6 +38,9 @@ pub struct WaitStack {
     pub thread_name: [u8; 16],
     pub frames: RefCell<Frames>,
     pub copied: Cell<Copied>,
+    pub has_ended: Cell<bool>,
+    /// What to run, beside the copy of its bytes, if the process has an interpreter.
+    pub walk: Cell<Option<Walk>>,
 }
 
 impl WaitStack {
@@ -48,6 +52,8 @@ impl WaitStack {
             thread_name: task.thread_name,
             frames: Frames::Pending.into(),
             copied: copied.into(),
+            has_ended: false.into(),
+            walk: None.into(),
         })
     }
 
@@ -55,8 +61,18 @@ impl WaitStack {
         *self.frames.borrow_mut() = frames;
     }
 
+    /// Has `walk` run when the thread is read. One whose wait began before the sampler had that walk,
+    /// and so has no `notes`, is read again if it is still waiting.
+    pub fn require_walk(&self, walk: Walk, notes: &[u8]) {
+        if self.copied.get() == Copied::By(0) && notes.is_empty() && !self.has_ended.get() {
+            self.copied.set(Copied::NotYet);
+        }
+        self.walk.set((self.copied.get() == Copied::NotYet).then_some(walk));
+    }
+
     /// The thread ran again at `time`. Says whether the bytes are those of the wait.
     pub fn outlasted_copy(&self, time: u64) -> bool {
+        self.has_ended.set(true);
         let is_sound = matches!(self.copied.get(), Copied::By(copied) if copied <= time);
         if !is_sound {
             self.copied.set(Copied::TooLate);

@@ -9,27 +9,33 @@ use crate::{kind::Module, target::Target};
 
 const MAX_TRIES: usize = 16;
 
-/// The exports of the library whose name starts with `library` or, if there is none, of the program.
-pub fn find_exports(target: &Target, folder: &ProcDir, library: &str) -> Result<Exports, String> {
+/// The exports of the first binary that has `symbol`: the program, or else a library whose name starts
+/// with one of `libraries`.
+pub fn find_exports(
+    target: &Target,
+    folder: &ProcDir,
+    libraries: &[&str],
+    symbol: &str,
+) -> Result<Exports, String> {
     let mut regions =
         folder.regions().map_err(|error| format!("its mappings are closed: {error}"))?;
     // V8 maps a small part of its code a second time.
     regions.sort_by_key(|region| Reverse(region.end - region.start));
-    let is_library = |region: &&Region| {
-        Module { path: &region.path, contents: None }.name_starts_with(&[library])
-    };
     let read = |region: &Region, file: &Located| {
         Exports::read(file.open_file().ok()?, region.start, region.offset)
     };
-    let exports = match regions.iter().find(is_library) {
-        Some(region) => locate(target, folder, region).and_then(|file| read(region, &file)),
-        None => folder.follow("exe").ok().and_then(|file| {
-            // A single-file app of .NET also maps its assemblies from there.
-            let own = regions.iter().filter(|region| is_mapped_at(&file, region));
-            own.take(MAX_TRIES).find_map(|region| read(region, &file))
-        }),
-    };
-    exports.ok_or_else(|| "its runtime's binary cannot be read".into())
+    let program = folder.follow("exe").ok().and_then(|file| {
+        // A single-file app of .NET also maps its assemblies from there.
+        let own = regions.iter().filter(|region| is_mapped_at(&file, region));
+        own.take(MAX_TRIES).find_map(|region| read(region, &file))
+    });
+    let libraries = regions
+        .iter()
+        .filter(|region| Module { path: &region.path, contents: None }.name_starts_with(libraries))
+        .take(MAX_TRIES)
+        .filter_map(|region| read(region, &locate(target, folder, region)?));
+    (program.into_iter().chain(libraries).find(|exports| exports.address(symbol).is_some()))
+        .ok_or_else(|| "its runtime's binary cannot be read".into())
 }
 
 fn locate(target: &Target, folder: &ProcDir, region: &Region) -> Option<Located> {

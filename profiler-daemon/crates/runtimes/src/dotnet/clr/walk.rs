@@ -53,8 +53,10 @@ pub struct Clr {
 
 impl Reader for Clr {
     fn open(target: &Target, folder: &ProcDir, memory: &Memory<'_>) -> Result<Self, String> {
-        let (release, ranges) =
-            layout::find(&find_exports(target, folder, names::RUNTIME_LIBRARY)?, memory)?;
+        let (release, ranges) = layout::find(
+            &find_exports(target, folder, &[names::RUNTIME_LIBRARY], "g_dacTable")?,
+            memory,
+        )?;
         Ok(Self {
             release,
             ranges,

@@ -67,7 +67,10 @@ impl Reader for V8 {
     fn open(target: &Target, folder: &ProcDir, memory: &Memory<'_>) -> Result<Self, String> {
         Ok(Self {
             target: target.clone(),
-            layout: Layout::read(&find_exports(target, folder, "libnode.so")?, memory)?,
+            layout: Layout::read(
+                &find_exports(target, folder, &["libnode.so"], "_ZN2v87Isolate10GetCurrentEv")?,
+                memory,
+            )?,
             functions: Functions::default(),
             regions: vec![],
             regions_read_at: 0,

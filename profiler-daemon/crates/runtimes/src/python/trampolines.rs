@@ -14,47 +14,21 @@ use model::{Frame, FrameKind};
 use sys::Pending;
 
 use crate::{
-    app::Launcher,
     code_map::Code,
     frames::Frames,
     interface::{Interest, Resolved, Runtime, Site, by_frame_pointer},
-    kind::{Module, RuntimeKind},
     perf_map::PerfMapState,
-    target::Target,
 };
 
-const PREFIX: &str = "py::";
-
-pub struct PythonKind;
-
-impl RuntimeKind for PythonKind {
-    fn is_in(&self, module: &Module<'_>) -> bool {
-        module.name_starts_with(&["python", "libpython"])
-    }
-
-    fn start(&self, _: &Target, _: bool) -> Option<Box<dyn Runtime>> {
-        Some(Box::new(Python::default()))
-    }
-
-    fn launcher(&self, program: &str) -> Option<Launcher> {
-        program.starts_with("python").then_some(Launcher {
-            options_with_value: &["-X", "-W"],
-            // Short options can be joined, as in `-uc CODE` and `-cCODE`.
-            introduces_code: |option| {
-                let is_short = option.starts_with('-') && !option.starts_with("--");
-                is_short && (option.ends_with('c') || option.starts_with("-c"))
-            },
-        })
-    }
-}
+pub const PREFIX: &str = "py::";
 
 #[derive(Default)]
-struct Python {
+pub struct Trampolines {
     /// The rule at a trampoline's call. A forked child's map lacks the trampolines that it inherited.
     at_call: Option<Rule>,
 }
 
-impl Runtime for Python {
+impl Runtime for Trampolines {
     fn interest(&self, site: &Site<'_>) -> Interest {
         let is_trampoline = site.listed.is_some_and(|code| code.name.starts_with(PREFIX));
         Interest::in_generated_code(site, is_trampoline)
@@ -77,7 +51,7 @@ impl Runtime for Python {
     }
 }
 
-impl Python {
+impl Trampolines {
     fn trampoline_rule(&mut self, code: &Code, address: u64) -> Rule {
         let (body_len, first_instruction_len, frame_pointer) = match code.end - code.start {
             11 | 15 => (11, 4, Saved::Unchanged),

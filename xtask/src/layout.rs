@@ -1,0 +1,66 @@
+//! Works out where a release of an interpreter keeps what we read, from its headers.
+//!
+//! `xtask/layouts/NAME.txt` has the lines of C that include those headers, and then lines of
+//! `member = expression | alternative`. gdb evaluates them, and the first that it can counts.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::tools;
+
+const HEADING: &str = "# Written by `cargo xtask layout`. Each line is one release.";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Interpreter {
+    Perl,
+    Php,
+    Python,
+    Ruby,
+}
+
+/// Adds the release to the interpreter's table, or replaces its line there.
+pub fn update(shell: &Shell, interpreter: Interpreter, flags: &[String]) -> Result<()> {
+    let name = interpreter.to_possible_value().context("no such interpreter")?;
+    let name = name.get_name();
+    let row = measure(shell, &shell.read_file(format!("xtask/layouts/{name}.txt"))?, flags)?;
+    let path = format!("profiler-daemon/crates/runtimes/src/{name}/layouts.txt");
+    let table = shell.read_file(&path).unwrap_or_default();
+    // A line starts with the release and its variant.
+    let rows = table.lines().skip(1).chain([row.as_str()]);
+    let rows: BTreeMap<Vec<_>, _> =
+        rows.map(|row| (row.split(' ').take(2).collect(), row)).collect();
+    let lines = [HEADING].into_iter().chain(rows.into_values());
+    shell.write_file(&path, lines.map(|line| format!("{line}\n")).collect::<String>())?;
+    println!("{row}");
+    Ok(())
+}
+
+fn measure(shell: &Shell, members: &str, flags: &[String]) -> Result<String> {
+    tools::apt(shell, &["gdb"])?;
+    let scratch = shell.create_temp_dir()?;
+    let (source, object) = (scratch.path().join("layout.c"), scratch.path().join("layout.so"));
+    let (includes, members): (Vec<_>, Vec<_>) = members.lines().partition(|it| it.starts_with('#'));
+    shell.write_file(&source, includes.join("\n") + "\nvoid here(void) {}\n")?;
+    cmd!(
+        shell,
+        "cc -shared -fPIC -w -g3 -fno-eliminate-unused-debug-types {flags...} {source} -o {object}"
+    )
+    .quiet()
+    .run()
+    .context("the headers do not compile: give -I with each of their folders")?;
+
+    let mut gdb = cmd!(shell, "gdb -nx -batch {object} -ex 'list here'")
+        .args(["-ex", "macro define offset(type, member) &((type *)0)->member"]);
+    for (member, alternatives) in members.iter().filter_map(|line| line.split_once(" = ")) {
+        for expression in alternatives.split(" | ") {
+            gdb = gdb.arg("-ex").arg(format!(r#"printf "={member}=%ld\n", (long)({expression})"#));
+        }
+    }
+    let answers = gdb.ignore_status().ignore_stderr().read()?;
+    let mut values: Vec<_> = answers.lines().filter_map(|it| it.strip_prefix('=')).collect();
+    values.dedup_by_key(|value| value.split('=').next());
+    Ok(values.join(" "))
+}

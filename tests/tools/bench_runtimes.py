@@ -1,9 +1,9 @@
-"""The daemon's cost beside .NET, the JVM and Node, and how many of their stacks come out right.
+"""The daemon's cost beside each runtime.
 
 usage: bench_runtimes.py PROFILER TOOLS [RUNTIME...]
 
-TOOLS is the folder that `cargo xtask` installs into. perf is the peer, though it names none of
-these runtimes' functions.
+TOOLS is the folder that `cargo xtask` installs into. The peer of Python is py-spy. That of the
+others is perf, which only copies their stacks, and names none of their functions.
 """
 
 import os
@@ -24,6 +24,7 @@ DOTNET = f"{TOOLS}/dotnet-10/lib/dotnet/dotnet"
 NODE = f"{TOOLS}/node-22/bin/node"
 DAEMON = [PROFILER, "run", "--data-dir", "data", "--socket", "socket", "--attach", "none"]
 PERF = "perf record -a -e cpu-clock -F 97 --call-graph dwarf --no-buildid".split()
+PY_SPY = [f"{TOOLS}/python-tools/bin/py-spy", *"record --rate 97 --nonblocking -o spy.svg".split()]
 PROCESSES = 4
 
 
@@ -55,24 +56,36 @@ def loads() -> list[Load]:
             [NODE, f"{WORKLOADS}/node/compile.js", typescript, "3600"],
             "checkSourceFile",
         ),
+        *(
+            Load(f"{name}, the split 40 frames deep", [program, split, "3600", "36"], "spin")
+            for name, program, split in [
+                ("Python", "/usr/bin/python3", f"{WORKLOADS}/python/split.py"),
+                ("Ruby", "/usr/bin/ruby", f"{WORKLOADS}/ruby/split.rb"),
+                ("PHP", "/usr/bin/php", f"{WORKLOADS}/php/split.php"),
+                ("Perl", "/usr/bin/perl", f"{WORKLOADS}/perl/split.pl"),
+            ]
+        ),
     ]
 
 
 def cost(load: Load) -> list[str]:
     shutil.rmtree("data", ignore_errors=True)
-    with running(*load.command), running(*load.command):
-        ours = measure(scaled(20), scaled(20), DAEMON)
-        theirs = measure(1, scaled(5), PERF)
+    with running(*load.command) as one, running(*load.command) as other:
+        # While a process is young, its samples are drained more often.
+        ours = measure(scaled(32), scaled(15), DAEMON)
+        peers = [PERF]
+        if load.process == "python3":
+            peers = [[*PY_SPY, "--pid", str(it.pid)] for it in (one, other)]
+        theirs = sum(measure(1, scaled(4), it)["total_percent_of_a_core"] for it in peers)
     top = [PROFILER, "top", "--data-dir", "data", "--name", load.process, "--limit", "0"]
     if load.function not in subprocess.check_output(top, text=True, stderr=subprocess.DEVNULL):
         sys.exit(f"the profile lacks {load.function}")
-    samples, cut, unnamed = workload_samples(PROFILER, load.process)
+    samples, cut, _ = workload_samples(PROFILER, load.process)
     return [
         f"{ours['total_percent_of_a_core']:.2f}",
-        f"{theirs['total_percent_of_a_core']:.2f}",
+        f"{theirs:.2f}",
         f"{ours['peak_rss_mib']:.0f} + {ours['bpf_maps_mib']:.0f} MiB",
         f"{cut / samples:.1%}",
-        f"{unnamed / samples:.1%}",
     ]
 
 
@@ -84,7 +97,7 @@ def memory_for_each(load: Load) -> str:
         daemon = stack.enter_context(running(*DAEMON))
         for _ in range(PROCESSES):
             stack.enter_context(running(*load.command))
-            time.sleep(scaled(10))
+            time.sleep(scaled(6))
             status = Path(f"/proc/{daemon.pid}/status").read_text()
             sizes.append(int(status.split("VmRSS:")[1].split()[0]) / 1024)
     return f"{(sizes[-1] - sizes[0]) / (PROCESSES - 1):.1f} MiB"
@@ -92,8 +105,8 @@ def memory_for_each(load: Load) -> str:
 
 def main() -> None:
     time_bpf_programs()
-    heads = ["Beside two copies of", "CPU, % of one core", "perf's", "Peak RSS + BPF maps"]
-    heads += ["Stacks cut", "Stacks that lack a name", "Each further process"]
+    heads = ["Beside two copies of", "CPU, % of one core", "The peer's", "Peak RSS + BPF maps"]
+    heads += ["Stacks cut", "Each further process"]
     wanted = [load for load in loads() if not ONLY or load.process in ONLY]
     print_table(heads, [[load.name, *cost(load), memory_for_each(load)] for load in wanted])
 

@@ -12,7 +12,7 @@ pub enum Benchmark {
     Cost,
     /// CPU and memory when idle, at a high rate, and beside compilers, containers and servers
     Loads,
-    /// CPU and memory beside .NET, the JVM and Node
+    /// CPU and memory beside each runtime
     Runtimes,
     /// What being profiled costs a .NET app
     Dotnet,

@@ -6,7 +6,7 @@ use profiler_common::policy;
 use crate::{
     app::Launcher,
     interface::Runtime,
-    interpreter::{Interpreter, Language},
+    interpreter::{Language, StartInterpreter},
     target::Target,
 };
 
@@ -38,7 +38,7 @@ pub trait RuntimeKind: Sync {
     fn start(&self, target: &Target, may_attach: bool) -> Option<Box<dyn Runtime>>;
 
     /// How to start its interpreter, if it has frames that are not on the native stack.
-    fn interpreter(&self) -> Option<fn(&Target) -> Box<dyn Interpreter>> {
+    fn interpreter(&self) -> Option<StartInterpreter> {
         None
     }
 

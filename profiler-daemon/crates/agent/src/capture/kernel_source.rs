@@ -30,6 +30,9 @@ use crate::input::{Change, Event, OwnedSample, Record, Sample, Source, SweepWhen
 const SHORTEST_SUSPENSION: u64 = SECOND / 2;
 /// How far a drain goes on past the time of its start.
 const LONGEST_OVERRUN: u64 = 100 * MILLISECOND;
+/// What can end a sleep.
+const BUFFER: u64 = 0;
+const NUDGE: u64 = 1;
 
 pub struct Capture {
     pub(crate) sizes: Sizes,
@@ -49,6 +52,7 @@ pub struct Capture {
     /// Whether the sampler had seen new waits when we last asked it.
     has_waits: bool,
     needs_full_sweep: bool,
+    was_only_nudged: bool,
     losses: Counts,
 }
 
@@ -76,9 +80,10 @@ impl Capture {
                 .then(|| SweepSchedule::new(options.wait_period_ns(), cpus.len())),
             has_waits: true,
             needs_full_sweep: false,
+            was_only_nudged: false,
             losses: Counts::default(),
         };
-        capture.wake_on(capture.sampler.ring.as_fd())?;
+        add_waker(&capture.poller, capture.sampler.ring.as_fd(), BUFFER)?;
         // Side-band first, so that no sample comes before the records that explain it.
         cpus.iter().try_for_each(|&cpu| capture.listen_to(cpu))?;
         if options.thread_time {
@@ -90,11 +95,11 @@ impl Capture {
     }
 
     fn listen_to(&mut self, cpu: u32) -> Result<()> {
-        add_waker(&self.poller, self.sideband.open(cpu)?)
+        add_waker(&self.poller, self.sideband.open(cpu)?, BUFFER)
     }
 
     pub fn wake_on(&self, waker: BorrowedFd<'_>) -> Result<()> {
-        add_waker(&self.poller, waker)
+        add_waker(&self.poller, waker, NUDGE)
     }
 
     /// Also says whether it was a full one, which reports every thread.
@@ -131,10 +136,17 @@ impl Capture {
 impl Source for Capture {
     fn sleep_until(&mut self, time: u64) -> Result<()> {
         let timeout = Duration::from_nanos(time.saturating_sub(self.clock.now())).try_into()?;
-        match epoll::wait(&self.poller, &mut [MaybeUninit::uninit(); 64], Some(&timeout)) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 64];
+        self.was_only_nudged = match epoll::wait(&self.poller, &mut events, Some(&timeout)) {
+            Ok(([event], _)) => event.data.u64() == NUDGE,
+            Ok(_) | Err(rustix::io::Errno::INTR) => false,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(())
+    }
+
+    fn was_only_nudged(&self) -> bool {
+        self.was_only_nudged
     }
 
     fn take_suspension(&mut self) -> Option<u64> {
@@ -251,9 +263,9 @@ impl Source for Capture {
 }
 
 /// Edge-triggered, since the ring counts as readable whenever it holds a sample.
-fn add_waker(poller: &OwnedFd, waker: BorrowedFd<'_>) -> Result<()> {
+fn add_waker(poller: &OwnedFd, waker: BorrowedFd<'_>, cause: u64) -> Result<()> {
     let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-    Ok(epoll::add(poller, waker, epoll::EventData::new_u64(0), flags)?)
+    Ok(epoll::add(poller, waker, epoll::EventData::new_u64(cause), flags)?)
 }
 
 /// Delivers what came by other ways than the ring, up to `time`.

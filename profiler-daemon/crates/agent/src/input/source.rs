@@ -27,6 +27,11 @@ pub trait Source {
     /// Ends early when a buffer is filling, a sample is urgent, a job has ended or a request has come.
     fn sleep_until(&mut self, time: u64) -> Result<()>;
 
+    /// Whether the last sleep was ended only by a job or a request.
+    fn was_only_nudged(&self) -> bool {
+        false
+    }
+
     /// Later drains deliver only what had been sampled by now.
     fn stop_sampling(&mut self);
 

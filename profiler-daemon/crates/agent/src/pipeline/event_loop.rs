@@ -108,7 +108,16 @@ impl<S: Source> EventLoop<S> {
         let mut drained_at = self.clock.now();
         let mut maintain_at = 0;
         let mut commit_at = drained_at + COMMIT_INTERVAL;
+        let mut wake_at = 0;
         while self.take_requests() {
+            // A drain would bring a few new samples, whose jobs would wake us again, and so on.
+            let may_skip_drain = self.source.was_only_nudged()
+                && self.flushes.waiting.is_empty()
+                && self.clock.now() < wake_at;
+            if may_skip_drain && self.stages.retry_without_drain() {
+                self.source.sleep_until(wake_at)?;
+                continue;
+            }
             self.follow_clock(drained_at);
             let now = self.clock.now();
             if let Some(slept) = self.source.take_suspension() {
@@ -132,8 +141,8 @@ impl<S: Source> EventLoop<S> {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
-            let wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
-            let wake_at = wake_at.min(self.stages.next_early_drain(now));
+            wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
+            wake_at = wake_at.min(self.stages.next_early_drain(now));
             self.source.sleep_until(wake_at.min(self.flush_deadline()))?;
         }
         self.finish()

@@ -7,6 +7,7 @@
 mod entered;
 mod event_loop;
 mod handle;
+mod interpreted;
 mod memory_pressure;
 mod options;
 mod output;

@@ -80,6 +80,10 @@ impl PendingSamples {
         ready
     }
 
+    pub fn has_ready(&self) -> bool {
+        self.samples.iter().any(|(_, job)| job.is_due())
+    }
+
     pub fn oldest(&self) -> Option<u64> {
         self.samples.iter().map(|(pending, _)| pending.sample.get().header.time).min()
     }

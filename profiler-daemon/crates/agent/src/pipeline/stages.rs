@@ -131,6 +131,17 @@ impl Stages {
         }
     }
 
+    /// Goes on with the samples whose wait is over, and says whether that was all there is to do.
+    pub fn retry_without_drain(&mut self) -> bool {
+        let ready = self.pending.take_ready(self.may_wait);
+        let has_waited = !ready.is_empty();
+        ready.into_iter().for_each(|sample| self.retry(sample));
+        has_waited
+            && !self.pending.has_ready()
+            && self.sleepers.oldest().is_none()
+            && !self.output.is_nearly_full()
+    }
+
     /// A process takes the names in its memory with it when it ends. So that this costs only a small
     /// share of its samples, they are drained sooner while it is young.
     pub fn next_early_drain(&self, now: u64) -> u64 {

@@ -7,10 +7,8 @@ use binaries::{
     unwind::{self, Next, Outcome, Position, Rule},
 };
 use model::{Frame, FrameKind, Reason};
-use profiler_common::{SampleHeader, bound, policy};
-use runtimes::{
-    Attach, CodeKind, Host, KindSet, Leaf, NativeStack, Registry, Resolved, Site, UnnamedCode, Walk,
-};
+use profiler_common::{bound, policy};
+use runtimes::{Attach, CodeKind, Host, KindSet, Leaf, Registry, Resolved, Site, UnnamedCode};
 use sys::{MemoryCopy, Pending};
 
 use super::{
@@ -32,15 +30,15 @@ pub struct Walker {
     pub files: Files,
     /// When the youngest process started whose names are in its memory.
     pub youngest_in_memory: Option<u64>,
-    host: Host,
-    registry: Registry,
-    attach: Attach,
+    pub(super) host: Host,
+    pub(super) registry: Registry,
+    pub(super) attach: Attach,
     entered: Vec<Entered>,
     /// For each frame that the unwinder has visited, how many of ours there were after it. A
     /// runtime can give any number for one.
     ends: Vec<usize>,
     /// Of each of our user frames, if the process has an interpreter.
-    stack_pointers: Vec<u64>,
+    pub(super) stack_pointers: Vec<u64>,
     /// The runtimes of the current process that are offered native frames.
     native_claimants: KindSet,
     /// Room for `Entered::prefetch`.
@@ -132,54 +130,6 @@ impl Walker {
             self.merge_interpreted(subject, kernel_frames, &mut outcome)?;
         }
         Ok(Some(outcome))
-    }
-
-    /// The user frames start at `first`.
-    fn merge_interpreted(
-        &mut self,
-        subject: &mut Subject<'_>,
-        first: usize,
-        outcome: &mut Outcome,
-    ) -> Result<(), Pending> {
-        let Some(interpreter) = subject.process.interpreter() else { return Ok(()) };
-        let frames = &self.stack.frames[first..];
-        self.stack_pointers.truncate(frames.len() - usize::from(outcome.end.is_err()));
-        let stack = NativeStack {
-            frames,
-            stack_pointers: &self.stack_pointers,
-            is_whole: outcome.end.is_ok(),
-            notes: subject.sample.notes,
-            time: subject.sample.header.time,
-            may_wait: subject.may_wait,
-        };
-        let Some(pieces) = interpreter.merge(&stack)? else { return Ok(()) };
-        self.stack.replace(first, pieces);
-        // The interpreter may know that nothing of interest lies beyond the last frame.
-        if outcome.end.is_err()
-            && !self.stack.is_truncated()
-            && let Some(&sp) = self.stack_pointers.last()
-        {
-            outcome.end = Ok(sp);
-        }
-        Ok(())
-    }
-
-    /// What the sampler is to run for the process's interpreter, once that is known.
-    pub fn interpreter_walk(
-        &mut self,
-        process: &mut Sampled,
-        mappings: &Mappings,
-        header: &SampleHeader,
-    ) -> Result<Option<Walk>, Pending> {
-        process.kinds.add(mappings.runtimes);
-        let kinds = process.kinds;
-        if kinds.is_empty() || !self.registry.has_interpreter(kinds) {
-            return Ok(None);
-        }
-        let Some(runtimes) = process.runtimes_or_new(&self.host) else { return Ok(None) };
-        runtimes.start(kinds, self.registry, &self.attach);
-        let Some(interpreter) = &mut runtimes.interpreter else { return Ok(None) };
-        Ok(interpreter.walk(header.task.thread_pointer, header.time)?.cloned())
     }
 
     fn leave_binaries(&mut self, subject: &Subject<'_>) {

@@ -45,6 +45,8 @@ pub trait Interpreter {
     fn diagnose(&mut self) -> Result<String, String>;
 }
 
+pub type StartInterpreter = fn(&Target) -> Box<dyn Interpreter>;
+
 pub struct Driver<L> {
     target: Target,
     opening: Opening<L>,

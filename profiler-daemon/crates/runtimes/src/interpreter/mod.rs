@@ -20,7 +20,7 @@ mod thread_local;
 mod walk;
 
 pub use assembler::{ADDRESS, Assembler, HINT, Register, Witness, ZERO};
-pub use driver::{Driver, Interpreter, NativeStack};
+pub use driver::{Driver, Interpreter, NativeStack, StartInterpreter};
 pub use language::{Code, CodeKey, Language, Role, Spelling, frame};
 pub use layout::Layout;
 pub use merge::Piece;

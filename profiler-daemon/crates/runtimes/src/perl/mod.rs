@@ -8,7 +8,7 @@ use model::Frame;
 use crate::{
     interface::Runtime,
     interpreter::{
-        Driver, Interpreter, Language, Layout, Role, Spelling, ThreadLocal, Walk, frame,
+        Driver, Language, Layout, Role, Spelling, StartInterpreter, ThreadLocal, Walk, frame,
     },
     kind::{Module, RuntimeKind},
     memory::Memory,
@@ -28,7 +28,7 @@ impl RuntimeKind for PerlKind {
         None
     }
 
-    fn interpreter(&self) -> Option<fn(&Target) -> Box<dyn Interpreter>> {
+    fn interpreter(&self) -> Option<StartInterpreter> {
         Some(|target| Driver::<Perl>::start(target, "use Perl 5.32, 5.36, or 5.40 to 5.44"))
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     fixed_rule::FixedRule,
     interface::Runtime,
     interpreter::{
-        ADDRESS, Assembler, Driver, HINT, Interpreter, Language, Layout, Role, Spelling, Walk,
+        ADDRESS, Assembler, Driver, HINT, Language, Layout, Role, Spelling, StartInterpreter, Walk,
         ZERO, frame,
     },
     kind::{Module, RuntimeKind},
@@ -32,7 +32,7 @@ impl RuntimeKind for PhpKind {
         Some(Box::new(FixedRule(Rule::OPAQUE)))
     }
 
-    fn interpreter(&self) -> Option<fn(&Target) -> Box<dyn Interpreter>> {
+    fn interpreter(&self) -> Option<StartInterpreter> {
         Some(|target| {
             Driver::<Php>::start(
                 target,

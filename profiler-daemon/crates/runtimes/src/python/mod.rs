@@ -15,7 +15,9 @@ use self::trampolines::Trampolines;
 use crate::{
     app::Launcher,
     interface::Runtime,
-    interpreter::{Code, CodeKey, Driver, Interpreter, Language, Layout, Role, ThreadLocal, Walk},
+    interpreter::{
+        Code, CodeKey, Driver, Language, Layout, Role, StartInterpreter, ThreadLocal, Walk,
+    },
     kind::{Module, RuntimeKind},
     memory::Memory,
     target::Target,
@@ -51,7 +53,7 @@ impl RuntimeKind for PythonKind {
         Some(Box::new(Trampolines::default()))
     }
 
-    fn interpreter(&self) -> Option<fn(&Target) -> Box<dyn Interpreter>> {
+    fn interpreter(&self) -> Option<StartInterpreter> {
         Some(|target| {
             Driver::<Python>::start(
                 target,

@@ -18,7 +18,9 @@ use self::symbols::Symbols;
 use crate::{
     fixed_rule::FixedRule,
     interface::Runtime,
-    interpreter::{Code, CodeKey, Driver, Interpreter, Language, Layout, Role, ThreadLocal, Walk},
+    interpreter::{
+        Code, CodeKey, Driver, Language, Layout, Role, StartInterpreter, ThreadLocal, Walk,
+    },
     kind::{Module, RuntimeKind},
     memory::Memory,
     target::Target,
@@ -50,7 +52,7 @@ impl RuntimeKind for RubyKind {
         Some(Box::new(FixedRule(Rule::Derived(RegisterRules::with_frame(24, Saved::Unchanged)))))
     }
 
-    fn interpreter(&self) -> Option<fn(&Target) -> Box<dyn Interpreter>> {
+    fn interpreter(&self) -> Option<StartInterpreter> {
         Some(|target| Driver::<Ruby>::start(target, "use Ruby 3.1 to 3.4, or 4.0"))
     }
 

@@ -6,6 +6,7 @@ use binaries::{
     arch,
     unwind::{Position, RegisterRules, Rule, Saved},
 };
+use foldhash::HashMap;
 use sys::{ProcDir, TargetMemory};
 
 use super::{
@@ -21,6 +22,7 @@ use crate::{
 
 /// A builtin with no frame of its own has pushed fewer words than this.
 const MAX_PUSHED_WORDS: u64 = 3;
+const MAX_INTERPRETED: usize = 4096;
 
 /// What has been found at an address.
 struct Seen<T> {
@@ -57,6 +59,8 @@ pub struct V8 {
     codes: Cache<u64, Seen<Arc<Code>>>,
     /// The frames of optimised code, by its id and the address.
     optimised: Cache<(u32, u64), FrameList>,
+    /// Those of modules' bytecode that this round has found, by its address and the offset.
+    interpreted: HashMap<(u64, Option<u64>), FrameList>,
     /// When the greatest id of optimised code was read, and that id: before this round, and so far.
     earlier: (u64, u32),
     newest: (u64, u32),
@@ -77,6 +81,7 @@ impl Reader for V8 {
             bytecodes: Cache::default(),
             codes: Cache::default(),
             optimised: Cache::default(),
+            interpreted: HashMap::default(),
             earlier: (0, 0),
             newest: (0, 0),
             regular_expression: [names::regular_expression().into()].into(),
@@ -91,10 +96,11 @@ impl Reader for V8 {
     fn begin_round(&mut self, _: &Memory<'_>, now: u64) {
         self.earlier = self.newest;
         self.functions.round = now;
+        self.interpreted = HashMap::default();
     }
 
     fn step(&mut self, memory: &Memory<'_>, sample: &Sample<'_>, at: Position) -> Option<Step> {
-        let unframed = arch::outside_own_frame(sample.code);
+        let unframed = sample.registers.and_then(|_| arch::outside_own_frame(sample.code));
         let slots = Slots::new(sample.stack, at).filter(|_| unframed.is_none());
         let rule = unframed.map_or(Rule::FramePointer, Rule::Table);
         if self.is_generated(at.address)? {
@@ -298,6 +304,10 @@ impl V8 {
         slots: Slots<'_>,
     ) -> Option<FrameList> {
         let bytecode = slots.bytecode()?;
+        let key = (bytecode, slots.bytecode_offset());
+        if let Some(frames) = self.interpreted.get(&key) {
+            return Some(frames.clone());
+        }
         let function =
             self.function_of(memory, sample, bytecode, slots.closure(), slots.feedback())?;
         // The slot counts from the tagged pointer to the array.
@@ -306,7 +316,16 @@ impl V8 {
             .and_then(|it| (it + 1).checked_sub(self.layout.release.bytecode_start));
         let position =
             offset.and_then(|it| code::bytecode_position(&self.layout, memory, bytecode, it));
-        Some([function.frame(position)].into())
+        let frames: FrameList = [function.frame(position)].into();
+        let is_there =
+            self.bytecodes.get(&bytecode).is_some_and(|it| it.checked_at == self.functions.round);
+        if is_there
+            && self.functions.is_permanent(&function.script)
+            && self.interpreted.len() < MAX_INTERPRETED
+        {
+            self.interpreted.insert(key, frames.clone());
+        }
+        Some(frames)
     }
 
     /// The function whose bytecode this was at the time of the sample.

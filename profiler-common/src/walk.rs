@@ -27,7 +27,7 @@ pub mod register {
 /// What an operation does. Its *operand* is register `b` plus `value`.
 pub mod code {
     pub const STOP: u8 = 0;
-    /// `a` becomes the `detail` bytes at the operand.
+    /// `a` becomes the `detail` bytes at the operand, which is aligned for them.
     pub const LOAD: u8 = 1;
     /// `a` becomes the operand.
     pub const SET: u8 = 2;
@@ -95,7 +95,8 @@ pub struct Machine {
 
 /// The memory of the interpreter's process.
 pub trait Source {
-    fn word(&self, address: u64) -> Option<u64>;
+    /// `address` is a multiple of eight.
+    fn word(&mut self, address: u64) -> Option<u64>;
 
     /// Gives the length with the NUL, which ends a longer text early, or zero.
     fn text(&self, address: u64, out: &mut [u64; MAX_TEXT_BYTES / 8]) -> u64;
@@ -117,14 +118,14 @@ impl Machine {
 
     /// Says whether to go on.
     #[inline(always)]
-    pub fn step(&mut self, program: &Program, memory: &impl Source) -> bool {
+    pub fn step(&mut self, program: &Program, memory: &mut impl Source) -> bool {
         let status = self.execute(&program[self.next as usize % MAX_OPERATIONS], memory);
         self.notes.words[0] = status;
         status == status::RUNNING
     }
 
     #[inline(always)]
-    fn execute(&mut self, operation: &Operation, memory: &impl Source) -> u64 {
+    fn execute(&mut self, operation: &Operation, memory: &mut impl Source) -> u64 {
         let &Operation { code, a, b, detail, value } = operation;
         let b = self.registers[usize::from(b) % REGISTERS];
         let a = &mut self.registers[usize::from(a) % REGISTERS];
@@ -132,8 +133,9 @@ impl Machine {
         self.next = self.next.wrapping_add(1);
         match code {
             code::LOAD => {
-                let Some(word) = memory.word(operand) else { return status::UNREADABLE };
-                *a = word & u64::MAX.wrapping_shr(64_u32.wrapping_sub(8 * u32::from(detail)));
+                let Some(word) = memory.word(operand & !7) else { return status::UNREADABLE };
+                *a = word >> (8 * (operand & 7))
+                    & u64::MAX.wrapping_shr(64_u32.wrapping_sub(8 * u32::from(detail)));
             }
             code::SET => *a = operand,
             code::ADD_PRODUCT => *a = a.wrapping_add(b.wrapping_mul(value as u64)),

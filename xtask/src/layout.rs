@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
@@ -24,9 +24,7 @@ pub enum Interpreter {
 /// Adds the release to the interpreter's table, or replaces its line there.
 pub fn update(shell: &Shell, interpreter: Interpreter, flags: &[String]) -> Result<()> {
     let name = interpreter.to_possible_value().context("no such interpreter")?;
-    let name = name.get_name();
-    let row = measure(shell, &shell.read_file(format!("xtask/layouts/{name}.txt"))?, flags)?;
-    let path = format!("profiler-daemon/crates/runtimes/src/{name}/layouts.txt");
+    let (row, path) = (measure(shell, name.get_name(), flags)?, table_path(name.get_name()));
     let table = shell.read_file(&path).unwrap_or_default();
     // A line starts with the release and its variant.
     let rows = table.lines().skip(1).chain([row.as_str()]);
@@ -38,8 +36,28 @@ pub fn update(shell: &Shell, interpreter: Interpreter, flags: &[String]) -> Resu
     Ok(())
 }
 
-fn measure(shell: &Shell, members: &str, flags: &[String]) -> Result<String> {
+/// Whether the tables have what the headers of Debian's Python and Perl give.
+pub fn check(shell: &Shell) -> Result<()> {
+    tools::apt(shell, &["libpython3-dev", "perl"])?;
+    let folders = [
+        ("python", "/usr/include/python3.11"),
+        ("perl", "/usr/lib/x86_64-linux-gnu/perl/5.36/CORE"),
+    ];
+    for (name, folder) in folders {
+        let row = measure(shell, name, &[format!("-I{folder}")])?;
+        let is_known = shell.read_file(table_path(name))?.lines().any(|line| line == row);
+        ensure!(is_known, "the layouts of {name} are out of date: run `cargo xtask layout`");
+    }
+    Ok(())
+}
+
+fn table_path(name: &str) -> String {
+    format!("profiler-daemon/crates/runtimes/src/{name}/layouts.txt")
+}
+
+fn measure(shell: &Shell, name: &str, flags: &[String]) -> Result<String> {
     tools::apt(shell, &["gdb"])?;
+    let members = shell.read_file(format!("xtask/layouts/{name}.txt"))?;
     let scratch = shell.create_temp_dir()?;
     let (source, object) = (scratch.path().join("layout.c"), scratch.path().join("layout.so"));
     let (includes, members): (Vec<_>, Vec<_>) = members.lines().partition(|it| it.starts_with('#'));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{ebpf, tools, web};
+use crate::{ebpf, layout, tools, web};
 
 pub fn run(shell: &Shell) -> Result<()> {
     tools::beside(clippy(shell), || all_but_clippy(shell))
@@ -32,6 +32,8 @@ pub fn all_but_clippy(shell: &Shell) -> Result<()> {
         vet.env("CGO_ENABLED", uses_cgo.to_string()).run()?;
     }
     csharp(shell)?;
+    other_workloads(shell)?;
+    layout::check(shell)?;
     Ok(cmd!(shell, "shellcheck .ci/run").args(tracked(shell, "*.sh")?).run()?)
 }
 
@@ -55,6 +57,27 @@ fn csharp(shell: &Shell) -> Result<()> {
             .env("DOTNET_NOLOGO", "1")
             .env("DOTNET_GENERATE_ASPNET_CERTIFICATE", "false")
             .run()?;
+    }
+    Ok(())
+}
+
+/// Each language's own compiler checks these.
+fn other_workloads(shell: &Shell) -> Result<()> {
+    tools::apt(shell, &["openjdk-17-jdk-headless", "perl", "php8.2-cli", "ruby"])?;
+    let (scratch, java) = (shell.create_temp_dir()?, tracked(shell, "*.java")?);
+    cmd!(shell, "javac -Xlint:all,-auxiliaryclass -Werror {java...} -d")
+        .arg(scratch.path())
+        .run()?;
+    let checks = [
+        ("*.rb", ["ruby", "-wc"]),
+        ("*.ru", ["ruby", "-wc"]),
+        ("*.php", ["php", "-l"]),
+        ("*.pl", ["perl", "-wc"]),
+    ];
+    for (pattern, [program, option]) in checks {
+        for source in tracked(shell, pattern)? {
+            cmd!(shell, "{program} {option} {source}").run()?;
+        }
     }
     Ok(())
 }

@@ -10,6 +10,8 @@
 
 mod assembler;
 mod driver;
+#[cfg(test)]
+pub mod garbage;
 mod language;
 mod layout;
 mod merge;

@@ -20,7 +20,7 @@ pub struct Walk {
 }
 
 impl Source for Memory<'_> {
-    fn word(&self, address: u64) -> Option<u64> {
+    fn word(&mut self, address: u64) -> Option<u64> {
         self.u64(address)
     }
 
@@ -54,12 +54,12 @@ impl Walk {
         thread_pointer: u64,
         hint: u64,
     ) -> Box<[u8]> {
-        let memory = Memory::new(memory, clock, MAX_READS);
+        let mut memory = Memory::new(memory, clock, MAX_READS);
         let notes = Notes { tag: 0, tid: 0, words: [0; MAX_WORDS] };
         let mut machine = Machine { registers: [0; REGISTERS], next: 0, len: 0, notes };
         machine.reset(&self.start(0), thread_pointer, hint);
         for _ in 0..MAX_STEPS {
-            if !machine.step(&self.program, &memory) {
+            if !machine.step(&self.program, &mut memory) {
                 break;
             }
         }

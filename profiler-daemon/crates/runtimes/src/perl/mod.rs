@@ -103,6 +103,8 @@ impl Language for Perl {
 }
 
 #[test]
-fn each_release_has_a_program() {
-    assert_eq!(Layout::all(LAYOUTS).map(|layout| program::assemble(&layout)).count(), 10);
+fn each_release_has_a_program_that_survives_garbage() {
+    for layout in Layout::all(LAYOUTS) {
+        crate::interpreter::garbage::assert_survives(program::assemble(&layout), |_, _| {});
+    }
 }

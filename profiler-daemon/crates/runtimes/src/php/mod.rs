@@ -165,6 +165,8 @@ fn assemble(layout: &Layout) -> Arc<Program> {
 }
 
 #[test]
-fn each_release_has_a_program() {
-    assert_eq!(Layout::all(LAYOUTS).map(|layout| assemble(&layout)).count(), 5);
+fn each_release_has_a_program_that_survives_garbage() {
+    for layout in Layout::all(LAYOUTS) {
+        crate::interpreter::garbage::assert_survives(assemble(&layout), |_, _| {});
+    }
 }

@@ -141,6 +141,10 @@ impl Language for Python {
 }
 
 #[test]
-fn each_release_has_a_program() {
-    assert_eq!(Layout::all(LAYOUTS).map(|layout| program::assemble(&layout)).count(), 8);
+fn each_release_has_a_program_that_survives_garbage() {
+    for layout in Layout::all(LAYOUTS) {
+        crate::interpreter::garbage::assert_survives(program::assemble(&layout), |memory, key| {
+            drop(code::read(&layout, memory, key))
+        });
+    }
 }

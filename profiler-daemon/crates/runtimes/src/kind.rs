@@ -7,6 +7,7 @@ use crate::{
     app::Launcher,
     interface::Runtime,
     interpreter::{Language, StartInterpreter},
+    memory::name_starts_with,
     target::Target,
 };
 
@@ -24,8 +25,7 @@ impl Module<'_> {
     }
 
     pub fn name_starts_with(&self, prefixes: &[&str]) -> bool {
-        let name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        name_starts_with(self.path, prefixes)
     }
 }
 

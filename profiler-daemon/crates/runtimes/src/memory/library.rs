@@ -5,7 +5,7 @@ use std::{cmp::Reverse, ffi::OsStr, os::unix::ffi::OsStrExt};
 use binaries::Exports;
 use sys::{Located, ProcDir, Region};
 
-use crate::{kind::Module, target::Target};
+use crate::target::Target;
 
 const MAX_TRIES: usize = 16;
 
@@ -31,11 +31,16 @@ pub fn find_exports(
     });
     let libraries = regions
         .iter()
-        .filter(|region| Module { path: &region.path, contents: None }.name_starts_with(libraries))
+        .filter(|region| name_starts_with(&region.path, libraries))
         .take(MAX_TRIES)
         .filter_map(|region| read(region, &locate(target, folder, region)?));
     (program.into_iter().chain(libraries).find(|exports| exports.address(symbol).is_some()))
         .ok_or_else(|| "its runtime's binary cannot be read".into())
+}
+
+pub fn name_starts_with(path: &[u8], prefixes: &[&str]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 fn locate(target: &Target, folder: &ProcDir, region: &Region) -> Option<Located> {

@@ -14,7 +14,7 @@ mod worker;
 
 pub use cache::Cache;
 pub use function::{Function, unknown_frame};
-pub use library::find_exports;
+pub use library::{find_exports, name_starts_with};
 pub use reader::{FrameList, Reader, Sample, Step};
 pub use view::Memory;
 pub use walker::Walker;

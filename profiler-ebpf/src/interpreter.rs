@@ -1,7 +1,7 @@
 //! Runs the daemon's program over the frames of the current thread's interpreter.
 //!
 //! The loops are global functions. The verifier checks each of those once, and would otherwise have
-//! to follow every step of the longest run.
+//! to follow every step of the longest run. With their caller they take all 512 bytes of the stack.
 
 use core::mem::offset_of;
 
@@ -26,8 +26,7 @@ static PROGRAMS: Array<Program> = Array::with_max_entries(MAX_PROGRAMS, 0);
 #[map]
 static MACHINES: Array<State> = Array::with_max_entries(1, 0);
 
-const STEPS_PER_CALL: u32 = 16;
-const CALLS_PER_BATCH: u32 = 32;
+const STEPS_PER_CALL: u32 = 32;
 const BLOCKS: usize = 16;
 const BLOCK_WORDS: usize = 32;
 const BLOCK_BYTES: u64 = 8 * BLOCK_WORDS as u64;
@@ -110,8 +109,8 @@ fn state(cpu: u32) -> Option<&'static mut State> {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn walk(cpu: u32, program: u32) -> u32 {
-    for _ in 0..MAX_STEPS / CALLS_PER_BATCH / STEPS_PER_CALL {
-        if run_batch(cpu, program) == 0 {
+    for _ in 0..MAX_STEPS / STEPS_PER_CALL {
+        if run_steps(cpu, program) == 0 {
             break;
         }
     }
@@ -120,13 +119,7 @@ pub extern "C" fn walk(cpu: u32, program: u32) -> u32 {
     record::send_notes(&machine.notes, len).into()
 }
 
-/// Like the next, it says whether to go on.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn run_batch(cpu: u32, program: u32) -> u32 {
-    (0..CALLS_PER_BATCH).all(|_| run_steps(cpu, program) != 0).into()
-}
-
+/// Says whether to go on.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn run_steps(cpu: u32, program: u32) -> u32 {

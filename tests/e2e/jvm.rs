@@ -27,7 +27,7 @@ fn java(lab: &Lab, version: u32) -> String {
 
 fn check_split(version: u32, flags: &str) {
     let lab = lab!(parallel);
-    let profile = lab.record(&format!("{} {flags} Split 8", java(&lab, version)));
+    let profile = lab.record_at(2999, &format!("{} {flags} Split 8", java(&lab, version)));
     profile.assert_whole_and_named(0.97);
     let serve = "java;*;JavaMain;*;Split.main(java.lang.String[]);Split.serve(double)";
     // JDK 8 has no safepoint in a counted loop, and so no record of the method that it came from.

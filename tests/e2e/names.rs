@@ -20,6 +20,10 @@ fn plugins_that_are_loaded_for_milliseconds_get_their_own_names() {
     let lab = lab!(parallel);
     compile_plugins(&lab);
     let profile = lab.record("./plugins 3 10000000");
+    // Loading takes a share too, which depends on the host.
+    let profile = profile.only(|it| {
+        ["work_", "[truncated]", "[unknown]", "+0x"].iter().any(|part| it.contains(part))
+    });
     let right = profile.share("*;main;call_a;work_a;*") + profile.share("*;main;call_b;work_b;*");
     assert!(right >= 0.97, "{right} of\n{profile}");
     profile.assert_none("*;call_a;work_b;*").assert_none("*;call_b;work_a;*");

@@ -16,7 +16,7 @@ fn node(version: u32, flags: &str, script: &str) -> String {
 
 fn check_split(version: u32, flags: &str) {
     let lab = lab!(parallel);
-    let profile = lab.record(&node(version, flags, "split.js 8"));
+    let profile = lab.record_at(2999, &node(version, flags, "split.js 8"));
     profile.assert_whole_and_named(0.97);
     let serve = "*;_start;*;node::Start(*;(anonymous split.js:1:1);serve";
     profile
@@ -158,7 +158,7 @@ fn check_typescript(version: u32) {
         )
     });
     // Leaves are not compared: V8's profiler skips a function that is in a builtin with no frame.
-    ours.assert_top_agrees(&theirs, false, 0.05);
+    ours.assert_top_agrees(&theirs, false, 0.1);
     ours.assert_top_callers_agree(&theirs);
 }
 

@@ -59,7 +59,10 @@ fn awkward_shapes_unwind_in_every_kind_of_binary() {
         ] {
             let profile = lab.record(&format!("./shapes {mode} 0.3"));
             profile.assert_whole(0.99).assert_share(&format!("{MAIN}{mode};{below}"), 0.5);
-            profile.assert_share(&format!("{MAIN}{mode};*"), 0.97);
+            // Starting and ending take a share too, which depends on the host.
+            let is_other =
+                |stack: &str| ["execve", "_dl_", "do_exit"].iter().any(|it| stack.contains(it));
+            profile.only(|it| !is_other(it)).assert_share(&format!("{MAIN}{mode};*"), 0.97);
         }
     }
 }

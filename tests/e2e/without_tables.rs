@@ -13,7 +13,11 @@ fn shorten(lab: &Lab, workload: &str) {
 #[track_caller]
 fn check(lab: &Lab, build: &str, expected: &str) {
     lab.run(build);
-    lab.record("./program").assert_whole(0.97).assert_share(expected, 0.97);
+    let profile = lab.record("./program");
+    // Starting, ending and reading the clock take a share too, which depends on the host.
+    let is_other =
+        |stack: &str| ["execve", "_dl_", "do_exit", ";clock"].iter().any(|it| stack.contains(it));
+    profile.assert_whole(0.97).only(|it| !is_other(it)).assert_share(expected, 0.97);
 }
 
 #[test]

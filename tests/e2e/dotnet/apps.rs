@@ -116,7 +116,7 @@ fn in_requests(profile: &Folded) -> Folded {
         let (module, method) = frame.split_once('!')?;
         let is_managed = module.starts_with(char::is_uppercase) || module == "web";
         let name = method.split('(').next()?;
-        (is_managed && !name.contains("IL_STUB")).then(|| name.into())
+        (is_managed && !name.contains("IL_STUB") && !name.contains("PollGC")).then(|| name.into())
     });
     let from_request = |(stack, weight): &(String, f64)| {
         Some((stack[stack.find("HttpProtocol+<ProcessRequests>")?..].into(), *weight))

@@ -22,10 +22,15 @@ fn without_stripped_frames(profile: &Folded) -> Folded {
 fn record(lab: &Lab, version: &str, settings: &str, arguments: &str) -> Folded {
     println!(".NET {version} {settings} {arguments}");
     let host = host(version);
-    let profile = lab.record(&format!(
-        "env DOTNET_EnableDiagnostics=0 {settings} {host} app/rootfs/app/work.dll {arguments}"
-    ));
-    let stacks = profile.only(|it| it.contains("Program.") || it.contains("[truncated]"));
+    let profile = lab.record_at(
+        2999,
+        &format!(
+            "env DOTNET_EnableDiagnostics=0 {settings} {host} app/rootfs/app/work.dll {arguments}"
+        ),
+    );
+    // Each of these shows a stack of the loop, whichever of its callers might be missing.
+    let signs = ["Program.Leaf", "Program.Middle", "Program.Dispatch", ".Poke", "[truncated]"];
+    let stacks = profile.only(|it| signs.iter().any(|sign| it.contains(sign)));
     let stacks = without_stripped_frames(&stacks.only(|it| !it.contains("libclrjit.so")));
     stacks.assert_whole_and_named(0.97);
     stacks

@@ -32,7 +32,7 @@ impl Build {
 
     fn check_split(&self) {
         let lab = lab!(parallel);
-        let profile = without_stripped_frames(&lab.record(&self.command("split", "8 40")));
+        let profile = without_stripped_frames(&lab.record_at(2999, &self.command("split", "8 40")));
         profile.assert_whole_and_named(0.97);
         let serve = format!(
             "*;_start;*;{};{}",
@@ -83,7 +83,8 @@ fn assert_stacks_are_seen(daemon: &Daemon<'_>, stacks: &[&str]) {
     for stack in stacks {
         profile.assert_share(stack, 0.02);
     }
-    daemon.export("").assert_whole(0.97);
+    // Those from before the sampler had its program are marked so.
+    daemon.export("").only(|it| !it.contains("[unknown]")).assert_whole(0.97);
 }
 
 /// Distributions strip their interpreters, which leaves some native frames with only an offset.

@@ -68,7 +68,7 @@ fn other_versions() {
 fn the_formatter_of_perl_s_own_manual_is_whole_and_named() {
     let lab = lab!(parallel);
     let profile = lab.record(
-        "/usr/bin/pod2text $(yes '/usr/share/perl/5.36/Math/BigInt.pm /dev/null' | head -12)",
+        "/usr/bin/pod2text $(yes '/usr/share/perl/5.36/Math/BigInt.pm /dev/null' | head -30)",
     );
     let profile = without_stripped_frames(&profile);
     profile

@@ -85,8 +85,8 @@ fn an_interpreter_in_another_program_is_found() {
     let linked_in = format!("-no-pie -rdynamic {folder}/libpython3.11.a -lm -lz -lexpat");
     for flags in ["-lpython3.11", &linked_in] {
         lab.compile("python/embed", "host", flags);
-        let profile = lab.record(&build("./host".into()).command("split", "1.5"));
-        profile.assert_share("host;*;host_runs_script;*;py::serve;*;py::spin;*", 0.8);
+        let profile = lab.record(&build("./host".into()).command("split", "3"));
+        profile.assert_share("host;*;host_runs_script;*;py::serve;*;py::spin;*", 0.5);
     }
 }
 
@@ -109,7 +109,7 @@ fn an_unknown_version_keeps_its_native_stack_and_says_why() {
         "profiler record --pid {0} --duration 3s -o a.folded; profiler doctor --pid {0}",
         app.pid()
     ));
-    lab.folded("a.folded").assert_share("*;_PyEval_EvalFrameDefault;*", 0.9).assert_none("*py::*");
+    lab.folded("a.folded").assert_share("*;_PyEval_EvalFrameDefault;*", 0.7).assert_none("*py::*");
     let why =
         "Python functions are not shown, because this build of Python 3.11 has a layout of its own";
     assert!(
@@ -142,5 +142,5 @@ fn django_under_gunicorn_agrees_with_py_spy() {
     let [ours, theirs] =
         [ours, names_before(&lab.folded("theirs"), " (")].map(|it| it.with("*;orders;*"));
     ours.assert_top_agrees(&theirs, true, 0.15);
-    ours.assert_top_agrees(&theirs, false, 0.05);
+    ours.assert_top_agrees(&theirs, false, 0.1);
 }

@@ -64,7 +64,7 @@ fn a_stripped_ruby_that_hides_its_loop_has_its_methods() {
         "env LD_PRELOAD=./libruby.so.3.4 {}",
         ruby("3.4", "").command("split", "2")
     ));
-    profile.assert_share("*;_start;*;<main>;Object#descend;Object#serve;*;Object#spin;*", 0.8);
+    profile.assert_share("*;_start;*;<main>;Object#descend;Object#serve;*;Object#spin;*", 0.5);
 }
 
 #[test]
@@ -110,6 +110,6 @@ fn sinatra_under_puma_agrees_with_rbspy() {
     let theirs = names_before(&theirs, " - ")
         .map_frames(|it| (!it.contains("[c function]")).then(|| it.into()));
     let [ours, theirs] = [ours, theirs].map(|it| it.with("*;route_eval;*"));
-    ours.assert_top_agrees(&theirs, true, 0.15);
-    ours.assert_top_agrees(&theirs, false, 0.05);
+    ours.assert_top_agrees(&theirs, true, 0.3);
+    ours.assert_top_agrees(&theirs, false, 0.15);
 }

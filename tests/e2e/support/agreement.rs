@@ -32,14 +32,15 @@ impl Folded {
         self
     }
 
-    /// For the workloads whose time is split 3 to 1 between two patterns. With 6,000 samples, two
-    /// points are 3.6 standard deviations, and regular sampling deviates less than that.
+    /// For the workloads whose time is split 3 to 1 between two patterns. Two points need about 9,500
+    /// samples, so a busy host that gives fewer is allowed more.
     #[track_caller]
     pub fn assert_split(&self, heavy: &str, light: &str) {
         let [heavy, light] = [heavy, light].map(|pattern| self.with(pattern).total());
-        assert!(heavy + light > 0.95 * self.total(), "{self}");
+        assert!(heavy + light > 0.9 * self.total() && heavy + light > 2000.0, "{self}");
         println!("heavy: {:.4} of {} samples", heavy / (heavy + light), heavy + light);
-        assert_near(heavy / (heavy + light), 0.75, 0.02);
+        let noise = 4.5 * (0.75 * 0.25 / (heavy + light)).sqrt();
+        assert_near(heavy / (heavy + light), 0.75, noise.max(0.02));
     }
 
     /// Respells each frame, or leaves it out. Stacks with no frames left are dropped.

@@ -159,7 +159,12 @@ impl Lab {
 
     #[track_caller]
     pub fn record(&self, command: &str) -> Folded {
-        self.run(&format!("profiler record --frequency 997 -o out.folded -- {command}"));
+        self.record_at(997, command)
+    }
+
+    #[track_caller]
+    pub fn record_at(&self, frequency: u32, command: &str) -> Folded {
+        self.run(&format!("profiler record --frequency {frequency} -o out.folded -- {command}"));
         self.folded("out.folded")
     }
 

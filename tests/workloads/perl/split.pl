@@ -2,6 +2,7 @@
 use strict;
 use warnings;
 no warnings "recursion";
+use Time::HiRes "time";
 
 sub spin { my ($rounds) = @_; my $total = 0; $total = ($total * 31 + $_) % 1000003 for 1 .. $rounds; $total }
 sub heavy { spin(30000) }

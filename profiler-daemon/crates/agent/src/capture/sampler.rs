@@ -252,8 +252,8 @@ mod tests {
         object.relocate_calls(&sections).unwrap();
         for (name, program) in &object.programs {
             let linked = &object.functions[&program.function_key()].func_info.func_info;
-            // The walk over an interpreter's frames has three functions.
-            let expected = if ["sample", "switch"].contains(&name.as_str()) { 4 } else { 1 };
+            // The walk over an interpreter's frames has two functions.
+            let expected = if ["sample", "switch"].contains(&name.as_str()) { 3 } else { 1 };
             assert_eq!(linked.len(), expected, "{name}");
         }
     }

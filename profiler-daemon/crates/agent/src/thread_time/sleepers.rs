@@ -79,7 +79,8 @@ impl Sleepers {
             for (mut sample, stack) in queue.reading.drain(..) {
                 let (bytes, notes, time) = read.next().unwrap_or_default();
                 if stack.copied.get() == Copied::NotYet {
-                    stack.copied.set(Copied::By(time));
+                    // Zero stands for a copy by the sampler, which would be read again.
+                    stack.copied.set(Copied::By(time.max(1)));
                 }
                 sample.set_stack(bytes, notes);
                 done.push((sample, stack));

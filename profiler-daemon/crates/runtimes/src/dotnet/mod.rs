@@ -37,6 +37,9 @@ use crate::{
 const CODE_MEMORY: &[u8] = b"/memfd:doublemapper";
 /// A dynamic method is named once two reads a second apart have found it. By now they would have.
 const WAIT_FOR_MEMORY: u64 = 4 * SECOND;
+/// A stray stub that has no name is not worth a rundown, so it takes this many frames in this time.
+const MISSES_FOR_CONTACT: u32 = 16;
+const MISS_INTERVAL: u64 = 10 * SECOND;
 
 pub struct DotnetKind;
 
@@ -50,6 +53,7 @@ impl RuntimeKind for DotnetKind {
         Some(Box::new(Dotnet {
             walker: Walker::new(target),
             events: None,
+            misses: (0, 0),
             target: target.clone(),
             may_attach,
         }))
@@ -88,11 +92,22 @@ struct Dotnet {
     walker: Walker<Clr>,
     /// `None` while the memory has named everything.
     events: Option<Events>,
+    /// Since when frames that memory could not name have been counted, and their number.
+    misses: (u64, u32),
     target: Target,
     may_attach: bool,
 }
 
 impl Dotnet {
+    fn note_miss(&mut self, time: u64) {
+        let (since, count) = self.misses;
+        self.misses =
+            if time < since + MISS_INTERVAL { (since, count.saturating_add(1)) } else { (time, 1) };
+        if self.misses.1 >= MISSES_FOR_CONTACT {
+            self.start_events();
+        }
+    }
+
     fn start_events(&mut self) -> &mut Events {
         self.events.get_or_insert_with(|| Events::new(&self.target, self.may_attach))
     }
@@ -109,8 +124,10 @@ impl Runtime for Dotnet {
             frames.push_shared(&list);
             return Ok(Resolved { is_named: true, next });
         }
-        if self.walker.refusal().is_some() || step.as_ref().is_some_and(|step| step.is_lasting) {
+        if self.walker.refusal().is_some() {
             self.start_events();
+        } else if site.position.sp.is_some() && step.as_ref().is_some_and(|step| step.is_lasting) {
+            self.note_miss(site.time);
         }
         let resolved = match &mut self.events {
             Some(events) => events.resolve(site, frames)?,
@@ -127,7 +144,7 @@ impl Runtime for Dotnet {
         let is_read = self.walker.refusal().is_none() && !self.walker.has_ended();
         let may_be_read = is_read && self.target.now() < code.time + WAIT_FOR_MEMORY;
         if is_read && !may_be_read && !is_ending {
-            self.start_events();
+            self.note_miss(code.time);
         }
         self.events.as_mut().is_some_and(|events| events.request_name(code, is_ending))
             || may_be_read

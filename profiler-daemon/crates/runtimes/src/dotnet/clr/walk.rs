@@ -86,6 +86,9 @@ impl Reader for Clr {
             match self.read(memory, address) {
                 Some(Some(known)) => self.keep(known),
                 Some(None) => return Some(self.in_stub(memory, sample, at)),
+                None if self.is_unlisted_stub(memory, sample, address) => {
+                    return Some(Step { is_lasting: false, ..self.in_stub(memory, sample, at) });
+                }
                 None => self.note_loss(memory, address),
             }
         }
@@ -117,6 +120,15 @@ impl Reader for Clr {
 }
 
 impl Clr {
+    /// The runtime lists some stubs in no section. They are still there, and only jump on.
+    fn is_unlisted_stub(&self, memory: &Memory<'_>, sample: &Sample<'_>, address: u64) -> bool {
+        !self.has_replaced_code
+            && arch::in_epilogue(sample.code, address, &(0..0)) == Some(RegisterRules::FRAMELESS)
+            && memory.bytes(address, sample.code.len()).is_some_and(|code| code == sample.code)
+            && Section::find(&self.release, memory, self.ranges, address).is_none()
+            && memory.reads_left() > 0
+    }
+
     /// Stubs have no unwind data. Most only jump on, and some push a register or two first.
     fn in_stub(&self, memory: &Memory<'_>, sample: &Sample<'_>, at: Position) -> Step {
         let returns_to_code = |&pushed: &i32| {

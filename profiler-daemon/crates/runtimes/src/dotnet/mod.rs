@@ -137,6 +137,10 @@ impl Runtime for Dotnet {
     }
 
     fn describe(&self, code: &UnnamedCode) -> Option<Frame> {
+        // The memory would have shown a stub, so this is a method that was freed before the events began.
+        if code.is_anonymous && self.walker.refusal().is_none() {
+            return None;
+        }
         self.events.as_ref()?.describe(code)
     }
 

@@ -154,7 +154,8 @@ impl Clr {
             }
             Content::Stubs => Found::Stub,
         };
-        let Found::Part(part) = found else { return Some(None) };
+        // Where code can be freed, what is left of a method can look like a stub.
+        let Found::Part(part) = found else { return (!section.is_collectible).then_some(None) };
         let method = self.methods.read(memory, &part);
         let seen = section.is_collectible.then(|| (memory.now(), self.round));
         (method.is_some() || memory.reads_left() > 0).then_some(Some(Known { part, method, seen }))

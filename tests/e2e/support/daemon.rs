@@ -39,9 +39,15 @@ impl Daemon<'_> {
         self.lab.try_run(&format!("profiler {command} --socket socket"))
     }
 
+    /// It is empty if nothing has been sampled yet, which fails every check of a share.
     #[track_caller]
     pub fn export(&self, options: &str) -> Folded {
-        self.ask(&format!("export {options} -o out.folded")).ok();
+        let outcome = self.ask(&format!("export {options} -o out.folded"));
+        if outcome.code == Some(1) && outcome.stderr.starts_with("error: no samples from") {
+            println!("{}", outcome.stderr);
+            return Folded(vec![]);
+        }
+        outcome.ok();
         self.lab.folded("out.folded")
     }
 

@@ -61,6 +61,12 @@ impl Events {
         let waker = waker.map_err(|why| lock(&state).phase = Phase::Unreachable(why)).ok();
         Self { state, methods, waker, clock: target.host.clock }
     }
+
+    /// Whether the loads and unloads up to `time` are in `methods`, as far as they will ever be.
+    fn has_all_events(&self, state: &SessionState, time: u64) -> bool {
+        !matches!(state.phase, Phase::Starting | Phase::Attached)
+            || time + STREAM_DELAY < state.unread_since.unwrap_or_else(|| self.clock.now())
+    }
 }
 
 impl Runtime for Events {
@@ -68,8 +74,11 @@ impl Runtime for Events {
         let address = site.position.address;
         // Once the session has broken off, the perf map is the more recent of the two.
         let listed = site.listed.filter(|_| self.uses_perf_map());
+        // The event which says that a dynamic method was freed may still be on its way.
+        let has_all_events = self.has_all_events(&lock(&self.state), site.time);
         let methods = lock(&self.methods);
-        let code = listed.or_else(|| methods.find(address, site.time));
+        let reported = methods.find(address, site.time);
+        let code = listed.or(reported.filter(|it| has_all_events || !names::is_dynamic(&it.name)));
         Ok(Resolved {
             is_named: frames.push_code(code, names::frame),
             next: by_frame_pointer(code, address),
@@ -101,15 +110,17 @@ impl Runtime for Events {
             Phase::Starting => return true,
             Phase::Attached => {}
         }
+        if code.is_anonymous && !self.has_all_events(&state, code.time) {
+            return true;
+        }
         if code.is_anonymous && state.all_code_known.as_ref().is_some_and(|it| code.time < it.end) {
-            let is_settled = now > code.time + STREAM_DELAY;
-            if is_settled && code.time >= state.doubtful_until {
+            if code.time >= state.doubtful_until {
                 state.stub_heaps.add(code.address);
             }
             // Later samples may yet show that its heap holds stubs.
             let may_prove_stub =
                 state.is_doubtful(code) && now < state.doubtful_until + 5 * STREAM_DELAY;
-            return !is_settled || may_prove_stub && !is_ending;
+            return may_prove_stub && !is_ending;
         }
         // No event tells of precompiled code that is called for the first time.
         if code.time < state.last_rundown || state.nameless.contains(&code.address) {

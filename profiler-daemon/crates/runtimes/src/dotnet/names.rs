@@ -7,7 +7,7 @@ use super::nettrace::Method;
 /// Starts a name in the code map that is already `MODULE NUL METHOD`.
 const SPELLED: char = '\0';
 pub const RUNTIME_LIBRARY: &str = "libcoreclr.so";
-const RUNTIME_MODULE: &str = "coreclr";
+pub const RUNTIME_MODULE: &str = "coreclr";
 
 pub fn stub() -> Frame {
     Frame::new(FrameKind::Managed, "[stub]", RUNTIME_MODULE, None)
@@ -35,6 +35,11 @@ pub fn spell(method: &Method, assembly: &str) -> String {
         .map_or("", |at| &signature[at..]);
     let dot = if class.is_empty() { "" } else { "." };
     format!("{SPELLED}{assembly}{SPELLED}{class}{dot}{name}{}", without_keywords(parameters))
+}
+
+/// Takes a name from `spell`.
+pub fn is_dynamic(name: &str) -> bool {
+    name.contains("\0dynamicClass.")
 }
 
 fn without_keywords(text: &str) -> String {

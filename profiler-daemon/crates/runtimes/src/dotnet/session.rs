@@ -208,6 +208,7 @@ impl<'a> Session<'a> {
     fn take_rundown(&mut self) -> io::Result<bool> {
         let context = self.context;
         let sought = lock(context.state).take_misses();
+        lock(context.state).unread_since = Some(context.target.now());
         let received = context.urgent.despite_budget(|| {
             let mut rundown = Rundown::start(&self.endpoint, context.target.host.clock)?;
             io::Result::Ok(self.receive(&mut rundown)?.then_some(rundown))
@@ -256,6 +257,7 @@ impl<'a> Session<'a> {
 
         let began = rundown.began();
         let mut state = lock(self.context.state);
+        state.unread_since = None;
         let is_first = state.phase == Phase::Starting;
         if is_first {
             state.phase = Phase::Attached;

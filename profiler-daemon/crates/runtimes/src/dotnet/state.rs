@@ -38,6 +38,8 @@ pub struct SessionState {
     pub doubtful_until: u64,
     /// Where later samples have found stubs, and so no such method can have been.
     pub stub_heaps: Heaps,
+    /// While a rundown is taken: since when the live trace has not been read.
+    pub unread_since: Option<u64>,
     /// When the last finished rundown began.
     pub last_rundown: u64,
     /// If not, code that it left out may be a method, and cannot be called a stub.
@@ -60,6 +62,7 @@ impl SessionState {
             all_code_known: None,
             doubtful_until: 0,
             stub_heaps: Heaps::default(),
+            unread_since: None,
             last_rundown: 0,
             was_rundown_whole: false,
             nameless: Addresses::default(),

@@ -32,9 +32,6 @@ const pressClock = segments(
   [
     ["", "CPU time"],
     ["thread", "Thread time"],
-    ["alloc", "Allocations"],
-    ["exception", "Exceptions"],
-    ["lock", "Locks"],
   ],
   (time) => change({ time }),
 );

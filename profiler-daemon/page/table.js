@@ -3,7 +3,7 @@
 /** @import {Child} from "./dom.js" */
 /** @import {Result} from "./messages.js" */
 import { fill, make } from "./dom.js";
-import { count, percent, unitOf } from "./format.js";
+import { count, duration, percent, signedDuration } from "./format.js";
 
 const MAX_ROWS = 100;
 
@@ -39,23 +39,22 @@ const MAX_ROWS = 100;
  * @returns {Column<Row>[]}
  */
 export function timeColumns({ summary, comparison }, nanos, base) {
-  const { title, text, signed } = unitOf(summary);
   if (!comparison) {
     return [
       { title: "Share", value: nanos, text: (it) => percent(it, summary.time_ns), hasBar: true },
-      { title, value: nanos, text },
+      { title: "Time", value: nanos, text: duration },
     ];
   }
   return [
     {
       title: "Change",
       value: (row) => nanos(row) - base(row),
-      text: signed,
+      text: signedDuration,
       isChange: true,
       hasBar: true,
     },
-    { title: "Base", value: base, text },
-    { title: "Window", value: nanos, text },
+    { title: "Base", value: base, text: duration },
+    { title: "Window", value: nanos, text: duration },
   ];
 }
 

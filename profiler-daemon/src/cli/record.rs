@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use history::store::{Limits, Reader};
-use model::{EventKinds, Filter, Window};
+use model::{Filter, Window};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tokio::process::{Child, Command};
 
@@ -21,7 +21,6 @@ use super::{
     sampling::{Interrupts, SamplingArguments, Session},
     shipping::Shipping,
     time,
-    usage::Usage,
 };
 use crate::{
     api,
@@ -50,19 +49,6 @@ pub struct Arguments {
     frames: FrameArguments,
     #[command(flatten)]
     symbols: SymbolArguments,
-}
-
-impl Arguments {
-    pub fn review(&self) -> Result<()> {
-        self.frames.review(self.sampling.thread_time)?;
-        if let Some(kind) = self.frames.event_kind().filter(|&it| !self.sampling.events.has(it)) {
-            let (option, name) = (EventKinds::OPTION, kind.name());
-            bail!(Usage(format!(
-                "--type cannot be used with this --{option} value: it lacks {name}"
-            )));
-        }
-        self.outputs.review(&self.frames)
-    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {

@@ -7,7 +7,6 @@ use sys::Pending;
 
 use crate::{
     attach::Attach,
-    event_source::EventSource,
     frames::{FrameCache, Frames},
     interface::{CodeKind, Interest, Resolved, Runtime, Site, UnnamedCode},
     interpreter::Interpreter,
@@ -34,8 +33,6 @@ pub struct ProcessRuntimes {
     started: Vec<Started>,
     /// That of the first kind which has one.
     pub interpreter: Option<Box<dyn Interpreter>>,
-    /// Likewise.
-    pub events: Option<Box<dyn EventSource>>,
     perf_map: Follower,
     cache: FrameCache,
 }
@@ -53,7 +50,6 @@ impl ProcessRuntimes {
             kinds: KindSet::default(),
             started: vec![other_jit],
             interpreter: None,
-            events: None,
             cache: FrameCache::default(),
         }
     }
@@ -68,9 +64,6 @@ impl ProcessRuntimes {
         for (rank, kind) in registry.members(new) {
             if self.interpreter.is_none() {
                 self.interpreter = kind.interpreter().map(|start| start(&self.target));
-            }
-            if self.events.is_none() {
-                self.events = kind.listen(&self.target, attach.allows(kind), attach.events);
             }
             if let Some(runtime) = kind.start(&self.target, attach.allows(kind)) {
                 self.started.retain(|other| other.rank != Self::OTHER_JIT_RANK);

@@ -8,7 +8,6 @@ mod entered;
 mod event_loop;
 mod handle;
 mod interpreted;
-mod listened;
 mod memory_pressure;
 mod options;
 mod output;

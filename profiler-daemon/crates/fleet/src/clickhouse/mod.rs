@@ -8,7 +8,6 @@
 mod address;
 mod client;
 mod coverage;
-mod events;
 mod frames;
 mod history;
 mod hosts;

@@ -1,4 +1,4 @@
-//! One line for each stack: `process;outermost;...;leaf COUNT`.
+//! One line for each stack: `process;outermost;...;leaf SAMPLES`.
 
 use std::io::Write;
 
@@ -12,10 +12,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
     let mut line = String::new();
     stacks.for_each_stack(|path, weight| {
-        if let count @ 1.. = profile.count(weight) {
+        if weight.samples > 0 {
             line.clear();
             push_stack(&mut line, &texts, path);
-            writeln!(out, "{line} {count}")?;
+            writeln!(out, "{line} {}", weight.samples)?;
         }
         Ok(())
     })

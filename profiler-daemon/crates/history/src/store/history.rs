@@ -3,7 +3,7 @@
 use anyhow::Result;
 use model::{Counts, Filter, SampleType, Window};
 
-use super::snapshot::{Events, Snapshot};
+use super::snapshot::Snapshot;
 
 pub trait History: Send + Sync {
     /// Calls `visit` for each part of the window, oldest first, and returns warnings.
@@ -40,7 +40,8 @@ pub struct ScanRequest<'a> {
     pub leaves: LeafDetail,
     /// Samples of this type, in place of those of thread time.
     pub sample_type: Option<SampleType>,
-    pub events: Events,
+    /// Whether timed events are wanted.
+    pub events: bool,
     /// The length of the buckets of time that the query groups by. `None` means one for the window.
     pub step_millis: Option<i64>,
     /// Whether time off a CPU is wanted too.
@@ -90,7 +91,7 @@ impl<'a> ScanRequest<'a> {
             stacks: StackDetail::None,
             leaves: LeafDetail::None,
             sample_type: None,
-            events: Events::None,
+            events: false,
             step_millis: None,
             waits: false,
             rows: false,

@@ -15,13 +15,8 @@ use anyhow::Result;
 use model::{Counts, Labels, OnCommit, Progress, Window};
 
 use super::{
-    block::Block,
-    closed_partition::{ClosedPartition, remove_excess_events},
-    damage, files, folder,
-    folder::FolderLock,
-    format::Row,
-    open_partition::OpenPartition,
-    warnings::Warnings,
+    block::Block, closed_partition::ClosedPartition, damage, files, folder, folder::FolderLock,
+    format::Row, open_partition::OpenPartition, warnings::Warnings,
 };
 
 /// SQLite's shared memory and the first pages of a new partition.
@@ -346,11 +341,6 @@ impl Writer {
         // All that is written is in the log and in the file for a while, and sealing writes it again.
         let needed = 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
         let room = self.limits.max_bytes.saturating_sub(open_bytes + needed);
-        remove_excess_events(
-            &mut self.closed,
-            room.saturating_sub(open_bytes),
-            self.limits.max_bytes,
-        );
         let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
         let lacking = if incoming > 0 { needed.saturating_sub(self.free_bytes()) } else { 0 };
         let room_on_disk = total.saturating_sub(lacking);

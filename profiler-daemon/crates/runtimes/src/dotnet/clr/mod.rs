@@ -16,5 +16,4 @@ mod sections;
 mod signature;
 mod walk;
 
-pub use layout::{major_version, runtime_exports};
 pub use walk::Clr;

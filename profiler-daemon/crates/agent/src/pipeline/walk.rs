@@ -120,7 +120,10 @@ impl Walker {
         match self.ends.get(outcome.frames - 1) {
             Some(&end) => self.stack.truncate(end),
             None => {
-                self.stack.frames.push(Frame::unknown(FrameKind::Native, Reason::NoMapping).into())
+                // If the process outlived the sample, it was the code that had gone.
+                let was_unmapped = subject.mappings.was_read_after(header.time);
+                let why = if was_unmapped { Reason::MappingUncertain } else { Reason::NoMapping };
+                self.stack.frames.push(Frame::unknown(FrameKind::Native, why).into());
             }
         }
         if let Err(why) = outcome.end {

@@ -49,6 +49,22 @@ fn a_plugin_whose_record_was_lost_names_the_samples_after_the_loss() {
 }
 
 #[test]
+fn a_plugin_that_came_and_went_without_a_record_is_not_blamed_on_the_end_of_its_process() {
+    let mut script = Script::new();
+    script.at(100).spawn(10, "first").sample(10, &[]);
+    script.at(1100).sample(10, &[]).lose_records();
+    script.at(1500).map(10, PLUGIN, "libalpha.so").sample(10, &[PLUGIN]).unmap(10, PLUGIN);
+    script.at(3000).resume();
+    assert_eq!(script.play().stacks(), ["first;first_main", "first;first_main", UNCERTAIN]);
+
+    // This one was loaded before the daemon started.
+    let mut script = Script::new();
+    script.spawn(10, "first").map(10, PLUGIN, "libalpha.so");
+    script.at(100).sample(10, &[PLUGIN]).unmap(10, PLUGIN);
+    assert_eq!(script.play().stacks(), [UNCERTAIN]);
+}
+
+#[test]
 fn the_first_read_of_proc_does_not_name_a_sample_from_before_a_swap() {
     // The swap comes before the drain, or between the drain and the read.
     for swapped_at in [200, 1200] {

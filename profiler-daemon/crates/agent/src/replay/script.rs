@@ -147,6 +147,12 @@ impl Script {
         self.add_mapping(pid, start, None)
     }
 
+    /// The kernel makes no record of this.
+    pub fn unmap(&mut self, pid: u32, start: u64) -> &mut Self {
+        self.processes.get_mut(&pid).unwrap().mappings.remove(&start);
+        self.update_proc(pid)
+    }
+
     /// A sample in the functions at these addresses, leaf first, below the program's own.
     pub fn sample(&mut self, pid: u32, functions: &[u64]) -> &mut Self {
         let addresses = Vec::from_iter(functions.iter().chain([&PROGRAM]).map(|start| start + 8));

@@ -3,6 +3,7 @@
 use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::{PoisonError, RwLock},
     time::Duration,
 };
 
@@ -20,6 +21,10 @@ pub const APPLICATION_ID: i32 = 0x5052_4f46;
 const HEADER_BYTES: u64 = 100;
 /// No later format will have a higher number than this.
 const MAX_FORMAT: i32 = 9999;
+
+/// A process's connections to a file share the index of its log, as the first of them opened it. One
+/// that joined a peek would keep the index read-only for all, so a peek holds this lock alone.
+static OPENING: RwLock<()> = RwLock::new(());
 
 /// Entering and leaving WAL mode changes only the header, and is done without a rollback journal.
 /// After a kill, such a journal would keep every reader out until a writer had rolled it back.
@@ -120,6 +125,7 @@ pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
 
 /// Gives `None` for a file that has been deleted.
 pub fn open(path: &Path, access: OpenFlags) -> Result<Option<Connection>> {
+    let _opening = OPENING.read().unwrap_or_else(PoisonError::into_inner);
     let opened = check_length(path).and_then(|()| {
         let connection = connect(path, access)?;
         check_format(&connection, path)?;
@@ -142,6 +148,7 @@ pub fn peek_format(path: &Path) -> Result<()> {
     if !log.exists() || without_log.as_ref().is_err_and(anyhow::Error::is::<NewerFormat>) {
         return without_log;
     }
+    let _alone = OPENING.write().unwrap_or_else(PoisonError::into_inner);
     // After a crash, the number may be only in the log. If that lacks its index, one has to be made.
     match check("readonly_shm=1") {
         Err(error) if error.is::<rusqlite::Error>() => check("mode=ro"),
@@ -208,4 +215,35 @@ pub fn set_provisional(connection: &Connection, rows: &[Row]) -> Result<()> {
 /// Whether nothing more will be added.
 pub fn is_finished(connection: &Connection) -> Result<bool> {
     Ok(connection.prepare("SELECT 1 FROM extras WHERE name = ?")?.exists([BY_PROCESS])?)
+}
+
+#[test]
+fn a_reader_that_opens_a_partition_during_a_peek_does_not_make_it_read_only() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("crashed.db");
+    let crashed = connect(&path, OpenFlags::default()).unwrap();
+    let version = format::VERSION;
+    let setup = format!(
+        "PRAGMA journal_mode = WAL; {SCHEMA}
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}"
+    );
+    crashed.execute_batch(&setup).unwrap();
+    for round in 0..200 {
+        let copy = folder.path().join(format!("{round}.db"));
+        for (from, to) in files::with_side_files(&path).iter().zip(files::with_side_files(&copy)) {
+            if from.exists() {
+                std::fs::copy(from, to).unwrap();
+            }
+        }
+        let _reader = std::thread::scope(|scope| {
+            let reader = scope.spawn(|| {
+                std::thread::sleep(Duration::from_micros(3 * round));
+                open(&copy, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
+            });
+            peek_format(&copy).unwrap();
+            reader.join().unwrap()
+        });
+        let writer = open(&copy, OpenFlags::SQLITE_OPEN_READ_WRITE).unwrap().unwrap();
+        assert_eq!(writer.execute_batch("BEGIN IMMEDIATE; ROLLBACK"), Ok(()), "round {round}");
+    }
 }

@@ -35,7 +35,8 @@ fn pprof_has_blocked_time_too() {
     lab.compile("split", &name, "");
     let daemon = lab.daemon(&format!("--thread-time --name {name}"));
     lab.run(&format!("./{name} 1 3 100"));
-    daemon.ask("export --thread-time -o a.folded a.pb.gz").ok();
+    // Waits are rounded to samples in the order of their stacks, which inlined frames would change.
+    daemon.ask("export --thread-time --no-inline -o a.pb.gz a.folded").ok();
     let folded = lab.folded("a.folded");
     folded.assert_share("*;nap;*;[sleeping];", 0.2);
     let traces = lab.run("go tool pprof -sample_index samples -traces a.pb.gz").stdout;

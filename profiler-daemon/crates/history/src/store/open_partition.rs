@@ -37,6 +37,8 @@ pub struct OpenPartition {
     unsealed: Block,
     /// When the first of them was written.
     pub unsealed_since: Option<Instant>,
+    /// Their size if nothing compressed.
+    unsealed_bytes: u64,
     has_provisional: bool,
     /// For each thread, the first thread of its process, which stands for it in roll-ups.
     leaders: Vec<u32>,
@@ -78,6 +80,7 @@ impl OpenPartition {
             identities,
             unsealed: Block::default(),
             unsealed_since: None,
+            unsealed_bytes: 0,
             has_provisional: false,
             leaders: vec![],
             first_threads: HashMap::default(),
@@ -101,6 +104,7 @@ impl OpenPartition {
         }
         let transaction = self.connection.transaction()?;
         insert(&transaction, &mut block, None)?;
+        self.unsealed_bytes += block.largest_size();
         self.unsealed.append(block);
         self.unsealed_since.get_or_insert_with(Instant::now);
         if self.has_provisional || !provisional.is_empty() {
@@ -115,10 +119,16 @@ impl OpenPartition {
             || self.unsealed.rows.len() + self.unsealed.measures.len() >= SEAL_AFTER_ROWS
     }
 
+    /// The room that sealing takes for a moment, since the merged block goes to the log first.
+    pub fn bytes_to_seal(&self) -> u64 {
+        self.unsealed_bytes.min(files::bytes(&self.path))
+    }
+
     /// Replaces the small blocks by one sealed block. This is the only write that waits for the
     /// disk: once the sealed block has been shipped, a power cut must not bring the small ones back.
     pub fn seal(&mut self) -> Result<()> {
         if self.unsealed_since.take().is_some() {
+            self.unsealed_bytes = 0;
             self.connection.execute_batch("PRAGMA synchronous = FULL")?;
             let transaction = self.connection.transaction()?;
             transaction.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
@@ -129,10 +139,14 @@ impl OpenPartition {
         Ok(())
     }
 
-    /// Provisional samples are dropped: the next partition has them.
-    pub fn close(mut self) -> Result<()> {
+    /// Provisional samples are dropped: the next partition has them. If merging the small blocks
+    /// would take it past `max_bytes`, they stay, and `finish` seals each as it does after a crash.
+    pub fn close(mut self, max_bytes: u64) -> Result<()> {
         set_provisional(&self.connection, &[])?;
-        self.seal()
+        if files::bytes(&self.path) + self.bytes_to_seal() <= max_bytes {
+            self.seal()?;
+        }
+        Ok(())
     }
 }
 
@@ -172,4 +186,26 @@ fn insert(connection: &Connection, block: &mut Block, leaders: Option<&[u32]>) -
         ],
     )?;
     Ok(())
+}
+
+#[test]
+fn blocks_are_merged_at_the_close_only_if_there_is_room_and_are_sealed_either_way() {
+    for (spare_bytes, sealed_blocks) in [(0, 2), (1 << 20, 1)] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut open = OpenPartition::create(folder.path(), 1, 1 << 20).unwrap();
+        for from in [1000, 2000] {
+            let mut block = Block { window: Window { from, to: from + 1000 }, ..Block::default() };
+            block.keys.salt = 1;
+            open.append(block, &[]).unwrap();
+        }
+        let path = open.path.clone();
+        open.close(files::bytes(&path) + spare_bytes).unwrap();
+        let finished = super::finish::finish(&path, false).unwrap().unwrap();
+        assert_eq!(finished.window, Window { from: 1000, to: 3000 });
+        let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+        let counts = connection.query_row("SELECT count(*), sum(sealed) FROM blocks", [], |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        });
+        assert_eq!(counts, Ok((sealed_blocks, sealed_blocks)));
+    }
 }

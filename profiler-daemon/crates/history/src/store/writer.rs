@@ -293,7 +293,7 @@ impl Writer {
     fn close(&mut self) {
         if let Some(open) = self.open.take() {
             let path = open.path.clone();
-            if let Err(error) = open.close() {
+            if let Err(error) = open.close(self.limits.max_bytes) {
                 tracing::warn!("cannot close {}: {error:#}", path.display());
             }
             self.closed.push_back(ClosedPartition::new(path, false));
@@ -340,7 +340,8 @@ impl Writer {
         }
         // All that is written is in the log and in the file for a while, and sealing writes it again.
         let needed = 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
-        let room = self.limits.max_bytes.saturating_sub(open_bytes + needed);
+        let bytes_to_seal = self.open.as_ref().map_or(0, OpenPartition::bytes_to_seal);
+        let room = self.limits.max_bytes.saturating_sub(open_bytes + bytes_to_seal + needed);
         let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
         let lacking = if incoming > 0 { needed.saturating_sub(self.free_bytes()) } else { 0 };
         let room_on_disk = total.saturating_sub(lacking);

@@ -7,7 +7,14 @@ use rustix::process::Signal;
 use super::{
     UNKNOWN, build, build_shop, cpu_ticks, host, install_unknown_release, start, threads_of_traces,
 };
-use crate::support::{eventually, sleep};
+use crate::support::{Folded, eventually, sleep};
+
+/// On a busy machine, the JIT's own thread takes a large share of a young process.
+#[track_caller]
+fn assert_main_thread_is_named(trace: &Folded, pid: u32) {
+    let main_thread = trace.with(&format!("*;Thread ({pid});*"));
+    main_thread.assert_share("*;Shop.Core!Shop.Cart.Add(int32);*", 0.85);
+}
 
 fn check_names(versions: &[&str]) {
     let lab = lab!(parallel);
@@ -15,9 +22,11 @@ fn check_names(versions: &[&str]) {
         build_shop(&lab, version);
         let app = start(&lab, "", version, "Shop.Core.dll steady 100");
         // This ends before the process is old enough to be asked.
-        let said =
-            lab.run(&format!("profiler record --pid {} --duration 1s -o a.trace.zip", app.pid()));
-        lab.trace("a.trace.zip").assert_share("*;Shop.Core!Shop.Cart.Add(int32);*", 0.85);
+        let said = lab.run(&format!(
+            "profiler record --pid {} --duration 1s --frequency 997 -o a.trace.zip",
+            app.pid()
+        ));
+        assert_main_thread_is_named(&lab.trace("a.trace.zip"), app.pid());
         assert!(!said.stderr.contains("dropped events"), "{version}: {}", said.stderr);
     }
 }
@@ -108,8 +117,8 @@ fn without_a_socket_the_perf_map_is_used_or_the_user_is_told() {
         UNKNOWN,
         "Shop.Core.dll steady 100",
     );
-    lab.run(&format!("profiler record --pid {0} --duration 2s -o a.trace.zip; rm /tmp/perf-{0}.map; rm -f /tmp/perfinfo-{0}.map", app.pid()));
-    lab.trace("a.trace.zip").assert_share("*;Shop.Core!Shop.Cart.Add(int32);*", 0.85);
+    lab.run(&format!("profiler record --pid {0} --duration 2s --frequency 997 -o a.trace.zip; rm /tmp/perf-{0}.map; rm -f /tmp/perfinfo-{0}.map", app.pid()));
+    assert_main_thread_is_named(&lab.trace("a.trace.zip"), app.pid());
 }
 
 #[test]

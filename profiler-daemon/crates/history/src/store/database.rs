@@ -216,34 +216,3 @@ pub fn set_provisional(connection: &Connection, rows: &[Row]) -> Result<()> {
 pub fn is_finished(connection: &Connection) -> Result<bool> {
     Ok(connection.prepare("SELECT 1 FROM extras WHERE name = ?")?.exists([BY_PROCESS])?)
 }
-
-#[test]
-fn a_reader_that_opens_a_partition_during_a_peek_does_not_make_it_read_only() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("crashed.db");
-    let crashed = connect(&path, OpenFlags::default()).unwrap();
-    let version = format::VERSION;
-    let setup = format!(
-        "PRAGMA journal_mode = WAL; {SCHEMA}
-         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}"
-    );
-    crashed.execute_batch(&setup).unwrap();
-    for round in 0..200 {
-        let copy = folder.path().join(format!("{round}.db"));
-        for (from, to) in files::with_side_files(&path).iter().zip(files::with_side_files(&copy)) {
-            if from.exists() {
-                std::fs::copy(from, to).unwrap();
-            }
-        }
-        let _reader = std::thread::scope(|scope| {
-            let reader = scope.spawn(|| {
-                std::thread::sleep(Duration::from_micros(3 * round));
-                open(&copy, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
-            });
-            peek_format(&copy).unwrap();
-            reader.join().unwrap()
-        });
-        let writer = open(&copy, OpenFlags::SQLITE_OPEN_READ_WRITE).unwrap().unwrap();
-        assert_eq!(writer.execute_batch("BEGIN IMMEDIATE; ROLLBACK"), Ok(()), "round {round}");
-    }
-}

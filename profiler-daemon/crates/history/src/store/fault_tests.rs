@@ -2,9 +2,9 @@ use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use model::{Counts, Reason, Sink, Window};
 use proptest::prelude::*;
-use rusqlite::Connection;
+use rusqlite::{Connection, OpenFlags};
 
-use super::{tests::*, *};
+use super::{block::Block, open_partition::OpenPartition, tests::*, *};
 
 fn contents(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().flatten();
@@ -257,4 +257,31 @@ fn a_window_whose_samples_were_all_lost_is_not_called_idle() {
     let reader = Reader::open(folder.path(), None).unwrap();
     let why = crate::query::why_empty(&reader, &profile, None).unwrap();
     assert!(why.contains("none was kept; 7 samples were lost"), "{why}");
+}
+
+#[test]
+fn a_reader_that_opens_a_partition_during_a_peek_does_not_make_it_read_only() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut crashed = OpenPartition::create(folder.path(), 1, 1 << 20).unwrap();
+    crashed.append(Block::default(), &[]).unwrap();
+    for round in 0..200 {
+        let copy = folder.path().join(format!("{round}.db"));
+        for (from, to) in
+            files::with_side_files(&crashed.path).iter().zip(files::with_side_files(&copy))
+        {
+            if from.exists() {
+                fs::copy(from, to).unwrap();
+            }
+        }
+        let _reader = std::thread::scope(|scope| {
+            let reader = scope.spawn(|| {
+                std::thread::sleep(Duration::from_micros(3 * round));
+                database::open(&copy, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
+            });
+            database::peek_format(&copy).unwrap();
+            reader.join().unwrap()
+        });
+        let writer = database::open(&copy, OpenFlags::SQLITE_OPEN_READ_WRITE).unwrap().unwrap();
+        assert_eq!(writer.execute_batch("BEGIN IMMEDIATE; ROLLBACK"), Ok(()), "round {round}");
+    }
 }

@@ -37,8 +37,6 @@ pub struct OpenPartition {
     unsealed: Block,
     /// When the first of them was written.
     pub unsealed_since: Option<Instant>,
-    /// Their size if nothing compressed.
-    unsealed_bytes: u64,
     has_provisional: bool,
     /// For each thread, the first thread of its process, which stands for it in roll-ups.
     leaders: Vec<u32>,
@@ -80,7 +78,6 @@ impl OpenPartition {
             identities,
             unsealed: Block::default(),
             unsealed_since: None,
-            unsealed_bytes: 0,
             has_provisional: false,
             leaders: vec![],
             first_threads: HashMap::default(),
@@ -104,7 +101,6 @@ impl OpenPartition {
         }
         let transaction = self.connection.transaction()?;
         insert(&transaction, &mut block, None)?;
-        self.unsealed_bytes += block.largest_size();
         self.unsealed.append(block);
         self.unsealed_since.get_or_insert_with(Instant::now);
         if self.has_provisional || !provisional.is_empty() {
@@ -120,15 +116,15 @@ impl OpenPartition {
     }
 
     /// The room that sealing takes for a moment, since the merged block goes to the log first.
-    pub fn bytes_to_seal(&self) -> u64 {
-        self.unsealed_bytes.min(files::bytes(&self.path))
+    /// That block is no larger than the partition's files are now.
+    pub fn bytes_to_seal(&self, file_bytes: u64) -> u64 {
+        self.unsealed.largest_size().min(file_bytes)
     }
 
     /// Replaces the small blocks by one sealed block. This is the only write that waits for the
     /// disk: once the sealed block has been shipped, a power cut must not bring the small ones back.
     pub fn seal(&mut self) -> Result<()> {
         if self.unsealed_since.take().is_some() {
-            self.unsealed_bytes = 0;
             self.connection.execute_batch("PRAGMA synchronous = FULL")?;
             let transaction = self.connection.transaction()?;
             transaction.execute("DELETE FROM blocks WHERE NOT sealed", [])?;
@@ -143,7 +139,8 @@ impl OpenPartition {
     /// would take it past `max_bytes`, they stay, and `finish` seals each as it does after a crash.
     pub fn close(mut self, max_bytes: u64) -> Result<()> {
         set_provisional(&self.connection, &[])?;
-        if files::bytes(&self.path) + self.bytes_to_seal() <= max_bytes {
+        let file_bytes = files::bytes(&self.path);
+        if file_bytes + self.bytes_to_seal(file_bytes) <= max_bytes {
             self.seal()?;
         }
         Ok(())
@@ -195,6 +192,7 @@ fn blocks_are_merged_at_the_close_only_if_there_is_room_and_are_sealed_either_wa
         let mut open = OpenPartition::create(folder.path(), 1, 1 << 20).unwrap();
         for from in [1000, 2000] {
             let mut block = Block { window: Window { from, to: from + 1000 }, ..Block::default() };
+            // An empty block would need no room.
             block.keys.salt = 1;
             open.append(block, &[]).unwrap();
         }

@@ -340,7 +340,7 @@ impl Writer {
         }
         // All that is written is in the log and in the file for a while, and sealing writes it again.
         let needed = 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
-        let bytes_to_seal = self.open.as_ref().map_or(0, OpenPartition::bytes_to_seal);
+        let bytes_to_seal = self.open.as_ref().map_or(0, |open| open.bytes_to_seal(open_bytes));
         let room = self.limits.max_bytes.saturating_sub(open_bytes + bytes_to_seal + needed);
         let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
         let lacking = if incoming > 0 { needed.saturating_sub(self.free_bytes()) } else { 0 };

@@ -32,6 +32,9 @@ const pressClock = segments(
   [
     ["", "CPU time"],
     ["thread", "Thread time"],
+    ["alloc", "Allocations"],
+    ["exception", "Exceptions"],
+    ["lock", "Locks"],
   ],
   (time) => change({ time }),
 );

@@ -9,6 +9,7 @@ import { currentView, windowOf } from "./view.js";
 /** `format` is a value of the enum `ExportRequest.Format`. */
 const FORMATS = [
   { label: "PerfView", extension: ".trace.zip", format: 3 },
+  { label: "PerfView, with .NET events", extension: ".nettrace", format: 6 },
   { label: "pprof", extension: ".pb.gz", format: 4 },
   { label: "speedscope", extension: ".speedscope.json", format: 5 },
   { label: "Folded stacks", extension: ".folded", format: 1 },

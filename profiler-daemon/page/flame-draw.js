@@ -4,6 +4,7 @@
 import { blankCanvas, byId } from "./dom.js";
 import { widthOf } from "./flame-tree.js";
 import { printable } from "./format.js";
+import { nameOf } from "./messages.js";
 import { changeColour, frameColour, ink } from "./palette.js";
 
 export const ROW = 19;
@@ -53,7 +54,7 @@ export function drawFlame({ tree, zoomed, found, chosen }, width, height, scroll
     if (tree.frameHashes[node.frame] === chosen) context.fillRect(x, y + ROW - 3, span, 2);
     const room = Math.floor((span - 7) / letter);
     if (room < 3) return;
-    const { name } = tree.frames[node.frame];
+    const name = nameOf(tree.frames[node.frame]);
     context.fillText(
       printable(name.length > room ? `${name.slice(0, room - 1)}…` : name),
       x + 4,

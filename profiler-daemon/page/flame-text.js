@@ -4,18 +4,20 @@
 /** @import {FlameTree} from "./flame-tree.js" */
 /** @import {FlameGraph} from "./messages.js" */
 import { byId, fill, make, quiet, swatch } from "./dom.js";
-import { count, duration, percent, sentence, signedDuration } from "./format.js";
-import { Kind } from "./messages.js";
+import { count, percent, sentence, unitOf } from "./format.js";
+import { Kind, SampleType, nameOf } from "./messages.js";
 import { CODE, changeColour, codeColour, ink } from "./palette.js";
 
 /** @param {FlameGraph} graph */
 export function showKey({ comparison, summary, nodes, widest_omitted_ns: omitted }) {
   const changes = { more: changeColour(1), same: changeColour(0), less: changeColour(-1) };
+  const hasTypes = [SampleType.alloc, SampleType.exception].includes(summary.sample_type);
   const kinds = {
     native: codeColour(CODE.native),
     managed: codeColour(CODE.managed),
     kernel: codeColour(CODE.kernel),
     ...(summary.thread_time && { waiting: codeColour(CODE.wait) }),
+    ...(hasTypes && { type: codeColour(CODE.wait) }),
     "unnamed or cut": codeColour(CODE.flawed),
   };
   const entries = Object.entries({
@@ -30,7 +32,7 @@ export function showKey({ comparison, summary, nodes, widest_omitted_ns: omitted
       make(
         "span",
         {},
-        `These are the widest ${count(nodes.length)} frames. Filter or select less to see those of ${duration(omitted)} and under.`,
+        `These are the widest ${count(nodes.length)} frames. Filter or select less to see those of ${unitOf(summary).text(omitted)} and under.`,
       ),
   );
 }
@@ -38,8 +40,10 @@ export function showKey({ comparison, summary, nodes, widest_omitted_ns: omitted
 /** @param {FlameTree} tree @param {number} index @returns {(Child[] | false)[]} */
 export function describeNode({ graph, nodes, frames }, index) {
   const node = nodes[index];
-  const { name, module, kind, flaw, inlined } = frames[node.frame];
+  const { module, kind, flaw, inlined } = frames[node.frame];
+  const name = nameOf(frames[node.frame]);
   const { summary, comparison } = graph;
+  const { text, signed } = unitOf(summary);
   const reason = [...summary.counters, ...(comparison?.base.counters ?? [])].find(
     (it) => it.name === flaw,
   );
@@ -49,15 +53,15 @@ export function describeNode({ graph, nodes, frames }, index) {
   const line = (label, nanos, base) => [
     quiet(`${label} `),
     comparison
-      ? `${signedDuration(nanos - base)}, from ${duration(base)} to ${duration(nanos)}`
-      : `${percent(nanos, summary.time_ns)}, ${duration(nanos)}`,
+      ? `${signed(nanos - base)}, from ${text(base)} to ${text(nanos)}`
+      : `${percent(nanos, summary.time_ns)}, ${text(nanos)}`,
   ];
   return [
     [make("b", {}, name.length > 600 ? `${name.slice(0, 600)}…` : name)],
     [quiet(origin.filter(Boolean).join(" · "))],
     [
       ...line("Total", node.total_time_ns, node.base_total_time_ns),
-      quiet(` (${count(node.total_samples)} samples)`),
+      !summary.sample_type && quiet(` (${count(node.total_samples)} samples)`),
     ],
     node.self_time_ns + node.base_self_time_ns > 0 &&
       kind !== Kind.process &&

@@ -2,7 +2,7 @@
 
 /** @import {FlameGraph, FlameNode, Frame} from "./messages.js" */
 import { frameHash, mix } from "./keys.js";
-import { Kind } from "./messages.js";
+import { Kind, nameOf } from "./messages.js";
 
 /**
  * In a comparison, a node is as wide as both windows together, so that code which ran only in the
@@ -100,7 +100,7 @@ export class FlameTree {
    */
   search(matches) {
     const frames = this.frames.map(
-      (frame, index) => index < this.graph.frames.length && matches(frame.name),
+      (frame, index) => index < this.graph.frames.length && [frame.name, nameOf(frame)].some(matches),
     );
     /** Whether a node or one of its descendants matches. */
     const holders = new Uint8Array(this.nodes.length);

@@ -1,6 +1,7 @@
 // Numbers and times as text. Times are in the browser's zone.
 
 /** @import {Span} from "./view.js" */
+import { SampleType } from "./messages.js";
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -40,9 +41,28 @@ export function duration(nanos) {
   return `${rounded(millis / HOUR)} h`;
 }
 
-/** @param {number} nanos */
-export const signedDuration = (nanos) =>
-  (nanos > 0 ? "+" : nanos < 0 ? "−" : "") + duration(Math.abs(nanos));
+/** @param {number} bytes */
+function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 5);
+  const unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power];
+  return `${power ? rounded(bytes / 1024 ** power) : Math.round(bytes)} ${unit}`;
+}
+
+/**
+ * How the values of a result are shown. Their fields are named for time, whatever they measure.
+ * @param {{sample_type: number}} summary
+ */
+export function unitOf({ sample_type }) {
+  const throws = (/** @type {number} */ number) => count(Math.round(number));
+  const { title, text, of } = {
+    [SampleType.alloc]: { title: "Bytes", text: size, of: "allocated" },
+    [SampleType.exception]: { title: "Throws", text: throws, of: "exceptions thrown" },
+    [SampleType.lock]: { title: "Waited", text: duration, of: "spent waiting for locks" },
+  }[sample_type] ?? { title: "Time", text: duration, of: "" };
+  const signed = (/** @type {number} */ value) =>
+    (value > 0 ? "+" : value < 0 ? "−" : "") + text(Math.abs(value));
+  return { title, text, signed, of };
+}
 
 /** @param {number} number @param {number} [digits] */
 const padded = (number, digits = 2) => String(number).padStart(digits, "0");

@@ -97,6 +97,7 @@ async function load(view, answer) {
     grouping,
     max_buckets: MAX_BUCKETS,
     max_groups: MAX_SERIES,
+    gc_pauses: true,
   });
   flame.want({ ...request, inverted: view.inverted !== "", max_nodes: MAX_NODES });
   groups.want({ ...request, grouping: grouping === Grouping.thread ? Grouping.process : grouping });

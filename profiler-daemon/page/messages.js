@@ -2,6 +2,7 @@
 
 export const Kind = { native: 1, kernel: 2, managed: 3, marker: 4, process: 5 };
 export const Effect = { lost: 1, truncated: 2, unnamed: 3 };
+export const SampleType = { alloc: 1, exception: 2, lock: 3 };
 export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
 
 /**
@@ -14,10 +15,11 @@ export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
  * @typedef {{module: string, build_id: string, flaw: string, time_ns: number}} UnnamedCode
  * @typedef {{window: Window, samples: number, time_ns: number, counters: Counter[],
  *   warnings: string[], thread_time: boolean, states: States | null, unnamed_time_ns: number,
- *   unnamed: UnnamedCode[]}} Summary
+ *   unnamed: UnnamedCode[], sample_type: number, estimated: boolean}} Summary
  * @typedef {{base: Summary, watched_ms: number, base_watched_ms: number}} Comparison
  * @typedef {{summary: Summary, comparison: Comparison | null}} Result
- * @typedef {{name: string, module: string, kind: number, flaw: string, inlined?: boolean}} Frame
+ * @typedef {{name: string, module: string, kind: number, flaw: string, inlined?: boolean,
+ *   readable_name?: string}} Frame
  * @typedef {{self_time_ns: number, total_time_ns: number, base_self_time_ns: number,
  *   base_total_time_ns: number}} Times
  * @typedef {Times & {depth: number, frame: number, total_samples: number}} FlameNode
@@ -30,7 +32,10 @@ export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
  * @typedef {Timed & {name: string, filter: Filter | null}} Group
  * @typedef {Result & {groups: Group[]}} Groups
  * @typedef {{from_unix_ms: number, watched_ms: number, lost_samples: number, time_ns: number[],
- *   other_time_ns: number}} Bucket
+ *   other_time_ns: number, gc_pause_ns: number}} Bucket
  * @typedef {{summary: Summary, bucket_ms: number, groups: Group[], buckets: Bucket[]}} Timeline
  * @typedef {{stored_window: Window | null, fleet: boolean}} Status
  */
+
+/** The name that people read. @param {Frame} frame */
+export const nameOf = (frame) => frame.readable_name || frame.name;

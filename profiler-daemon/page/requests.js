@@ -3,7 +3,7 @@
 /** @import {Filter} from "./messages.js" */
 /** @import {Span, View} from "./view.js" */
 import { Failure } from "./api.js";
-import { Grouping } from "./messages.js";
+import { Grouping, SampleType } from "./messages.js";
 import { baseOf, change, windowOf } from "./view.js";
 
 /** The API reads zero as "not set". @param {Span} span */
@@ -63,6 +63,7 @@ export function profileRequest(view) {
   const selection = {
     ...selectionOf(view, windowOf(view)),
     thread_time: view.time === "thread",
+    sample_type: Object.entries(SampleType).find(([name]) => name === view.time)?.[1] ?? 0,
     lines: view.frames === "lines",
     no_inline: view.frames === "no-inline",
   };

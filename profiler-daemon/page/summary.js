@@ -2,7 +2,7 @@
 
 /** @import {Result, Summary, Window} from "./messages.js" */
 import { byId, fill, make, quiet } from "./dom.js";
-import { count, duration, percent, period, rounded, sentence, zone } from "./format.js";
+import { count, duration, percent, period, rounded, sentence, unitOf, zone } from "./format.js";
 import { Effect } from "./messages.js";
 
 /** @param {Window} window */
@@ -45,15 +45,21 @@ function headline({ summary, comparison }) {
     summary.time_ns / 1e6 / watched_ms,
     base.time_ns / 1e6 / base_watched_ms,
   ];
+  const scaledBase = unitOf(summary).text((base.time_ns * watched_ms) / base_watched_ms);
   return [
     when,
-    ` · ${rounded(rate)} ${summary.thread_time ? "threads" : "CPUs"}, against ${rounded(baseRate)} `,
+    summary.sample_type
+      ? ` · ${amount(summary)}, against ${scaledBase} `
+      : ` · ${rounded(rate)} ${summary.thread_time ? "threads" : "CPUs"}, against ${rounded(baseRate)} `,
     quiet(`in ${period(spanOfWindow(base.window))}, scaled to the same length`),
   ];
 }
 
 /** @param {Summary} summary */
-function amount({ time_ns, samples, states }) {
+function amount(summary) {
+  const { time_ns, samples, states, sample_type, estimated } = summary;
+  const { text, of } = unitOf(summary);
+  if (sample_type) return `${estimated ? "an estimated " : ""}${text(time_ns)} ${of}`;
   if (!states) return `${duration(time_ns)} of CPU time in ${count(samples)} samples`;
   const parts = {
     running: states.running_ns,

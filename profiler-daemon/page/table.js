@@ -3,7 +3,7 @@
 /** @import {Child} from "./dom.js" */
 /** @import {Result} from "./messages.js" */
 import { fill, make } from "./dom.js";
-import { count, duration, percent, signedDuration } from "./format.js";
+import { count, percent, unitOf } from "./format.js";
 
 const MAX_ROWS = 100;
 
@@ -39,22 +39,23 @@ const MAX_ROWS = 100;
  * @returns {Column<Row>[]}
  */
 export function timeColumns({ summary, comparison }, nanos, base) {
+  const { title, text, signed } = unitOf(summary);
   if (!comparison) {
     return [
       { title: "Share", value: nanos, text: (it) => percent(it, summary.time_ns), hasBar: true },
-      { title: "Time", value: nanos, text: duration },
+      { title, value: nanos, text },
     ];
   }
   return [
     {
       title: "Change",
       value: (row) => nanos(row) - base(row),
-      text: signedDuration,
+      text: signed,
       isChange: true,
       hasBar: true,
     },
-    { title: "Base", value: base, text: duration },
-    { title: "Window", value: nanos, text: duration },
+    { title: "Base", value: base, text },
+    { title: "Window", value: nanos, text },
   ];
 }
 

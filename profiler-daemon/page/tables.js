@@ -6,7 +6,7 @@
 import { byId, fill, quiet, swatch } from "./dom.js";
 import { percent } from "./format.js";
 import { frameKey } from "./keys.js";
-import { Kind } from "./messages.js";
+import { Kind, nameOf } from "./messages.js";
 import { frameColour } from "./palette.js";
 import { narrowTo } from "./requests.js";
 import { matcher } from "./search.js";
@@ -23,12 +23,12 @@ const timedColumns = (result) =>
   );
 
 /** @param {{frame: Frame}} row */
-const frameName = ({ frame }) => frame.name;
+const frameName = ({ frame }) => nameOf(frame);
 
 /** @param {{frame: Frame}} row */
 const frameLabel = ({ frame }) => [
   swatch(frameColour(frame)),
-  frame.name,
+  nameOf(frame),
   quiet(` ${frame.module}`),
 ];
 
@@ -82,11 +82,13 @@ export function showFunctions(result, view) {
   const matches = matcher(view.search);
   // A comparison is of self time, so a function with none is listed only if it is searched for.
   const isListed = (/** @type {RankedFunction} */ it) =>
-    matches?.(it.frame.name) ?? (!result.comparison || it.self_time_ns + it.base_self_time_ns > 0);
+    matches
+      ? [it.frame.name, nameOf(it.frame)].some(matches)
+      : !result.comparison || it.self_time_ns + it.base_self_time_ns > 0;
   showTable(byId("functions"), {
     rows: result.functions.filter(isListed),
     columns: result.comparison ? changes : shares,
-    title: result.comparison ? "Function, by self time" : "Function",
+    title: result.comparison && !result.summary.sample_type ? "Function, by self time" : "Function",
     name: frameName,
     label: frameLabel,
     action: chooseFunction,

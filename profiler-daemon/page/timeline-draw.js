@@ -102,6 +102,11 @@ export function drawTimeline(timeline, colours, range, width, height) {
       );
       below += rate;
     });
+    // Pauses hang from the top, and reach half way down where they took all the time.
+    const paused = Math.min(bucket.gc_pause_ns / 1e6 / (to - from), 1);
+    context.fillStyle = ink().pause;
+    const length = Math.ceil((paused * (bottom - top)) / 2);
+    context.fillRect(xOf(from), top, Math.max(xOf(to) - xOf(from), 1), length);
   });
 }
 

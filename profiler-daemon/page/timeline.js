@@ -75,10 +75,12 @@ function showLegend() {
   );
   const buckets = timeline?.buckets ?? [];
   const lost = buckets.reduce((sum, it) => sum + it.lost_samples, 0);
+  const paused = buckets.reduce((sum, it) => sum + it.gc_pause_ns, 0);
   fill(
     byId("legend"),
     ...(groups ?? []),
     buckets.some((it) => it.other_time_ns) && make("span", {}, swatch(ink().other), "others"),
+    paused > 0 && make("span", {}, swatch(ink().pause), `${duration(paused)} of GC pauses`),
     lost > 0 &&
       make(
         "span",
@@ -124,6 +126,11 @@ function describeBucket(event) {
           quiet(names[index]),
         ],
     ),
+    bucket.gc_pause_ns > 0 && [
+      swatch(ink().pause),
+      `${duration(bucket.gc_pause_ns)} `,
+      quiet("paused for garbage collection"),
+    ],
     unwatched > 0 && [
       `No history for ${duration(unwatched * 1e6)}: the profiler was not running, or could not write.`,
     ],

@@ -20,7 +20,7 @@ const FIELDS = /** @type {const} */ ([
   "process",
   "app",
   "thread",
-  "time", // "thread" for thread time.
+  "time", // "thread" for thread time, or alloc, exception or lock.
   "by", // container, thread or host.
   "inverted",
   "frames", // "lines", or "no-inline".

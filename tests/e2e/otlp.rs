@@ -87,6 +87,25 @@ fn ship_afresh(lab: &Lab, url: &str, options: &str) -> Outcome {
 }
 
 #[test]
+fn allocations_throws_and_lock_waits_have_their_own_types() {
+    let lab = lab!(parallel);
+    crate::dotnet::store_faults(&lab, "10");
+    let receiver = Receiver::start(&lab, "received", "");
+    ship_afresh(&lab, &receiver.url(), "").ok();
+    receiver.assert_has_all_of("data");
+    for (kind, name) in [("alloc", "alloc_space"), ("exception", "exceptions")] {
+        lab.run(&format!("profiler export --data-dir data --type {kind} -o own.folded"));
+        assert_eq!(by_stack(&receiver.folded(name)), by_stack(&lab.folded("own.folded")));
+    }
+    lab.run("profiler export --data-dir data --type lock -o own.folded");
+    assert_near(
+        receiver.folded("lock_time").total() / 1000.0,
+        lab.folded("own.folded").total(),
+        20.0,
+    );
+}
+
+#[test]
 fn locations_have_addresses_build_ids_and_lines() {
     let lab = lab!(parallel);
     let name = lab.unique("cpp");

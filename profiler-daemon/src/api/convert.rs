@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use history::query::{
     FrameView, Label, ProcessTotals, Profile, Refusal, Selection, StateTimes, UnnamedCode,
 };
-use model::{Effect, Filter, Frame, FrameKind, Reason, Window};
+use model::{Effect, Filter, Frame, FrameKind, Process, Reason, SampleType, Window};
+use runtimes::Registry;
 
 use super::{
     proto,
@@ -21,7 +22,19 @@ const MAX_FILTER_VALUES: usize = 1000;
 
 pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
     let selection = selection.unwrap_or_default();
+    let sample_type = match proto::SampleType::try_from(selection.sample_type) {
+        Ok(proto::SampleType::Unspecified) => None,
+        Ok(proto::SampleType::Alloc) => Some(SampleType::Allocation),
+        Ok(proto::SampleType::Exception) => Some(SampleType::Exception),
+        Ok(proto::SampleType::Lock) => Some(SampleType::Lock),
+        Err(_) => bail!(Refusal::Invalid("the sample type is unknown".into())),
+    };
+    ensure!(
+        sample_type.is_none() || !selection.thread_time,
+        Refusal::Invalid("thread time cannot be combined with another type of sample".into())
+    );
     Ok(Selection {
+        sample_type,
         window: window(selection.window)?,
         filter: filter(selection.filter)?,
         thread_time: selection.thread_time,
@@ -107,6 +120,14 @@ pub fn summary(profile: &Profile) -> proto::Summary {
         states: states(profile, profile.states),
         unnamed_time_ns: profile.unnamed.iter().map(|(_, nanos)| nanos).sum(),
         unnamed: unnamed(profile),
+        sample_type: match profile.selection.sample_type {
+            Some(SampleType::Allocation) => proto::SampleType::Alloc,
+            Some(SampleType::Exception) => proto::SampleType::Exception,
+            Some(SampleType::Lock) => proto::SampleType::Lock,
+            Some(SampleType::Pause) | None => proto::SampleType::Unspecified,
+        }
+        .into(),
+        estimated: profile.is_estimate,
     }
 }
 
@@ -153,6 +174,7 @@ pub fn frame(frame: &Frame) -> proto::Frame {
         kind: kind.into(),
         flaw,
         inlined: frame.is_inlined,
+        readable_name: Registry::BUILT_IN.readable_name(frame).unwrap_or_default(),
     }
 }
 
@@ -170,10 +192,6 @@ pub fn label(label: &Label<'_>) -> proto::Frame {
 pub fn process(profile: &Profile, totals: &ProcessTotals) -> proto::Process {
     let ProcessTotals { process, weight, flaws, .. } = totals;
     proto::Process {
-        pid: process.pid,
-        ns_pid: process.ns_pid,
-        name: process.name.clone(),
-        labels: process.labels.clone(),
         samples: weight.samples,
         time_ns: weight.nanos,
         truncated_samples: flaws.total(Effect::Truncated),
@@ -181,6 +199,17 @@ pub fn process(profile: &Profile, totals: &ProcessTotals) -> proto::Process {
         unnamed_time_ns: totals.unnamed_nanos,
         advice: process.advice.clone(),
         states: states(profile, totals.states),
+        ..identity(process)
+    }
+}
+
+pub fn identity(process: &Process) -> proto::Process {
+    proto::Process {
+        pid: process.pid,
+        ns_pid: process.ns_pid,
+        name: process.name.clone(),
+        labels: process.labels.clone(),
+        ..Default::default()
     }
 }
 

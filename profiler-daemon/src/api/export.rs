@@ -26,6 +26,7 @@ pub fn format(request: &ExportRequest) -> Result<Format, Status> {
         export_request::Format::Folded => Format::Folded,
         export_request::Format::Svg => Format::Svg,
         export_request::Format::TraceZip => Format::TraceZip,
+        export_request::Format::Nettrace => Format::Nettrace,
         export_request::Format::Pprof => Format::Pprof,
         export_request::Format::Speedscope => Format::Speedscope,
         export_request::Format::Unspecified => {
@@ -34,6 +35,13 @@ pub fn format(request: &ExportRequest) -> Result<Format, Status> {
     };
     if request.base.is_some() && format != Format::Svg {
         return Err(Status::invalid_argument("only an SVG can show a comparison"));
+    }
+    if format == Format::TraceZip
+        && request.selection.as_ref().is_some_and(|it| it.sample_type != 0)
+    {
+        return Err(Status::invalid_argument(
+            "a trace zip holds only CPU and thread time: for PerfView's other views, write a .nettrace",
+        ));
     }
     Ok(format)
 }
@@ -50,15 +58,19 @@ pub fn send(
         name => &name[..name.floor_char_boundary(MAX_NAME_BYTES)],
     };
     let export = Export { format, name, profile: compared.profile, history };
-    let mut summary = convert::summary(compared.profile);
-    summary.warnings.extend(export.note());
-    let comparison = views::comparison(compared);
-    reply.send(ExportResponse { summary: Some(summary), comparison, data: vec![] })?;
+    let begin = |notes| {
+        let mut summary = convert::summary(compared.profile);
+        summary.warnings.extend(notes);
+        let comparison = views::comparison(compared);
+        reply.send(ExportResponse { summary: Some(summary), comparison, data: vec![] })
+    };
 
     let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(reply));
     match compared.base {
-        Some(base) => write_diff_svg(compared.profile, base, &mut out)?,
-        None => export.write(&mut out)?,
+        Some(base) => {
+            begin(vec![]).and_then(|()| write_diff_svg(compared.profile, base, &mut out))?
+        }
+        None => export.write(&mut out, begin)?,
     }
     Ok(out.flush()?)
 }

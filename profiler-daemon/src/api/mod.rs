@@ -10,6 +10,7 @@
 //! thread, `views` turns the result into messages, and `reply` sends them.
 
 mod client;
+mod collectors;
 mod convert;
 mod export;
 mod live;

@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use history::{
+    export::Format,
     query,
     query::{Granularity, Grouping},
 };
 use tonic::{Request, Response, Status};
 
 use super::{
-    convert, export, proto,
+    collectors, convert, export, proto,
     proto::profiler_server::Profiler,
     reply::Stream,
     service::{Service, Streamed},
@@ -24,6 +25,7 @@ impl Profiler for Service {
     type ListCallsStream = Stream<proto::ListCallsResponse>;
     type ListGroupsStream = Stream<proto::ListGroupsResponse>;
     type GetTimelineStream = Stream<proto::GetTimelineResponse>;
+    type ListCollectorsStream = Stream<proto::ListCollectorsResponse>;
     type WatchStream = Stream<proto::WatchResponse>;
     type ExportStream = Stream<proto::ExportResponse>;
 
@@ -125,6 +127,23 @@ impl Profiler for Service {
         self.answer(request.into_inner().selection, Granularity::Processes, views::processes).await
     }
 
+    async fn list_collectors(
+        &self,
+        request: Request<proto::ListCollectorsRequest>,
+    ) -> Streamed<proto::ListCollectorsResponse> {
+        self.spawn_query(
+            request.into_inner().selection,
+            Granularity::ProcessTotals,
+            |service, selection, progress, reply| {
+                let is_cancelled = &|| reply.is_abandoned();
+                let found =
+                    query::collections(&*service.history, selection, progress, is_cancelled)?;
+                collectors::send(found, reply)
+            },
+        )
+        .await
+    }
+
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Streamed<proto::WatchResponse> {
         let permit = self.admit_watch()?;
         watch::start(self.clone(), request.into_inner(), permit).map(Response::new)
@@ -136,7 +155,11 @@ impl Profiler for Service {
     ) -> Streamed<proto::ExportResponse> {
         let request = request.into_inner();
         let format = export::format(&request)?;
-        let proto::ExportRequest { selection, base, name, .. } = request;
+        let proto::ExportRequest { mut selection, base, name, .. } = request;
+        // It holds every type, so it must not fail for the lack of one.
+        if let Some(selection) = selection.as_mut().filter(|_| format == Format::Nettrace) {
+            selection.set_sample_type(proto::SampleType::Unspecified);
+        }
         let history = self.history.clone();
         self.compare(selection, base, format, move |compared, reply| {
             export::send(compared, &*history, format, &name, reply)

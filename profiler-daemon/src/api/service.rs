@@ -183,7 +183,7 @@ impl Service {
     ) -> Result<Profile> {
         let profile =
             query::profile(&*self.history, selection, progress, &|| reply.is_abandoned())?;
-        if profile.entries.is_empty() || selection.thread_time && !profile.has_waits {
+        if profile.entries.is_empty() || !profile.was_recorded() {
             let sampling = self.live.as_ref().map(|live| Sampling {
                 only_commands: live.options.only_commands,
                 filter: live.options.filter.clone(),

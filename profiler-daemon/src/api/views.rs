@@ -5,7 +5,10 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use history::{
     query,
-    query::{Call, Compared, FlameGraph, Group, Grouping, Profile, Resolution, Timeline},
+    query::{
+        Call, Compared, ComparedFunction, FlameGraph, Group, Grouping, Profile, Resolution,
+        Timeline,
+    },
 };
 use model::{Filter, Node};
 use tonic::Status;
@@ -42,7 +45,12 @@ pub fn resolution(request: &proto::GetTimelineRequest) -> Result<Resolution, Sta
         count @ ..=100 => count as usize,
         _ => return Err(Status::invalid_argument("max_groups must be at most 100")),
     };
-    Ok(Resolution { grouping: grouping(request.grouping)?, max_buckets, max_groups })
+    Ok(Resolution {
+        grouping: grouping(request.grouping)?,
+        max_buckets,
+        max_groups,
+        has_pauses: request.gc_pauses,
+    })
 }
 
 pub fn comparison(compared: Compared<'_>) -> Option<proto::Comparison> {
@@ -129,7 +137,7 @@ pub fn functions(
     limit: usize,
     reply: &Reply<proto::ListFunctionsResponse>,
 ) -> Result<()> {
-    let functions = compared.functions(limit).into_iter().map(|function| proto::Function {
+    let convert = |function: ComparedFunction<'_>| proto::Function {
         frame: Some(convert::frame(function.frame)),
         self_samples: function.self_weight.samples,
         total_samples: function.total_weight.samples,
@@ -138,14 +146,15 @@ pub fn functions(
         total_time_ns: function.total_weight.nanos,
         base_self_time_ns: function.self_weight.base_nanos,
         base_total_time_ns: function.total_weight.base_nanos,
-    });
+    };
     let first = proto::ListFunctionsResponse {
         summary: Some(convert::summary(compared.profile)),
         comparison: comparison(compared),
-        functions: vec![],
+        ..Default::default()
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
-    parts.extend(|part| &mut part.functions, functions)?;
+    parts.extend(|part| &mut part.functions, compared.functions(limit).into_iter().map(convert))?;
+    parts.extend(|part| &mut part.types, compared.types(limit).into_iter().map(convert))?;
     reply.send(parts.finish())
 }
 
@@ -155,9 +164,12 @@ pub fn calls(
     reply: &Reply<proto::ListCallsResponse>,
 ) -> Result<()> {
     let [callers, callees] = query::calls(compared, |frame| {
-        // Whether it is inlined can differ between results.
-        *frame.name == function.name
-            && proto::Frame { inlined: function.inlined, ..convert::frame(frame) } == *function
+        // Whether it is inlined can differ between results, and an older client drops its readable name.
+        *frame.name == function.name && {
+            let readable_name = function.readable_name.clone();
+            proto::Frame { inlined: function.inlined, readable_name, ..convert::frame(frame) }
+                == *function
+        }
     });
     let call = |call: &Call<'_>| list_calls_response::Call {
         frame: Some(convert::label(&call.label)),
@@ -208,6 +220,7 @@ pub fn timeline(timeline: Timeline, reply: &Reply<proto::GetTimelineResponse>) -
         lost_samples: bucket.lost_samples,
         time_ns: bucket.nanos,
         other_time_ns: bucket.other_nanos,
+        gc_pause_ns: bucket.paused_nanos,
     });
     let summary = proto::Summary {
         window: Some(timeline.selection.window.into()),

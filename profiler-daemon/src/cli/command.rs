@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::{
-    daemon, diff, doctor, export, lists, manual, perfcollect, record, review::Review, serve, ship,
-    status, watch,
+    daemon, diff, doctor, export, gc, lists, manual, perfcollect, record, review::Review, serve,
+    ship, status, watch,
 };
 
 /// An always-on eBPF profiler for Linux
@@ -20,12 +20,14 @@ pub enum Command {
     Collect(perfcollect::Arguments),
     /// Write a time window as a flame graph, or for PerfView, pprof or speedscope
     Export(export::Arguments),
-    /// List the functions that used the most CPU
+    /// List the functions that used the most CPU, or allocated, threw or waited for locks
     Top(lists::TopArguments),
     /// List the processes that were sampled
     Ps(lists::PsArguments),
     /// Rank functions by how their self time changed from one window to another
     Diff(diff::Arguments),
+    /// Show the garbage collections of .NET processes, their JIT time and their thread pools
+    Gc(gc::Arguments),
     /// Show the busiest functions of each interval as it passes
     Watch(watch::Arguments),
     /// Show what is stored, and every sample that was lost, cut or left unnamed
@@ -51,14 +53,16 @@ impl Command {
             Self::Serve(arguments) => arguments.review(review),
             Self::Ship(arguments) => arguments.review(review),
             Self::Diff(arguments) => arguments.review(review),
-            Self::Export(arguments) => arguments.query.review(review),
-            Self::Top(arguments) => arguments.query.review(review),
+            Self::Export(arguments) => arguments.review(review),
+            Self::Top(arguments) => arguments.review(review),
+            Self::Gc(arguments) => arguments.review(review),
+            Self::Record(arguments) => arguments.review(),
             Self::Ps(arguments) => arguments.query.review(review),
             Self::Watch(arguments) => arguments.source.review(review),
             Self::Status(arguments) => arguments.source.review(review),
             // This one has a parser of its own, which does the same.
             Self::Collect(_) => Ok(()),
-            Self::Record(_) | Self::Doctor(_) | Self::Completions(_) | Self::ManPages(_) => Ok(()),
+            Self::Doctor(_) | Self::Completions(_) | Self::ManPages(_) => Ok(()),
         }
     }
 }

@@ -45,6 +45,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn review(&self, review: &mut Review) -> Result<()> {
         self.base()?;
+        self.frames.review(self.query.thread_time)?;
         self.query.review(review)
     }
 
@@ -79,6 +80,7 @@ async fn diff(arguments: Arguments) -> Result<()> {
     let mut whole = stream.message().await?.unwrap_or_default();
     while let Some(part) = stream.message().await? {
         whole.functions.extend(part.functions);
+        whole.types.extend(part.types);
     }
     drop(bar);
     let summary = whole.summary.unwrap_or_default();
@@ -94,10 +96,18 @@ async fn diff(arguments: Arguments) -> Result<()> {
     ];
     if json {
         headlines.iter().for_each(|line| report::say(line));
-        report::print_json(&whole.functions.iter().map(function_json).collect())?;
+        let all = whole.functions.iter().chain(&whole.types);
+        report::print_json(&all.map(|it| lists::in_unit(function_json(it), &summary)).collect())?;
     } else {
         headlines.iter().try_for_each(|line| report::print(line))?;
-        print_changes(&whole.functions, comparison.watched_ms)?;
+        let (scale, meaning) = rate_unit(&summary);
+        let scale = scale * 1000.0 / comparison.watched_ms.max(1) as f64;
+        report::print(meaning)?;
+        if !whole.types.is_empty() {
+            print_changes(&whole.types, "TYPE", scale)?;
+            report::print("")?;
+        }
+        print_changes(&whole.functions, "FUNCTION", scale)?;
     }
     report::caveats(&summary).iter().for_each(|line| report::say(line));
     report::caveats(&base)
@@ -118,11 +128,23 @@ fn function_json(function: &proto::Function) -> Value {
     value
 }
 
-fn print_changes(functions: &[proto::Function], watched_millis: u64) -> Result<()> {
-    let rate = |nanos: f64| nanos / 1e3 / watched_millis.max(1) as f64;
-    report::print("Self time in milliseconds for each second: 1000 is one thread all the time.")?;
-    let mut rows =
-        vec![["CHANGE", "BASE", "WINDOW", "MODULE", "FUNCTION"].map(Into::into).to_vec()];
+/// What a value is multiplied by to be shown, and what the table then means.
+fn rate_unit(summary: &proto::Summary) -> (f64, &'static str) {
+    match summary.sample_type() {
+        proto::SampleType::Unspecified => {
+            (1e-6, "Self time in milliseconds for each second: 1000 is one thread all the time.")
+        }
+        proto::SampleType::Alloc => (1.0 / 1024.0, "KiB allocated for each second."),
+        proto::SampleType::Exception => (1.0, "Throws for each second."),
+        proto::SampleType::Lock => {
+            (1e-6, "Milliseconds waited for each second: 1000 is one thread all the time.")
+        }
+    }
+}
+
+fn print_changes(functions: &[proto::Function], heading: &str, scale: f64) -> Result<()> {
+    let rate = |value: f64| value * scale;
+    let mut rows = vec![["CHANGE", "BASE", "WINDOW", "MODULE", heading].map(Into::into).to_vec()];
     let ran = functions
         .iter()
         .filter(|function| function.self_time_ns > 0 || function.base_self_time_ns > 0);
@@ -132,8 +154,12 @@ fn print_changes(functions: &[proto::Function], watched_millis: u64) -> Result<(
             format!("{:+.1}", rate(change(function) as f64)),
             format!("{:.1}", rate(function.base_self_time_ns as f64)),
             format!("{:.1}", rate(function.self_time_ns as f64)),
-            frame.module,
-            frame.name,
+            if frame.kind() == proto::frame::Kind::Marker {
+                String::new()
+            } else {
+                frame.module.clone()
+            },
+            report::readable_name(frame),
         ]
     }));
     report::print_table(&rows, 3)

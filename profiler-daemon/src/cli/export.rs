@@ -11,13 +11,20 @@ use bytesize::ByteSize;
 use clap::Args;
 use tempfile::NamedTempFile;
 
-use super::{frames::FrameArguments, query::Query, report, sampling::Interrupts};
+use super::{
+    frames::FrameArguments,
+    query::Query,
+    report,
+    review::{Review, at_most_one},
+    sampling::Interrupts,
+};
 use crate::api::{Client, proto, proto::export_request::Format};
 
-const EXTENSIONS: [(&str, Format); 5] = [
+const EXTENSIONS: [(&str, Format); 6] = [
     (".svg", Format::Svg),
     (".folded", Format::Folded),
     (".trace.zip", Format::TraceZip),
+    (".nettrace", Format::Nettrace),
     (".pb.gz", Format::Pprof),
     (".speedscope.json", Format::Speedscope),
 ];
@@ -28,9 +35,17 @@ pub struct Arguments {
     #[command(flatten)]
     outputs: OutputArguments,
     #[command(flatten)]
-    pub query: Query,
+    query: Query,
     #[command(flatten)]
     frames: FrameArguments,
+}
+
+impl Arguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.frames.review(self.query.thread_time)?;
+        self.outputs.review(&self.frames)?;
+        self.query.review(review)
+    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
@@ -46,7 +61,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 #[derive(Args)]
 pub struct OutputArguments {
     /// Files to write; the extension picks the format: .svg, .folded, .trace.zip (PerfView),
-    /// .pb.gz (pprof) or .speedscope.json
+    /// .nettrace (PerfView, with the events of .NET), .pb.gz (pprof) or .speedscope.json
     #[arg(short, long, value_name = "FILE", required = true, num_args = 1.., value_parser = output)]
     output: Vec<Output>,
 }
@@ -110,6 +125,14 @@ impl Output {
 pub struct Outputs(Vec<Output>);
 
 impl OutputArguments {
+    pub fn review(&self, frames: &FrameArguments) -> Result<()> {
+        let has_zip = self.output.iter().any(|output| output.format == Format::TraceZip);
+        at_most_one(
+            &[("--type", frames.event_kind().is_some()), ("a .trace.zip", has_zip)],
+            "that holds only CPU and thread time; for PerfView's other views, write a .nettrace",
+        )
+    }
+
     pub fn prepare(self) -> Result<Outputs> {
         Outputs::prepare(self.output)
     }
@@ -172,6 +195,7 @@ impl Outputs {
             let next = match output.format {
                 Format::Svg => " Open it in a browser.",
                 Format::TraceZip => " Open the zip itself in PerfView, without unpacking it.",
+                Format::Nettrace => " Open it in PerfView 3.1.21 or later.",
                 Format::Pprof => " Open it with `go tool pprof`.",
                 Format::Speedscope => " Open it in speedscope.",
                 _ => "",

@@ -1,11 +1,12 @@
-//! The options that decide how frames are named and shown.
+//! The options that decide what a profile measures, and how its frames are named and shown.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use model::EventKind;
 
-use super::usage::Usage;
+use super::{review::at_most_one, usage::Usage};
 use crate::{
     api::proto,
     symbols::{DebugFiles, Place},
@@ -14,6 +15,9 @@ use crate::{
 #[derive(Args)]
 #[command(next_help_heading = "Frames")]
 pub struct FrameArguments {
+    /// What to measure: cpu or, for .NET, alloc (bytes), exception (throws) or lock (time waited)
+    #[arg(long = "type", value_name = "TYPE", default_value = "cpu", value_parser = sample_type, help_heading = None)]
+    sample_type: proto::SampleType,
     /// Show each frame as `function file:line`, where its line is known
     #[arg(long)]
     lines: bool,
@@ -22,9 +26,36 @@ pub struct FrameArguments {
     no_inline: bool,
 }
 
+fn sample_type(input: &str) -> Result<proto::SampleType, &'static str> {
+    match EventKind::named(input) {
+        Some(EventKind::Allocation) => Ok(proto::SampleType::Alloc),
+        Some(EventKind::Exception) => Ok(proto::SampleType::Exception),
+        Some(EventKind::Lock) => Ok(proto::SampleType::Lock),
+        Some(_) => Err("that has no stacks: see `profiler gc`, or export a .nettrace"),
+        None if input.trim().eq_ignore_ascii_case("cpu") => Ok(proto::SampleType::Unspecified),
+        None => Err("expected cpu, alloc, exception or lock"),
+    }
+}
+
 impl FrameArguments {
+    pub fn review(&self, thread_time: bool) -> Result<()> {
+        let given = [("--type", self.event_kind().is_some()), ("--thread-time", thread_time)];
+        at_most_one(&given, "a profile measures one thing")
+    }
+
+    /// The events that the profile is made of, unless it is one of time.
+    pub fn event_kind(&self) -> Option<EventKind> {
+        match self.sample_type {
+            proto::SampleType::Unspecified => None,
+            proto::SampleType::Alloc => Some(EventKind::Allocation),
+            proto::SampleType::Exception => Some(EventKind::Exception),
+            proto::SampleType::Lock => Some(EventKind::Lock),
+        }
+    }
+
     pub fn apply(&self, selection: proto::Selection) -> proto::Selection {
-        proto::Selection { lines: self.lines, no_inline: self.no_inline, ..selection }
+        let Self { sample_type, lines, no_inline } = *self;
+        proto::Selection { sample_type: sample_type.into(), lines, no_inline, ..selection }
     }
 }
 

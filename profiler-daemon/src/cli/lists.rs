@@ -5,7 +5,7 @@ use clap::Args;
 use model::label;
 use serde_json::{Value, json};
 
-use super::{frames::FrameArguments, query::Query, report, report::percent};
+use super::{frames::FrameArguments, query::Query, report, report::percent, review::Review};
 use crate::api::{proto, proto::frame::Kind};
 
 #[derive(Args)]
@@ -20,6 +20,13 @@ pub struct TopArguments {
     pub query: Query,
     #[command(flatten)]
     frames: FrameArguments,
+}
+
+impl TopArguments {
+    pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.frames.review(self.query.thread_time)?;
+        self.query.review(review)
+    }
 }
 
 #[derive(Args)]
@@ -38,12 +45,16 @@ pub async fn top(TopArguments { limit, json, query, frames }: TopArguments) -> R
     let mut stream = query.connect().await?.list_functions(request).await?.into_inner();
     let mut summary = proto::Summary::default();
     let mut functions = vec![];
+    let mut types = vec![];
     while let Some(part) = stream.message().await? {
         summary = part.summary.unwrap_or(summary);
         functions.extend(part.functions);
+        types.extend(part.types);
     }
     drop(bar);
-    show(&summary, json.then(|| functions.iter().map(function_json).collect()), || {
+    let to_json = |function| in_unit(function_json(function), &summary);
+    show(&summary, json.then(|| functions.iter().chain(&types).map(to_json).collect()), || {
+        print_types(&types, &summary)?;
         print_functions(&functions, &summary)
     })
 }
@@ -88,6 +99,7 @@ pub fn function_json(function: &proto::Function) -> Value {
     let kind = match frame.kind() {
         Kind::Kernel => "kernel",
         Kind::Managed => "managed",
+        Kind::Marker => "type",
         _ => "native",
     };
     json!({
@@ -98,15 +110,61 @@ pub fn function_json(function: &proto::Function) -> Value {
     })
 }
 
+/// For another type than time, renames the fields of `function_json` after what they hold.
+pub fn in_unit(function: Value, summary: &proto::Summary) -> Value {
+    let (unit, Value::Object(fields)) = (unit_names(summary).1, &function) else { return function };
+    if summary.sample_type() == proto::SampleType::Unspecified {
+        return function;
+    }
+    let kept = fields.iter().filter(|(key, _)| !key.ends_with("_samples") && *key != "self_states");
+    let renamed = kept.map(|(key, value)| match key.strip_suffix("_ns") {
+        Some(start) => (format!("{}_{unit}", start.trim_end_matches("_time")), value.clone()),
+        None => (key.clone(), value.clone()),
+    });
+    Value::Object(renamed.chain([("estimated".into(), summary.estimated.into())]).collect())
+}
+
+/// The heading of a column of amounts, and the end of their keys in JSON.
+fn unit_names(summary: &proto::Summary) -> (&'static str, &'static str) {
+    match summary.sample_type() {
+        proto::SampleType::Unspecified => ("SAMPLES", "time_ns"),
+        proto::SampleType::Alloc => ("BYTES", "bytes"),
+        proto::SampleType::Exception => ("THROWS", "throws"),
+        proto::SampleType::Lock => ("WAITED", "wait_ns"),
+    }
+}
+
+fn print_types(types: &[proto::Function], summary: &proto::Summary) -> Result<()> {
+    if types.is_empty() {
+        return Ok(());
+    }
+    let mut rows = vec![["SHARE", unit_names(summary).0, "TYPE"].map(Into::into).to_vec()];
+    rows.extend(types.iter().map(|it| {
+        let name = report::readable_name(it.frame.clone().unwrap_or_default());
+        vec![
+            percent(it.self_time_ns, summary.time_ns),
+            report::value(summary, it.self_time_ns),
+            name,
+        ]
+    }));
+    report::print_table(&rows, 2)?;
+    report::print("")
+}
+
 pub fn print_functions(functions: &[proto::Function], summary: &proto::Summary) -> Result<()> {
-    let headings = [&["SELF", "TOTAL", "SAMPLES"][..], &STATE_HEADINGS, &["MODULE", "FUNCTION"]];
+    let headings =
+        [&["SELF", "TOTAL", unit_names(summary).0][..], &STATE_HEADINGS, &["MODULE", "FUNCTION"]];
     let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
     rows.extend(functions.iter().map(|function| {
         let frame = function.frame.clone().unwrap_or_default();
         let own = percent(function.self_time_ns, summary.time_ns);
         let total = percent(function.total_time_ns, summary.time_ns);
-        let numbers = [own, total, function.self_samples.to_string()];
-        [&numbers[..], &state_cells(function.self_states), &[frame.module, frame.name]].concat()
+        let amount = match summary.sample_type() {
+            proto::SampleType::Unspecified => function.self_samples.to_string(),
+            _ => report::value(summary, function.self_time_ns),
+        };
+        let names = [frame.module.clone(), report::readable_name(frame)];
+        [&[own, total, amount][..], &state_cells(function.self_states), &names].concat()
     }));
     report::print_table(&rows, 7)
 }

@@ -34,6 +34,7 @@ const SAMPLES: &[&[&str]] = &[
         "--limit 5",
         "--json",
         "--interval 2s",
+        "--type alloc",
         "--lines",
         "--no-inline",
         "--symbols d",
@@ -41,6 +42,7 @@ const SAMPLES: &[&[&str]] = &[
         "--frequency 9",
         "--stack-copy 8KiB",
         "--attach none",
+        "--dotnet-events gc",
         "--duration 2s",
         "-- true",
         "--retention 1d",
@@ -101,7 +103,7 @@ enum Outcome {
 }
 use Outcome::{Refused, Warns, Works};
 
-const QUERIES: &[&str] = &["export", "top", "ps", "diff", "watch", "status"];
+const QUERIES: &[&str] = &["export", "top", "ps", "diff", "gc", "watch", "status"];
 const SERVERS: &[&str] = &["run", "serve"];
 const SHIPPERS: &[&str] = &["run", "serve", "ship"];
 const CLIENT_TLS: &[&str] = &["--server-ca", "--client-cert", "--client-key"];
@@ -114,6 +116,12 @@ type Names = &'static [&'static str];
 /// A sample is named by its first words. Every pair that is not here works.
 const SPECIAL_PAIRS: &[(Names, Names, Names, Outcome)] = &[
     (QUERIES, &["--last"], &["--from"], Refused),
+    (
+        &["export", "top", "diff", "record"],
+        &["--type"],
+        &["--thread-time", "--dotnet-events"],
+        Refused,
+    ),
     (QUERIES, &["--socket"], &["--data-dir"], Refused),
     (QUERIES, &["--socket", "--data-dir"], &["--server"], Refused),
     (QUERIES, &["--socket", "--data-dir", "--server http://host"], CLIENT_TLS, Warns),
@@ -238,7 +246,8 @@ fn every_pair_of_options_works_or_is_explained() {
 
 #[test]
 fn an_option_alone_gets_a_warning_only_if_it_has_no_effect() {
-    let useless_alone: [(Names, Names); 5] = [
+    let useless_alone: [(Names, Names); 6] = [
+        (&["gc"], &["--tid"]),
         (QUERIES, CLIENT_TLS),
         (QUERIES, &["--token-file", "--insecure"]),
         (SHIPPERS, OUTBOUND_TLS),

@@ -5,8 +5,10 @@ use std::{path::Path, time::Duration};
 use agent::capture;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Parser};
+use model::EventKinds;
 
 use super::{
+    perfcollect_background as background,
     perfcollect_words::{Words, option_name},
     record, report, time,
     usage::Usage,
@@ -16,22 +18,27 @@ use super::{
 const FREQUENCY: u32 = 1000;
 
 const COLLECT_HELP: &str = "\
-Writes NAME.trace.zip for PerfView, from 1,000 samples a second until Ctrl-C.
+Writes NAME.trace.zip and NAME.nettrace for PerfView, from 1,000 samples a second until Ctrl-C.
 
 Options, in any letter case:
   -collectsec N     Stop after N seconds
   -pid PID          Only this process; several are separated by commas
   -threadtime       Also record where threads wait
   -offcpu           The same as -threadtime
+  -gccollectonly    Of the events of .NET, record only garbage collections
+  -gconly           Record those, allocations, exceptions and the JIT
+  -gcwithheap       The same as -gconly: the heap is not walked
   -buffersize SIZE  Has no effect: buffers are sized for you
   -nolttng          Has no effect: LTTng is never used";
 
 const ACTIONS: &str = "\
 perfcollect collect NAME [OPTIONS]   Record a trace for PerfView
+perfcollect start NAME [OPTIONS]     The same, in the background
+perfcollect stop NAME                End that, and wait for its files
 perfcollect view NAME.trace.zip      List its top functions; takes -processfilter NAME and -graphtype caller|callee
 perfcollect install                  Does nothing, since nothing is needed";
 
-const RUNTIME_EVENTS: &str = "runtime events need LTTng or EventPipe: use `dotnet-trace collect`";
+const RUNTIME_EVENTS: &str = "the .nettrace has the GC, JIT, allocation, exception and lock events; for others use `dotnet-trace collect`";
 
 #[derive(Args)]
 #[group(skip)]
@@ -69,9 +76,12 @@ pub async fn run(words: Vec<String>) -> Result<()> {
         "install" | "setenv" => report::print(
             "Nothing is needed: this perfcollect uses neither perf nor LTTng, and apps need no settings.",
         ),
-        "start" | "stop" => bail!(refuse(
-            "use `collect` and end it with Ctrl-C or SIGTERM, or keep `profiler run` on and export a window afterwards"
-        )),
+        "start" => background::start(&parse_collect(&words[1..])?.name, &words[1..]),
+        "stop" => background::stop(&parse_collect(&words[1..])?.name),
+        background::ACTION => {
+            background::announce()?;
+            collect(Arguments { words: words[1..].into() }).await
+        }
         "livetrace" => bail!(refuse(
             "use `profiler watch` for live CPU use, or `dotnet-trace` for EventSource events"
         )),
@@ -81,7 +91,7 @@ pub async fn run(words: Vec<String>) -> Result<()> {
 }
 
 pub async fn collect(Arguments { words }: Arguments) -> Result<()> {
-    let Collect { mut record_options, duration, warnings } = parse_collect(&words)?;
+    let Collect { mut record_options, duration, warnings, .. } = parse_collect(&words)?;
     report::warn(&warnings);
     record_options.push(format!("--frequency={}", FREQUENCY.min(capture::highest_frequency())));
     match RecordLine::try_parse_from(record_options) {
@@ -92,6 +102,8 @@ pub async fn collect(Arguments { words }: Arguments) -> Result<()> {
 
 #[derive(Debug, Default, PartialEq)]
 struct Collect {
+    /// The path of the files, without their endings.
+    name: String,
     record_options: Vec<String>,
     duration: Option<Duration>,
     warnings: Vec<String>,
@@ -100,12 +112,21 @@ struct Collect {
 fn parse_collect(words: &[String]) -> Result<Collect> {
     let mut collect = Collect::default();
     let mut thread_time = false;
+    let mut events = None;
     let mut words = Words::new(words);
     while let Some(option) = words.next_option()? {
         match &*option {
             "collectsec" => collect.duration = Some(seconds(&words.only_value()?)?),
             "pid" => collect.record_options.push(format!("--pid={}", words.value()?)),
             "threadtime" | "offcpu" => thread_time |= words.switch()?,
+            "gccollectonly" | "gconly" | "gcwithheap" if !words.switch()? => {}
+            "gccollectonly" => events = events.or(Some("gc")),
+            "gconly" | "gcwithheap" => {
+                events = Some("gc,alloc,exception,jit");
+                if option == "gcwithheap" {
+                    words.warn("gives what -gconly does: to walk the heap would pause the app; for that use `dotnet-gcdump collect`");
+                }
+            }
             "buffersize" => {
                 words.value()?;
                 words.warn("has no effect: buffers are sized for you");
@@ -121,7 +142,12 @@ fn parse_collect(words: &[String]) -> Result<Collect> {
     if thread_time {
         collect.record_options.push("--thread-time".into());
     }
-    collect.record_options.push(format!("--output={}", words.trace_file()?));
+    collect.record_options.extend(events.map(|kinds| format!("--{}={kinds}", EventKinds::OPTION)));
+    let zip = words.trace_file()?;
+    collect.name = zip[..zip.len() - ".trace.zip".len()].into();
+    collect
+        .record_options
+        .extend([format!("--output={zip}"), format!("--output={}.nettrace", collect.name)]);
     collect.warnings = words.warnings;
     Ok(collect)
 }
@@ -147,9 +173,6 @@ fn parse_view(words: &[String]) -> Result<view::Request> {
 
 fn refusal(option: &str) -> String {
     let instead = match option {
-        "gccollectonly" => "use `dotnet-trace collect --profile gc-collect`",
-        "gconly" => "use `dotnet-trace collect --profile gc-verbose`",
-        "gcwithheap" => "use `dotnet-gcdump collect`",
         "events" | "rawevents" | "noperf" => RUNTIME_EVENTS,
         "hwevents" => "for hardware counters use `perf stat` or `perf record -e EVENT`",
         "system" => "for page faults use `perf record -e page-faults`",
@@ -170,11 +193,14 @@ mod tests {
     use super::*;
 
     /// Each option of `collect`, and what it adds to the description below.
-    const OPTIONS: [(&str, &str); 6] = [
+    const OPTIONS: [(&str, &str); 9] = [
         ("-collectsec 2", "Some(2s)"),
         ("-pid 7,8", "--pid=7,8"),
         ("-threadtime", "--thread-time"),
         ("-offcpu", "--thread-time"),
+        ("-gccollectonly", "-events=gc"),
+        ("-gconly", "-events=gc,alloc,exception,jit"),
+        ("-gcwithheap", "-gcwithheap gives what -gconly does"),
         ("-buffersize 1M", "-buffersize has no effect"),
         // It asks for what is always the case.
         ("-nolttng", ""),

@@ -16,7 +16,7 @@ use crate::api::{Client, proto};
 pub struct Query {
     /// Count the time that threads waited too, if `run --thread-time` recorded it
     #[arg(long)]
-    thread_time: bool,
+    pub thread_time: bool,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]

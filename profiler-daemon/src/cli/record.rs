@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use history::store::{Limits, Reader};
-use model::{Filter, Window};
+use model::{EventKinds, Filter, Window};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tokio::process::{Child, Command};
 
@@ -21,6 +21,7 @@ use super::{
     sampling::{Interrupts, SamplingArguments, Session},
     shipping::Shipping,
     time,
+    usage::Usage,
 };
 use crate::{
     api,
@@ -49,6 +50,19 @@ pub struct Arguments {
     frames: FrameArguments,
     #[command(flatten)]
     symbols: SymbolArguments,
+}
+
+impl Arguments {
+    pub fn review(&self) -> Result<()> {
+        self.frames.review(self.sampling.thread_time)?;
+        if let Some(kind) = self.frames.event_kind().filter(|&it| !self.sampling.events.has(it)) {
+            let (option, name) = (EventKinds::OPTION, kind.name());
+            bail!(Usage(format!(
+                "--type cannot be used with this --{option} value: it lacks {name}"
+            )));
+        }
+        self.outputs.review(&self.frames)
+    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {

@@ -6,11 +6,15 @@ use std::{
 };
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use model::{Window, printable};
 use serde_json::{Value, json};
 
-use crate::api::{proto, proto::counter::Effect};
+use crate::api::{
+    proto,
+    proto::{SampleType, counter::Effect},
+};
 
 /// Writes to standard error. Unlike `eprintln!`, this does not panic if the terminal has been closed.
 pub fn say(text: &str) {
@@ -54,6 +58,14 @@ pub fn headline(summary: &proto::Summary) -> String {
 
 pub fn amount(summary: &proto::Summary) -> String {
     let time = seconds(summary.time_ns);
+    let about = if summary.estimated { "an estimated " } else { "" };
+    let value = value(summary, summary.time_ns);
+    match summary.sample_type() {
+        SampleType::Alloc => return format!("{about}{value} allocated"),
+        SampleType::Exception => return format!("{about}{value} exceptions thrown"),
+        SampleType::Lock => return format!("{about}{value} spent waiting for locks"),
+        SampleType::Unspecified => {}
+    }
     let Some(states) = summary.states else {
         return format!("{} samples, {time} of CPU time", summary.samples);
     };
@@ -61,6 +73,24 @@ pub fn amount(summary: &proto::Summary) -> String {
     format!(
         "{time} of thread time ({running} on a CPU, {sleeping} sleeping, {uninterruptible} uninterruptible, {runnable} waiting for a CPU)"
     )
+}
+
+/// A value of a result, in the unit of its type.
+pub fn value(summary: &proto::Summary, value: u64) -> String {
+    match summary.sample_type() {
+        SampleType::Alloc => ByteSize(value).to_string(),
+        SampleType::Exception => value.to_string(),
+        SampleType::Lock | SampleType::Unspecified => duration(value),
+    }
+}
+
+/// In a unit that suits its length.
+pub fn duration(nanos: u64) -> String {
+    if nanos < 1_000_000_000 { format!("{:.2} ms", nanos as f64 / 1e6) } else { seconds(nanos) }
+}
+
+pub fn readable_name(frame: proto::Frame) -> String {
+    if frame.readable_name.is_empty() { frame.name } else { frame.readable_name }
 }
 
 pub fn by_state(states: proto::States) -> [u64; 4] {
@@ -106,8 +136,9 @@ fn own_unnamed(summary: &proto::Summary, flaw: &str) -> String {
     let binaries = Vec::from_iter(
         codes().filter(|code| !code.module.is_empty()).take(MAX_BINARIES).map(describe),
     );
+    let whole = if summary.sample_type() == SampleType::Unspecified { "time" } else { "total" };
     let text = format!(
-        "and {} of the time is in such a function itself",
+        "and {} of the {whole} is in such a function itself",
         share(codes().map(|it| it.time_ns).sum())
     );
     if binaries.is_empty() { text } else { format!("{text} ({})", binaries.join("; ")) }

@@ -6,7 +6,7 @@ use agent::{capture, pipeline, pipeline::Pipeline, process::Inspector};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use history::store::{Limits, Recorder, Writer};
-use model::{Filter, Labels, Process};
+use model::{EventKinds, Filter, Labels, Process};
 use runtimes::Attach;
 use rustix::process::Rlimit;
 use sys::settings;
@@ -22,12 +22,15 @@ pub struct SamplingArguments {
     frequency: u32,
     /// Also record where threads sleep, block and wait for a CPU
     #[arg(long)]
-    thread_time: bool,
+    pub thread_time: bool,
     /// The most that is copied of one stack; deeper stacks are marked as truncated
     #[arg(long, value_name = "SIZE", default_value = "128KiB", value_parser = values::stack_size)]
     stack_copy: u32,
     #[arg(long, value_name = "RUNTIMES", default_value = Attach::DEFAULT, help = Attach::HELP)]
     attach: Attach,
+    /// What .NET processes are asked to report: some of the default, or none
+    #[arg(long = EventKinds::OPTION, value_name = "KINDS", default_value = EventKinds::DEFAULT)]
+    pub events: EventKinds,
     #[command(flatten)]
     pub filter: FilterArguments,
 }
@@ -56,7 +59,7 @@ impl SamplingArguments {
         let mut options = pipeline::Options {
             capture,
             filter: within_host(self.filter.get(), &shipping.host)?,
-            attach: self.attach.clone(),
+            attach: self.attach.clone().with_events(self.events),
             only_commands,
         };
         // A lack of privileges is the first thing to report, though the data folder fails first.

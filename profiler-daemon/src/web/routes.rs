@@ -32,6 +32,7 @@ pub fn router(service: Service) -> Router {
         .route("/api/ListFunctions", streamed!(list_functions))
         .route("/api/ListCalls", streamed!(list_calls))
         .route("/api/ListGroups", streamed!(list_groups))
+        .route("/api/ListCollectors", streamed!(list_collectors))
         .route("/api/GetStatus", post(status))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .route("/api/Export", post(export))

@@ -137,7 +137,7 @@ fn check_lines(version: &str) {
     let lab = lab!(parallel);
     build_shop(&lab, version);
     let mut app = start(&lab, "", version, "Shop.Core.dll steady 100");
-    let daemon = lab.daemon(&format!("--pid {}", app.pid()));
+    let daemon = lab.daemon(&format!("--dotnet-events none --pid {}", app.pid()));
     eventually("it is sampled", || daemon.export("").total() > 100.0);
     let add =
         "*;Shop.Cart.Main(System.String[]) Program.cs:55;Shop.Cart.Add(int32) Program.cs:17;*";

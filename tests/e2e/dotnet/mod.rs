@@ -1,9 +1,11 @@
 //! .NET processes that were started with no settings for us.
 
 mod apps;
+mod events;
 mod memory;
 mod socket;
 
+pub use self::events::store_faults;
 use crate::support::{Lab, Running, tool};
 
 /// A copy of .NET 10 that claims to be a release whose memory we do not know.
@@ -43,18 +45,20 @@ fn build_shop(lab: &Lab, version: &str) {
         install_unknown_release(lab);
         return build_shop(lab, "10");
     }
-    let outputs = "Shop.Core.dll Shop.Core.runtimeconfig.json";
-    lab.build_once(&format!("shop on .NET {version}"), outputs, || compile_shop(lab, version));
+    compile(lab, "shop", "Shop.Core", version);
 }
 
-fn compile_shop(lab: &Lab, version: &str) {
-    lab.run(&format!(
-        r#"runtime=$(echo $TOOLS/dotnet-{version}/lib/dotnet/shared/Microsoft.NETCore.App/*)
-         references=$(for it in Private.CoreLib Private.Uri Runtime Runtime.Extensions Console Threading.Thread; do echo -r:$runtime/System.$it.dll; done)
-         {} $TOOLS/dotnet-10/lib/dotnet/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -debug:embedded -out:Shop.Core.dll $references $SOURCE/workloads/dotnet/shop/Program.cs
-         echo '{{"runtimeOptions": {{"framework": {{"name": "Microsoft.NETCore.App", "version": "'${{runtime##*/}}'"}}}}}}' > Shop.Core.runtimeconfig.json"#,
-        host("10")
-    ));
+fn compile(lab: &Lab, project: &str, name: &str, version: &str) {
+    let outputs = format!("{name}.dll {name}.runtimeconfig.json");
+    lab.build_once(&format!("{project} on .NET {version}"), &outputs, || {
+        lab.run(&format!(
+            r#"runtime=$(echo $TOOLS/dotnet-{version}/lib/dotnet/shared/Microsoft.NETCore.App/*)
+             references=$(for it in Private.CoreLib Private.Uri Runtime Runtime.Extensions Console Threading.Thread; do echo -r:$runtime/System.$it.dll; done)
+             {} $TOOLS/dotnet-10/lib/dotnet/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -debug:embedded -out:{name}.dll $references $SOURCE/workloads/dotnet/{project}/Program.cs
+             echo '{{"runtimeOptions": {{"framework": {{"name": "Microsoft.NETCore.App", "version": "'${{runtime##*/}}'"}}}}}}' > {name}.runtimeconfig.json"#,
+            host("10")
+        ));
+    });
 }
 
 fn start(lab: &Lab, settings: &str, version: &str, arguments: &str) -> Running {

@@ -47,7 +47,7 @@ fn early_samples_and_code_that_is_first_called_later_get_their_names() {
     let lab = lab!();
     build_shop(&lab, UNKNOWN);
     let mut app = start(&lab, "DOTNET_TieredCompilation=0", UNKNOWN, "Shop.Core.dll steady 100");
-    let daemon = lab.daemon(&format!("--pid {}", app.pid()));
+    let daemon = lab.daemon(&format!("--dotnet-events gc --pid {}", app.pid()));
     sleep(0.5);
     daemon.export("").assert_none("*Shop.Cart*");
     assert_eq!(threads_of_traces(app.pid()), 0, "it was not left alone in its first seconds");
@@ -61,9 +61,9 @@ fn early_samples_and_code_that_is_first_called_later_get_their_names() {
             && later.share("*;System.Uri.*") > 0.7
             && later.share("*.dll+0x*") < 0.05
     });
-    assert_eq!(threads_of_traces(app.pid()), 1);
+    assert_eq!(threads_of_traces(app.pid()), 2, "one for names, and one for collections");
     daemon.stop();
-    eventually("the trace is closed", || threads_of_traces(app.pid()) == 0);
+    eventually("the traces are closed", || threads_of_traces(app.pid()) == 0);
 }
 
 #[test]
@@ -147,7 +147,10 @@ fn a_socket_that_is_not_the_process_s_own_gets_no_byte() {
     let recorded =
         lab.run(&format!("profiler record --pid {} --duration 1s -o a.folded", app.pid()));
     assert!(recorded.stderr.contains("another process listens on it"), "{}", recorded.stderr);
-    assert_eq!(other.accept().unwrap().0.read(&mut [0; 1]).unwrap(), 0);
+    other.set_nonblocking(true).unwrap();
+    let connections = other.incoming().map_while(Result::ok);
+    let bytes = Vec::from_iter(connections.map(|mut it| it.read(&mut [0; 1]).unwrap()));
+    assert!(!bytes.is_empty() && bytes.iter().all(|&count| count == 0), "{bytes:?}");
 }
 
 #[test]

@@ -66,6 +66,18 @@ impl Exports {
         })
     }
 
+    /// Where a constant that holds just this text is in the process.
+    pub fn constant(&self, text: &str) -> Option<u64> {
+        let wanted = [text.as_bytes(), b"\0"].concat();
+        let constants = self.elf.loads().filter(|it| !it.p_flags.get(ENDIAN).contains(elf::PF_W));
+        constants.take(MAX_DATA_SEGMENTS).find_map(|segment| {
+            let start = segment.p_vaddr.get(ENDIAN);
+            let bytes = self.elf.loaded_bytes(start, MAX_DATA_BYTES)?.ok()?;
+            let at = bytes.windows(wanted.len()).position(|it| it == wanted)?;
+            Some(self.in_process(start.wrapping_add(at as u64)))
+        })
+    }
+
     /// The rest of the text in a variable that starts with `marker`.
     pub fn text_after(&self, marker: &str) -> Option<String> {
         let data = self.elf.loads().filter(|it| it.p_flags.get(ENDIAN).contains(elf::PF_W));

@@ -14,6 +14,9 @@ use crate::{
     reason::{Effect, Reason},
 };
 
+const TYPE_MODULE: &str = "type";
+const COLLECTOR: &str = "[GC]";
+
 /// The numbers are written to the store, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
 pub enum FrameKind {
@@ -161,6 +164,24 @@ impl Frame {
 
     pub fn at_offset(kind: FrameKind, module: &str, offset: u64, why: Reason) -> Self {
         Self::new(kind, &format!("{module}+{offset:#x}"), module, Some(why))
+    }
+
+    /// The leaf of a stack of allocations or of throws.
+    pub fn of_type(name: &str) -> Self {
+        Self::new(FrameKind::Marker, name, TYPE_MODULE, None)
+    }
+
+    pub fn is_type(&self) -> bool {
+        self.kind == FrameKind::Marker && &*self.module == TYPE_MODULE
+    }
+
+    /// The caller of the native frames that collect garbage, which seldom have names.
+    pub fn collector(module: &str) -> Self {
+        Self::new(FrameKind::Managed, COLLECTOR, module, None)
+    }
+
+    pub fn is_collector(&self) -> bool {
+        self.kind == FrameKind::Managed && &*self.name == COLLECTOR
     }
 
     pub fn truncated(why: Reason) -> Self {

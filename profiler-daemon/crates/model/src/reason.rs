@@ -72,6 +72,8 @@ reasons! {
         "the stack had more new or costly frames than one sample may take the time for";
     InterpreterDepth = 29, "interpreter_depth", Truncated,
         "the interpreter had more frames than the sampler reads, which is at least 512";
+    EventStack = 30, "event_stack", Truncated,
+        "the runtime reports at most 100 frames with an event, and none for a wait that began unheard";
 
     NoSymbol = 40, "no_symbol", Unnamed,
         "the binary is stripped; install its debug file where the process can see it, or give --symbols";
@@ -117,6 +119,8 @@ reasons! {
         "a CPU ran unsampled just after it came online or woke; it missed at most this many";
     DebugInfoUnread = 71, "debug_info_unread", Other,
         "addresses lack inlined functions and lines, since their debug information was gone, damaged or too large; see the daemon's log";
+    EventsLost = 72, "events_lost", Other,
+        "events of .NET processes were dropped, since they came faster than they were read; totals of --type and `profiler gc` may be too low";
 }
 
 impl Reason {

@@ -2,7 +2,10 @@
 
 use std::rc::Rc;
 
-use crate::{frame::Frame, process::Process, reason::Counts, state::ThreadState, window::Window};
+use crate::{
+    event::TimedEvent, frame::Frame, measure::SampleType, process::Process, reason::Counts,
+    state::ThreadState, window::Window,
+};
 
 /// All of a sample but its process and its stack.
 #[derive(Clone, Copy)]
@@ -50,6 +53,18 @@ pub trait Sink {
 
     /// Adds a sample that may still change. It lasts until the commit after the next.
     fn add_provisional(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]);
+
+    /// Adds a sample of another type than thread time. Its value is `head.weight_ns`, in the type's
+    /// unit, and `head.state` is ignored.
+    fn add_measure(
+        &mut self,
+        sample_type: SampleType,
+        process: &Rc<Process>,
+        head: &SampleHead,
+        frames: &[Rc<Frame>],
+    );
+
+    fn add_event(&mut self, process: &Rc<Process>, event: TimedEvent);
 
     /// Adds a wait that goes on until `end_long_wait` is called with the same key.
     fn begin_long_wait(

@@ -27,8 +27,8 @@ impl ThreadState {
     }
 
     pub fn of_leaf(leaf: &Frame) -> Self {
-        let is_leaf =
-            |state: &Self| leaf.kind == FrameKind::Marker && *leaf.name == *state.marker_name();
+        let is_marker = leaf.kind == FrameKind::Marker && !leaf.is_type();
+        let is_leaf = |state: &Self| is_marker && *leaf.name == *state.marker_name();
         Self::WAITS.into_iter().find(is_leaf).unwrap_or(Self::Running)
     }
 }

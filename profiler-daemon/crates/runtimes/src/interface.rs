@@ -56,13 +56,19 @@ pub struct UnnamedCode {
     /// If not, it is precompiled.
     pub is_anonymous: bool,
     pub callee: Option<Rc<Frame>>,
+    /// Whether it is known to be inside a call.
+    pub is_caller: bool,
 }
 
 impl UnnamedCode {
     /// The frame as it is offered again later, when the stack and the registers are gone.
     pub(crate) fn site(&self) -> Site<'_> {
         Site {
-            position: Position { address: self.address, ..Position::default() },
+            position: Position {
+                address: self.address,
+                is_caller: self.is_caller,
+                ..Position::default()
+            },
             time: self.time,
             code: if self.is_anonymous { CodeKind::Anonymous } else { CodeKind::Precompiled },
             listed: None,

@@ -1,10 +1,12 @@
 //! How a runtime is recognised and started.
 
 use binaries::Contents;
+use model::EventKinds;
 use profiler_common::policy;
 
 use crate::{
     app::Launcher,
+    event_source::EventSource,
     interface::Runtime,
     interpreter::{Language, StartInterpreter},
     memory::name_starts_with,
@@ -39,6 +41,21 @@ pub trait RuntimeKind: Sync {
 
     /// How to start its interpreter, if it has frames that are not on the native stack.
     fn interpreter(&self) -> Option<StartInterpreter> {
+        None
+    }
+
+    /// Starts to listen for the `wanted` events, if it has any. It must not block.
+    fn listen(
+        &self,
+        _target: &Target,
+        _may_attach: bool,
+        _wanted: EventKinds,
+    ) -> Option<Box<dyn EventSource>> {
+        None
+    }
+
+    /// A managed frame's name as it is in the source code, if its compiler has changed that.
+    fn readable_name(&self, _name: &str) -> Option<String> {
         None
     }
 

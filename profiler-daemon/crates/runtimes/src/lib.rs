@@ -10,6 +10,8 @@
 //! A kind whose frames are not on the native stack also starts an [`Interpreter`], which merges them
 //! with the native ones once those are unwound.
 //!
+//! A kind that can report collections, allocations and the like starts an [`EventSource`] too.
+//!
 //! All this happens on the pipeline's thread, which must not block. A runtime that needs a file or
 //! the process's memory asks its [`Target`] for a job, and the sample waits until that has run.
 //! `docs/contributing.md` says how to add a runtime.
@@ -18,6 +20,7 @@ mod app;
 mod attach;
 mod code_map;
 mod dotnet;
+mod event_source;
 mod fixed_rule;
 mod frames;
 mod go;
@@ -48,6 +51,7 @@ pub mod fuzz {
 
 pub use attach::Attach;
 pub use code_map::{Code, CodeMap, Handover};
+pub use event_source::{EventSource, Measure, Report};
 pub use frames::Frames;
 pub use interface::{CodeKind, Interest, Leaf, Resolved, Runtime, Site, UnnamedCode};
 pub use interpreter::{Interpreter, NativeStack, Piece, Walk};

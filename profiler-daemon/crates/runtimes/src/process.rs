@@ -7,6 +7,7 @@ use sys::Pending;
 
 use crate::{
     attach::Attach,
+    event_source::EventSource,
     frames::{FrameCache, Frames},
     interface::{CodeKind, Interest, Resolved, Runtime, Site, UnnamedCode},
     interpreter::Interpreter,
@@ -33,6 +34,8 @@ pub struct ProcessRuntimes {
     started: Vec<Started>,
     /// That of the first kind which has one.
     pub interpreter: Option<Box<dyn Interpreter>>,
+    /// Likewise.
+    pub events: Option<Box<dyn EventSource>>,
     perf_map: Follower,
     cache: FrameCache,
 }
@@ -50,6 +53,7 @@ impl ProcessRuntimes {
             kinds: KindSet::default(),
             started: vec![other_jit],
             interpreter: None,
+            events: None,
             cache: FrameCache::default(),
         }
     }
@@ -64,6 +68,9 @@ impl ProcessRuntimes {
         for (rank, kind) in registry.members(new) {
             if self.interpreter.is_none() {
                 self.interpreter = kind.interpreter().map(|start| start(&self.target));
+            }
+            if self.events.is_none() {
+                self.events = kind.listen(&self.target, attach.allows(kind), attach.events);
             }
             if let Some(runtime) = kind.start(&self.target, attach.allows(kind)) {
                 self.started.retain(|other| other.rank != Self::OTHER_JIT_RANK);

@@ -1,5 +1,6 @@
 //! The list of runtimes, and the questions that are put to all of them.
 
+use model::{Frame, FrameKind};
 use profiler_common::policy;
 
 use crate::{
@@ -88,6 +89,12 @@ impl Registry {
     /// How to read the command line of `program`, if it launches apps for a runtime.
     pub fn launcher(self, program: &str) -> Option<Launcher> {
         self.0.iter().find_map(|kind| kind.launcher(program))
+    }
+
+    /// The name to show to people, if it is not the frame's own.
+    pub fn readable_name(self, frame: &Frame) -> Option<String> {
+        let is_managed = frame.kind == FrameKind::Managed || frame.is_type();
+        self.0.iter().filter(|_| is_managed).find_map(|kind| kind.readable_name(&frame.name))
     }
 
     /// Each with its place in the registry.

@@ -95,6 +95,16 @@ impl ProcDir {
         self.open_at("mem", OFlags::RDONLY).map(File::from)
     }
 
+    /// The ids of its threads in this `/proc`.
+    pub fn threads(&self) -> Vec<u32> {
+        let folder = self.open_at("task", OFlags::PATH | OFlags::DIRECTORY).map(Root);
+        folder.iter().flat_map(|it| it.list("/")).filter_map(|name| name.parse().ok()).collect()
+    }
+
+    pub fn thread(&self, tid: u32) -> io::Result<Self> {
+        self.open_at(&format!("task/{tid}"), OFlags::PATH | OFlags::DIRECTORY).map(Self)
+    }
+
     pub fn root(&self) -> io::Result<Root> {
         self.open_at("root", OFlags::PATH | OFlags::DIRECTORY).map(Root)
     }

@@ -109,8 +109,10 @@ impl<'a> ConfigFile<'a, '_> {
         let takes_pairs = flag.get_value_names().is_some_and(|names| names[0].contains('='));
         let values = match value {
             DeValue::Table(table) if takes_pairs => self.pairs(flag, table)?,
-            // `--attach` takes one value with commas, and cannot be repeated.
-            DeValue::Array(_) if key(flag) == "attach" => vec![texts(value)?.join(",")],
+            // These take one value with commas, and cannot be repeated.
+            DeValue::Array(_) if ["attach", model::EventKinds::OPTION].contains(&key(flag)) => {
+                vec![texts(value)?.join(",")]
+            }
             _ => texts(value)?,
         };
         // Paths are relative to the file, since a service's working folder is seldom the one meant.

@@ -18,6 +18,8 @@ use super::{
 use crate::input::{SamplerControl, Source, SweepWhen};
 
 const DRAIN_INTERVAL: u64 = SECOND;
+/// A process is listened to from its first drained sample on, which matters to a short recording.
+const FIRST_DRAIN: u64 = 50 * MILLISECOND;
 /// A crash loses at most this much. Queries do not wait for it: they ask for a flush.
 const COMMIT_INTERVAL: u64 = 3 * SECOND;
 /// While nothing happens, looking for what to forget is most of the daemon's work.
@@ -109,6 +111,7 @@ impl<S: Source> EventLoop<S> {
         let mut maintain_at = 0;
         let mut commit_at = drained_at + COMMIT_INTERVAL;
         let mut wake_at = 0;
+        let first_drain = drained_at + FIRST_DRAIN;
         while self.take_requests() {
             // A drain would bring a few new samples, whose jobs would wake us again, and so on.
             let may_skip_drain = self.source.was_only_nudged()
@@ -143,6 +146,7 @@ impl<S: Source> EventLoop<S> {
             }
             wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
             wake_at = wake_at.min(self.stages.next_early_drain(now));
+            wake_at = wake_at.min(Some(first_drain).filter(|&at| now < at).unwrap_or(u64::MAX));
             self.source.sleep_until(wake_at.min(self.flush_deadline()))?;
         }
         self.finish()

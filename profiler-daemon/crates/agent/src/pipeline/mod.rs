@@ -8,6 +8,7 @@ mod entered;
 mod event_loop;
 mod handle;
 mod interpreted;
+mod listened;
 mod memory_pressure;
 mod options;
 mod output;

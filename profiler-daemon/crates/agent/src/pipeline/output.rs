@@ -3,16 +3,20 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use model::{Counts, OnCommit, SampleHead, Sink, ThreadState, Window};
+use model::{
+    Counts, EventDetail, Frame, FrameKind, OnCommit, Reason, SampleHead, Sink, ThreadState,
+    TimedEvent, Window,
+};
 use profiler_common::SampleHeader;
+use runtimes::{Measure, UnnamedCode};
 use sys::{MILLISECOND, SECOND};
 
 use super::{
-    stack::Stack,
+    stack::{Stack, UnnamedFrame},
     unnamed::{Destination, UnnamedSample, UnnamedSamples},
 };
 use crate::{
-    process::{Sampled, SharedProcess},
+    process::{Mappings, Sampled, SharedProcess},
     thread_time::{WaitStack, Waits, unix_millis},
 };
 
@@ -66,8 +70,9 @@ impl Output {
         if time > process.advised_at + ADVICE_INTERVAL {
             process.update_advice(time);
         }
-        if unnamed.is_empty() || !self.unnamed.has_room() {
-            return destination.deliver(process, frames, &mut *self.sink);
+        let is_complete = unnamed.is_empty() && !destination.awaits_events(process, time, frames);
+        if is_complete || !self.unnamed.has_room() {
+            return destination.deliver(process, time, frames, &mut *self.sink);
         }
         self.unnamed.add(UnnamedSample {
             process: shared.clone(),
@@ -76,6 +81,56 @@ impl Output {
             frames: frames.clone(),
             unnamed: unnamed.clone(),
         });
+    }
+
+    /// Its frames get their names in the same way as those of a CPU sample that had none.
+    pub fn add_measure(
+        &mut self,
+        measure: &Measure,
+        shared: &SharedProcess,
+        process: &Sampled,
+        mappings: &Mappings,
+    ) {
+        let &Measure { sample_type, time, value, thread, ref stack, is_cut, ref type_name } =
+            measure;
+        let head = SampleHead {
+            time: unix_millis(time, self.unix_offset),
+            tid: thread.tid,
+            ns_tid: thread.ns_tid,
+            thread_name: thread.name,
+            state: ThreadState::Running,
+            weight_ns: value,
+            duration_ns: 0,
+        };
+        let leaf = (!type_name.is_empty()).then(|| Frame::of_type(type_name).into());
+        let destination = Destination::Measure(sample_type, head, leaf);
+        let mut frames =
+            vec![Frame::unknown(FrameKind::Managed, Reason::NoJitName).into(); stack.len()];
+        frames.extend(is_cut.then(|| Frame::truncated(Reason::EventStack).into()));
+        if stack.is_empty() || !self.unnamed.has_room() {
+            return destination.deliver(process, time, &frames, &mut *self.sink);
+        }
+        let unnamed = stack.iter().enumerate().map(|(index, after_call)| {
+            let address = after_call.wrapping_sub(1);
+            let is_anonymous = mappings.find(address).is_none_or(|it| it.is_anonymous());
+            let code = UnnamedCode { address, time, is_anonymous, callee: None, is_caller: true };
+            UnnamedFrame { index, code }
+        });
+        let (process, unnamed) = (shared.clone(), unnamed.collect());
+        self.unnamed.add(UnnamedSample { process, time, destination, frames, unnamed });
+    }
+
+    pub fn add_event(
+        &mut self,
+        process: &Sampled,
+        time: u64,
+        duration_ns: u64,
+        ns_tid: u32,
+        detail: EventDetail,
+    ) {
+        let time_us = (time as i64 + self.unix_offset) / 1000;
+        let event = TimedEvent { time_us, duration_ns, ns_tid, detail: Some(detail) };
+        self.sink.add_event(&process.about, event);
     }
 
     /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.

@@ -7,6 +7,7 @@ use runtimes::Host;
 use sys::{Clock, MILLISECOND, Pending, SECOND, Workers};
 
 use super::{
+    listened::Listened,
     options::{Environment, Options},
     output::Output,
     pending::{PendingSample, PendingSamples, SampleContext},
@@ -24,6 +25,8 @@ use crate::{
 
 /// How long the stacks of sleeping threads are left unread while other samples wait for a file.
 const SLEEPER_DELAY: u64 = SECOND;
+/// How long the end waits for the events that runtimes still hold.
+const LAST_EVENTS: u64 = 2 * SECOND;
 const DRAINS_PER_AGE: u64 = 32;
 const SHORTEST_DRAIN_INTERVAL: u64 = 30 * MILLISECOND;
 
@@ -34,6 +37,7 @@ pub struct Stages {
     kernel: KernelSymbols,
     walker: Walker,
     pub output: Output,
+    listened: Listened,
     pending: PendingSamples,
     /// False once the pipeline has run out of time to stop.
     pub may_wait: bool,
@@ -61,6 +65,7 @@ impl Stages {
         Self {
             table: Table::new(proc_fs.clone(), registry),
             inspections: Inspections::new(inspector, workers.clone(), clock, registry),
+            listened: Listened::new(options.filter.clone()),
             selector: Selector::new(
                 options.filter,
                 options.only_commands,
@@ -273,6 +278,7 @@ impl Stages {
                 self.selector.bound_copy(header, sampled, outcome, needs_code);
             }
             self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
+            self.listened.note(&context.process, sampled);
         }
         Ok(())
     }
@@ -304,10 +310,14 @@ impl Stages {
         false
     }
 
-    /// Fills in the names that have come, and says whether samples still wait for more. `ending` is
+    /// Takes the events and fills in the names that have come, and says whether samples still wait for more. `ending` is
     /// when sampling stopped, if it has.
     pub fn settle_names(&mut self, ending: Option<u64>) -> bool {
-        self.output.settle_names(self.clock.now(), ending, !self.may_wait, &mut self.counts)
+        let now = self.clock.now();
+        let awaits_events =
+            ending.is_some_and(|at| self.listened.finish() && now < at + LAST_EVENTS);
+        self.listened.collect(ending.unwrap_or(now), &mut self.output, &mut self.counts);
+        self.output.settle_names(now, ending, !self.may_wait, &mut self.counts) || awaits_events
     }
 
     /// Asks for the source lines of all that has been sampled, without the usual delays.

@@ -1,9 +1,9 @@
-//! Samples whose generated code may yet be named. Queries and the disk see them meanwhile, as
-//! provisional samples.
+//! Samples whose generated code may yet be named, or that may prove to be of a garbage collection.
+//! Queries and the disk see those of thread time meanwhile, as provisional samples.
 
-use std::rc::Rc;
+use std::{borrow::Cow, rc::Rc};
 
-use model::{Counts, Frame, SampleHead, Sink};
+use model::{Counts, Frame, SampleHead, SampleType, Sink};
 use runtimes::ProcessRuntimes;
 use sys::SECOND;
 
@@ -21,22 +21,51 @@ const MAX_BYTES: usize = 16 << 20;
 pub enum Destination {
     Cpu(SampleHead),
     Wait(Rc<WaitStack>),
+    /// With the frame of what was allocated or thrown.
+    Measure(SampleType, SampleHead, Option<Rc<Frame>>),
 }
 
 impl Destination {
-    pub fn deliver(&self, process: &Sampled, frames: &[Rc<Frame>], sink: &mut dyn Sink) {
+    /// `time` is on the clock of samples.
+    pub fn deliver(&self, process: &Sampled, time: u64, frames: &[Rc<Frame>], sink: &mut dyn Sink) {
         match self {
-            Self::Cpu(head) => sink.add(&process.about, head, frames),
+            Self::Cpu(head) => {
+                sink.add(&process.about, head, &with_collector(process, time, head, frames))
+            }
             Self::Wait(stack) => stack.set(Frames::Final(frames.into())),
+            Self::Measure(sample_type, head, leaf) => {
+                let is_plumbing =
+                    |it: &&Rc<Frame>| process.events().is_some_and(|source| source.is_plumbing(it));
+                let frames = leaf.iter().chain(frames.iter().skip_while(is_plumbing));
+                sink.add_measure(
+                    *sample_type,
+                    &process.about,
+                    head,
+                    &Vec::from_iter(frames.cloned()),
+                )
+            }
         }
     }
 
-    fn deliver_provisionally(&self, process: &Sampled, frames: &[Rc<Frame>], sink: &mut dyn Sink) {
-        match self {
-            Self::Cpu(head) => sink.add_provisional(&process.about, head, frames),
-            Self::Wait(stack) => stack.set(Frames::Provisional(frames.into())),
-        }
+    /// Whether a runtime has yet to say if the sample was in its garbage collector.
+    pub fn awaits_events(&self, process: &Sampled, time: u64, frames: &[Rc<Frame>]) -> bool {
+        matches!(self, Self::Cpu(_))
+            && process.events().is_some_and(|it| it.awaits_events(time, frames))
     }
+}
+
+fn with_collector<'a>(
+    process: &Sampled,
+    time: u64,
+    head: &SampleHead,
+    frames: &'a [Rc<Frame>],
+) -> Cow<'a, [Rc<Frame>]> {
+    let mut frames = Cow::from(frames);
+    if let Some((index, frame)) = process.events().and_then(|it| it.collector(time, head, &frames))
+    {
+        frames.to_mut().insert(index, frame);
+    }
+    frames
 }
 
 pub struct UnnamedSample {
@@ -129,10 +158,18 @@ impl UnnamedSamples {
                     return true;
                 }
             }
+            if !give_up && sample.destination.awaits_events(process, sample.time, &sample.frames) {
+                return true;
+            }
             if process.advised_at != now {
                 process.update_advice(now);
             }
-            sample.destination.deliver(process, &sample.described_frames(process), sink);
+            sample.destination.deliver(
+                process,
+                sample.time,
+                &sample.described_frames(process),
+                sink,
+            );
             false
         });
         self.samples.shrink_to(2 * self.samples.len());
@@ -142,7 +179,9 @@ impl UnnamedSamples {
     /// The system clock was set by this much.
     pub fn shift(&mut self, millis: i64) {
         for sample in &mut self.samples {
-            if let Destination::Cpu(head) = &mut sample.destination {
+            if let Destination::Cpu(head) | Destination::Measure(_, head, _) =
+                &mut sample.destination
+            {
                 head.time += millis;
             }
         }
@@ -151,8 +190,16 @@ impl UnnamedSamples {
     pub fn deliver_provisionally(&self, sink: &mut dyn Sink) {
         for sample in &self.samples {
             if let Some(process) = &sample.process.borrow().sampled {
-                let frames = sample.described_frames(process);
-                sample.destination.deliver_provisionally(process, &frames, sink);
+                let frames = || sample.described_frames(process);
+                match &sample.destination {
+                    Destination::Cpu(head) => {
+                        let frames = frames();
+                        let frames = with_collector(process, sample.time, head, &frames);
+                        sink.add_provisional(&process.about, head, &frames)
+                    }
+                    Destination::Wait(stack) => stack.set(Frames::Provisional(frames().into())),
+                    Destination::Measure(..) => {}
+                }
             }
         }
     }

@@ -326,6 +326,7 @@ impl Walker {
                 time: subject.sample.header.time,
                 is_anonymous,
                 callee: frames.last().cloned(),
+                is_caller: false,
             };
             unnamed.push(UnnamedFrame { index: frames.len(), code });
             frames.push(by_offset(

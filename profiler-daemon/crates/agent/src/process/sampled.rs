@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use model::{label, name_of};
 use profiler_common::Task;
-use runtimes::{Host, Interpreter, KindSet, ProcessRuntimes, Target};
+use runtimes::{EventSource, Host, Interpreter, KindSet, ProcessRuntimes, Target};
 use sys::{Job, Pending, SECOND};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -25,6 +25,8 @@ pub struct Sampled {
     pub kinds: KindSet,
     /// `None` until a frame has been offered to them.
     pub runtimes: Option<Box<ProcessRuntimes>>,
+    /// Whether the pipeline takes the events of its runtimes.
+    pub is_listened: bool,
     pub startup_files: StartupFiles,
     /// By address.
     pub(super) return_points: HashMap<u64, ReturnPoint>,
@@ -92,6 +94,7 @@ impl Sampled {
             owners: vec![],
             kinds: KindSet::default(),
             runtimes: None,
+            is_listened: false,
             startup_files: StartupFiles::default(),
             return_points: HashMap::default(),
             first_seen: time,
@@ -138,6 +141,14 @@ impl Sampled {
 
     pub fn interpreter(&mut self) -> Option<&mut Box<dyn Interpreter>> {
         self.runtimes.as_mut()?.interpreter.as_mut()
+    }
+
+    pub fn events(&self) -> Option<&dyn EventSource> {
+        self.runtimes.as_ref()?.events.as_deref()
+    }
+
+    pub fn events_mut(&mut self) -> Option<&mut Box<dyn EventSource>> {
+        self.runtimes.as_mut()?.events.as_mut()
     }
 
     pub fn update_advice(&mut self, now: u64) {

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use model::{Counts, Frame, OnCommit, Process, SampleHead, Sink, Window};
+use model::{Counts, Frame, OnCommit, Process, SampleHead, SampleType, Sink, TimedEvent, Window};
 
 #[derive(Clone)]
 pub struct Stored {
@@ -58,7 +58,9 @@ impl Sink for Collector {
         Ok(())
     }
 
-    // Scripts have no waits, suspends or queries.
+    // Scripts have no events, waits, suspends or queries.
+    fn add_measure(&mut self, _: SampleType, _: &Rc<Process>, _: &SampleHead, _: &[Rc<Frame>]) {}
+    fn add_event(&mut self, _: &Rc<Process>, _: TimedEvent) {}
     fn begin_long_wait(&mut self, _: u64, _: Rc<Process>, _: SampleHead, _: Vec<Rc<Frame>>) {}
     fn end_long_wait(&mut self, _: u64, _: i64) {}
     fn add_gap(&mut self, _: Window) {}

@@ -15,12 +15,13 @@ use history::store::{
     GroupBy, History, LeafDetail, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor,
     StackDetail,
 };
-use model::{Process, Reason, Refusal, Thread, Window};
+use model::{Process, Reason, Refusal, Thread, TimedEvent, Window};
 use sys::lock;
 
 use super::{
     client::Client,
     coverage::Coverage,
+    events,
     frames::NameTables,
     hosts::Hosts,
     owners,
@@ -43,6 +44,13 @@ pub struct Fleet {
     /// Whether those include the tables for locations and sources.
     has_locations: Arc<AtomicBool>,
     dictionary: Arc<Mutex<Dictionary>>,
+}
+
+#[derive(Default)]
+struct Found {
+    sums: Vec<Sum>,
+    /// Each with the key of its process.
+    events: Vec<(u64, TimedEvent)>,
 }
 
 impl Fleet {
@@ -80,13 +88,13 @@ impl Fleet {
 
     /// ClickHouse has no transactions, so the statements are run again if a duplicate block arrived
     /// while they ran.
-    fn read(&self, request: &ScanRequest<'_>) -> Result<(Vec<Sum>, Coverage, Hosts)> {
+    fn read(&self, request: &ScanRequest<'_>) -> Result<(Found, Coverage, Hosts)> {
         let client = &self.client;
         let window = request.window;
         let key_filter = owners::choose(client, window, request.filter)?;
         let hosts = Hosts::find(client, window, request.filter, key_filter.as_ref())?;
         if hosts.key_filter.as_ref().is_some_and(|it| it.keys.is_empty()) {
-            return Ok((vec![], Coverage::default(), hosts));
+            return Ok((Found::default(), Coverage::default(), hosts));
         }
         let mut duplicates = sums::duplicates(client, window, &hosts)?;
         for _ in 0..4 {
@@ -97,7 +105,8 @@ impl Fleet {
             let coverage = Coverage::read(client, request, &hosts, &duplicates)?;
             let latest = sums::duplicates(client, window, &hosts)?;
             if latest == duplicates {
-                return Ok((sums, coverage, hosts));
+                let events = events::read(client, request, key_filter.as_ref())?;
+                return Ok((Found { sums, events }, coverage, hosts));
             }
             duplicates = latest;
         }
@@ -128,6 +137,7 @@ impl Fleet {
                 LeafDetail::Address => true,
             };
         let is_exact = threads
+            || request.sample_type.is_some()
             || leaves
             || !filter.tids.is_empty()
             || request.step_millis.is_some_and(|it| it % SLOT_MILLIS != 0);
@@ -150,7 +160,7 @@ impl Fleet {
         }
         let query = SumQuery {
             window: request.window,
-            exact: Kind::Sample,
+            exact: Kind::of_samples(request.sample_type),
             summed,
             owner: Some(match request.group_by {
                 GroupBy::Programs if stacks => "program",
@@ -180,7 +190,7 @@ impl Fleet {
         Ok(self.client.numbers(&statement, &[])?.iter().sum())
     }
 
-    fn snapshot(&self, request: &ScanRequest<'_>, sums: Vec<Sum>) -> Result<Snapshot> {
+    fn snapshot(&self, request: &ScanRequest<'_>, found: Found) -> Result<Snapshot> {
         let mut owners = Numbering::default();
         let mut threads = Numbering::default();
         let mut stacks = Numbering::default();
@@ -194,7 +204,9 @@ impl Fleet {
             duration_ns: 0,
             leaf: 0,
         };
-        let rows = sums.into_iter().map(row).collect();
+        let rows = found.sums.into_iter().map(row).collect();
+        let events =
+            found.events.into_iter().map(|(key, event)| (owners.number(key), event)).collect();
         let owners = owners.into_list();
         let threads = threads.into_list();
         let stacks = stacks.into_list();
@@ -214,6 +226,7 @@ impl Fleet {
 
         let mut snapshot = Snapshot::of_rows(rows, tree);
         snapshot.stack_hashes = hashes;
+        snapshot.events = events;
         snapshot.processes = owners
             .into_iter()
             .map(|key| records.remove(&key).unwrap_or_else(|| unknown(key)))
@@ -235,15 +248,14 @@ impl History for Fleet {
     ) -> Result<Vec<String>> {
         let request =
             &ScanRequest { window: request.window.younger_than(self.retention), ..*request };
-        // Hosts ship only thread time.
-        if request.window.millis() <= 0 || request.sample_type.is_some() {
+        if request.window.millis() <= 0 {
             return Ok(vec![]);
         }
         self.prepare()?;
-        let (sums, coverage, hosts) =
+        let (found, coverage, hosts) =
             self.read(request).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))?;
         request.ensure_not_cancelled()?;
-        let mut snapshot = self.snapshot(request, sums)?;
+        let mut snapshot = self.snapshot(request, found)?;
         snapshot.counts = coverage.counts;
         snapshot.losses = coverage.losses;
         snapshot.wait_period = coverage.watched.iter().filter_map(|it| it.1).min();

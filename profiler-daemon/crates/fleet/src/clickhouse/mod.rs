@@ -8,6 +8,7 @@
 mod address;
 mod client;
 mod coverage;
+mod events;
 mod frames;
 mod history;
 mod hosts;

@@ -109,9 +109,10 @@ pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option
     }
     let is_few = hint.is_some() && hinted.len() < FEW;
     let condition = format!(
-        "key GLOBAL IN (SELECT DISTINCT {column} FROM {} WHERE kind = {} AND {}{}) AND {}",
+        "key GLOBAL IN (SELECT DISTINCT {column} FROM {} WHERE kind IN ({}, {}) AND {}{}) AND {}",
         client.table(SAMPLES),
         kind as u8,
+        Kind::Events as u8,
         schema::slots(window),
         if is_few { format!(" AND {column} IN hinted") } else { String::new() },
         hint.as_deref().unwrap_or("key > 0")

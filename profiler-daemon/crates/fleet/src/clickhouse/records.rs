@@ -2,9 +2,10 @@
 
 use foldhash::{HashMap, HashSet};
 use history::store::{Batch, SealedBlock, without_suspends};
-use model::{Effect, FrameKind, Labels, Process, Reason, ThreadState, Window, label};
+use model::{Effect, FrameKind, Labels, Process, Reason, SampleType, ThreadState, Window, label};
 
 use super::{
+    events,
     keys::{Keys, host_key, process_key},
     native::Encoder,
     schema::{
@@ -41,13 +42,15 @@ pub struct Record<'a> {
 
 #[derive(Default)]
 pub struct Records<'a> {
-    pub rows: Vec<Record<'a>>,
+    rows: Vec<Record<'a>>,
     /// The key of the host.
     pub host: u64,
     /// The host, and the processes, groups and programs in the rows, by key.
     pub owners: HashMap<u64, Process>,
     /// The batch's stacks that are in the rows, each with the day of its dictionary.
     pub stacks: HashSet<(u16, u32)>,
+    /// The rows of timed events, each with its text.
+    events: Vec<(Record<'a>, String)>,
     /// By the number of a process in the partition: its key, its group's and its program's.
     owner_keys: HashMap<u32, [u64; 3]>,
     flaws: HashMap<u32, Shape>,
@@ -119,8 +122,10 @@ impl<'a> Records<'a> {
             let unnamed = flaws().find(|it| it.effect() == Effect::Unnamed);
             // The own function of a wait is the one that entered the kernel.
             let mut frames = batch.tree.frames_of(stack);
-            let own = frames
-                .find(|it| state == 0 || matches!(it.kind, FrameKind::Native | FrameKind::Managed));
+            let own = frames.find(|it| {
+                state == 0 && !it.is_type()
+                    || matches!(it.kind, FrameKind::Native | FrameKind::Managed)
+            });
             Shape {
                 state: ThreadState::Running,
                 truncated: flaws().find(|it| it.effect() != Effect::Unnamed),
@@ -185,6 +190,34 @@ impl<'a> Records<'a> {
                 self.stacks.insert((dictionary_day(STACKS, window.from), coarse_stack));
             }
         }
+        for row in &block.measures {
+            let (owner, thread) = &batch.threads[row.thread as usize];
+            let [process, group, program] = self.owner_keys(batch, *owner, keys);
+            let Some(sample_type) = SampleType::from_code(row.kind) else { continue };
+            let coarse_stack = batch.coarse_stacks[row.stack as usize];
+            let leaf = if row.leaf <= MAX_LEAF { row.leaf } else { 0 };
+            let shape = self.shape(batch, coarse_stack, 0);
+            self.rows.push(Record {
+                process,
+                group,
+                program,
+                stack: keys.stack(&batch.tree, coarse_stack),
+                shape,
+                tid: thread.tid,
+                ns_tid: thread.ns_tid,
+                thread: &thread.name,
+                count: row.count,
+                weight: row.weight_ns,
+                ..at(Kind::of_samples(Some(sample_type)), slot_of(row.time), row.time, leaf.into())
+            });
+            self.stacks.insert((dictionary_day(STACKS, row.time), coarse_stack));
+        }
+        for ((owner, slot, shape), text) in events::encode(&block.events) {
+            let [process, group, program] = self.owner_keys(batch, owner, keys);
+            let row =
+                Record { process, group, program, shape, count: 1, ..at(Kind::Events, slot, 0, 0) };
+            self.events.push((row, text));
+        }
         for counter in &block.counters {
             let concerns_host =
                 Reason::from_code(counter.reason).is_some_and(|it| it.concerns_host(true));
@@ -220,10 +253,15 @@ impl<'a> Records<'a> {
         }
     }
 
+    pub fn rows(&self) -> impl Iterator<Item = Record<'_>> {
+        let events = self.events.iter().map(|(row, text)| Record { thread: text, ..*row });
+        self.rows.iter().copied().chain(events)
+    }
+
     pub fn encode(&self) -> Encoder {
-        let rows = || self.rows.iter();
-        let column = |field: fn(&Record<'_>) -> u64| rows().map(field);
-        Encoder::new(self.rows.len())
+        let rows = || self.rows();
+        let column = |field: fn(Record<'_>) -> u64| rows().map(field);
+        Encoder::new(self.rows.len() + self.events.len())
             .numbers("day", "Date", column(|it| it.day.into()))
             .numbers("kind", "UInt8", column(|it| it.kind.into()))
             .numbers("slot", "UInt32", column(|it| it.slot.into()))

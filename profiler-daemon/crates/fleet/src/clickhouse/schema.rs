@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use model::{Reason, ThreadState, Window};
+use model::{Reason, SampleType, ThreadState, Window};
 
 use super::client::Client;
 
@@ -90,9 +90,27 @@ pub enum Kind {
     GroupSpan = 7,
     /// As `GroupSpan`, but with the program in `family`, so that labels do not multiply the rows.
     ProgramSpan = 8,
+    /// The timed events of one process that start in the slot, as `EventRecords` in base 64 in the
+    /// column `thread`. `shape` is 0 for its spans of listening, and 1 for the rest.
+    Events = 9,
+    /// As `Sample`, for each `SampleType`. `weight` is in the type's unit. They have no sums.
+    Allocation = 16,
+    Exception = 17,
+    Lock = 18,
+    Pause = 19,
 }
 
 impl Kind {
+    pub fn of_samples(sample_type: Option<SampleType>) -> Self {
+        match sample_type {
+            None => Self::Sample,
+            Some(SampleType::Allocation) => Self::Allocation,
+            Some(SampleType::Exception) => Self::Exception,
+            Some(SampleType::Lock) => Self::Lock,
+            Some(SampleType::Pause) => Self::Pause,
+        }
+    }
+
     /// How many slots a row adds up. Its `slot` is the first of them. With shorter spans a window
     /// holds more spans, and with longer ones more single slots are left over at its ends.
     pub fn slots(self) -> u32 {

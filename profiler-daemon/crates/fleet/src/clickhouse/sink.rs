@@ -127,7 +127,7 @@ impl Inserter {
     /// A process's record is sent again whenever it changes, and the latest wins.
     fn insert_owners(&mut self, records: &Records<'_>, seen: i64, keys: &Keys) -> Result<()> {
         let mut used = HashSet::default();
-        for row in records.rows.iter().filter(|row| !row.has_stack()) {
+        for row in records.rows().filter(|row| !row.has_stack()) {
             let day = dictionary_day(OWNERS, slot_window(row.slot).from);
             used.extend([records.host, row.process, row.group, row.program].map(|key| (day, key)));
         }

@@ -3,7 +3,7 @@
 //! A wait takes a row for each slot that it lasts. So a block of very many waits, or one that spans a
 //! suspend, is sent as several blocks. They come out the same each time, ids included.
 
-use history::store::{CounterRecord, SealedBlock};
+use history::store::{CounterRecord, EventRecord, SealedBlock};
 use model::Window;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -36,10 +36,21 @@ pub fn pieces(block: &SealedBlock) -> impl Iterator<Item = SealedBlock> {
             id: xxh3_64_with_seed(&first.to_le_bytes(), block.id),
             window,
             rows: rows.map(|row| row.within(window)).collect(),
+            measures: block
+                .measures
+                .iter()
+                .filter(|it| it.span().overlaps(window))
+                .copied()
+                .collect(),
+            events: block.events.iter().filter(|it| starts_in(it, window)).cloned().collect(),
             counters: block.counters.iter().filter_map(counter).collect(),
             ..*block
         }
     })
+}
+
+fn starts_in(record: &EventRecord, window: Window) -> bool {
+    (window.from..window.to).contains(&record.event.span().from)
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use history::store::{Batch, Row, SealedBlock};
-use model::{ThreadState, Window};
+use model::{SampleType, ThreadState, Window};
 use opentelemetry_proto::tonic::{
     collector::profiles::v1development::ExportProfilesServiceRequest,
     common::v1::{InstrumentationScope, any_value::Value},
@@ -24,6 +24,7 @@ const MAX_SAMPLES: usize = 16_000;
 enum Kind {
     Cpu { period_ns: u64 },
     Wait,
+    Measure(SampleType),
 }
 
 /// The rows of one thread with one stack, which make one of OTLP's samples.
@@ -48,33 +49,32 @@ pub struct Parts<'a> {
     batch: &'a Batch,
     block_id: u64,
     groups: Vec<Group>,
-    /// The time that the CPU samples span, and that the waits span. The block's own window would
-    /// not do: after an idle night it starts hours before its first sample.
-    cpu_window: Window,
-    wait_window: Window,
+    /// The time that the rows of each kind span. The block's own window would not do: after an idle
+    /// night it starts hours before its first sample.
+    windows: BTreeMap<Kind, Window>,
 }
 
 impl<'a> Parts<'a> {
     pub fn new(batch: &'a Batch, block: &SealedBlock) -> Self {
         let kind = |row: &Row| match ThreadState::try_from(row.kind as i32) {
             Ok(ThreadState::Running) => Kind::Cpu { period_ns: row.weight_ns },
-            _ => Kind::Wait,
+            _ => SampleType::from_code(row.kind).map_or(Kind::Wait, Kind::Measure),
         };
         let key =
             |row: &Row| (batch.threads[row.thread as usize].0, kind(row), row.thread, row.stack);
-        let mut rows = block.rows.clone();
+        let measures = block.measures.iter().filter(|row| row.kind != SampleType::Pause as u32);
+        let mut rows = Vec::from_iter(block.rows.iter().chain(measures).copied());
         rows.sort_by_key(key);
-        let window = |of_waits: bool| {
-            let rows = rows.iter().filter(|row| (kind(row) == Kind::Wait) == of_waits);
-            rows.map(Row::span).reduce(Window::union).unwrap_or_default()
-        };
+        let mut windows = BTreeMap::new();
+        for row in &rows {
+            let window = windows.entry(kind(row)).or_insert(row.span());
+            *window = window.union(row.span());
+        }
         let groups = rows.chunk_by(|a, b| key(a) == key(b)).map(|rows| {
             let (process, kind, ..) = key(&rows[0]);
             Group { process, kind, rows: rows.into() }
         });
-        let cpu_window = window(false);
-        let wait_window = window(true);
-        Self { batch, block_id: block.id, groups: groups.collect(), cpu_window, wait_window }
+        Self { batch, block_id: block.id, groups: groups.collect(), windows }
     }
 
     /// `start` is zero, or the `end` of a part.
@@ -89,7 +89,9 @@ impl<'a> Parts<'a> {
         };
         Some(Part {
             request,
-            samples: groups.iter().flat_map(|it| &it.rows).map(|row| row.count).sum(),
+            samples: (groups.iter().filter(|it| matches!(it.kind, Kind::Cpu { .. })))
+                .map(|group| group.rows.iter().map(|row| row.count).sum::<u64>())
+                .sum(),
             profiles: groups.chunk_by(|a, b| (a.process, a.kind) == (b.process, b.kind)).count()
                 as u64,
             end: start + groups.len(),
@@ -135,15 +137,16 @@ impl<'a> Parts<'a> {
         dictionary: &mut Dictionary,
     ) -> Option<Profile> {
         const OFF_CPU: (&str, &str) = ("off_cpu", "nanoseconds");
-        let (sample_type, period_type, period, window) = match groups[0].kind {
+        let window = self.windows[&groups[0].kind];
+        let (sample_type, period_type, period) = match groups[0].kind {
             // Pyroscope knows CPU time by exactly these names.
-            Kind::Cpu { period_ns } => {
-                (("samples", "count"), ("cpu", "nanoseconds"), period_ns, self.cpu_window)
-            }
-            Kind::Wait => (OFF_CPU, OFF_CPU, 1, self.wait_window),
+            Kind::Cpu { period_ns } => (("samples", "count"), ("cpu", "nanoseconds"), period_ns),
+            Kind::Wait => (OFF_CPU, OFF_CPU, 1),
+            Kind::Measure(it) => (it.value_type(), it.value_type(), 1),
         };
         let first = &groups[0].rows[0];
-        let identity = [self.block_id, first.thread.into(), start as u64, period];
+        let measure = SampleType::from_code(first.kind).map_or(0, |it| it as u64);
+        let identity = [self.block_id, first.thread.into(), start as u64, period + measure];
         Some(Profile {
             samples: self.samples(groups, dictionary)?,
             sample_type: Some(dictionary.value_type(sample_type)),
@@ -177,11 +180,11 @@ impl<'a> Parts<'a> {
                 attribute_indices: attributes.into(),
                 ..Default::default()
             });
-            if *kind == Kind::Wait {
+            if let Kind::Cpu { .. } = kind {
+                sample.timestamps_unix_nano.extend(rows.iter().map(|it| nanos(it.time)));
+            } else {
                 sample.values.resize(1, 0);
                 sample.values[0] += rows.iter().map(|it| it.weight_ns).sum::<u64>() as i64;
-            } else {
-                sample.timestamps_unix_nano.extend(rows.iter().map(|it| nanos(it.time)));
             }
         }
         Some(samples.into_values().collect())

@@ -8,6 +8,7 @@ use inferno::flamegraph::{
     color::{BackgroundColor, Color, StrokeColor},
     from_lines,
 };
+use model::SampleType;
 
 use super::{folded, svg::BYTES_PER_FRAME};
 use crate::{
@@ -23,27 +24,33 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
     let texts: Vec<_> = graph.labels.iter().map(|&label| folded::text(label)).collect();
     budget::reserve(input_bytes(&graph, &texts))?;
     // Frames of one name and different modules have the same text, so equal stacks are added up.
-    let mut micros_by_stack = BTreeMap::<String, [u64; 2]>::new();
+    let mut counts_by_stack = BTreeMap::<String, [u64; 2]>::new();
     let mut path = vec![];
+    let (subject, unit, divisor) = match profile.selection.sample_type {
+        Some(SampleType::Allocation | SampleType::Exception) => {
+            (profile.count_name(), profile.count_name(), 1)
+        }
+        _ => ("self time", "µs", 1000),
+    };
     for (node, [before, after]) in graph.nodes.iter().zip(self_nanos(&graph)) {
         path.truncate(node.depth as usize);
         path.push(node.label);
-        if before.max(after) >= 1000 {
+        if before.max(after) >= divisor {
             let mut stack = String::new();
             folded::push_stack(&mut stack, &texts, &path);
-            let micros = micros_by_stack.entry(stack).or_default();
-            micros[0] += before / 1000;
-            micros[1] += after / 1000;
+            let counts = counts_by_stack.entry(stack).or_default();
+            counts[0] += before / divisor;
+            counts[1] += after / divisor;
         }
     }
-    let lines: Vec<_> = micros_by_stack
+    let lines: Vec<_> = counts_by_stack
         .into_iter()
         .map(|(stack, [before, after])| format!("{stack} {before} {after}"))
         .collect();
 
     let mut options = Options::default();
     options.title =
-        format!("Change in self time: red is more, blue is less {}", profile.selection.filter)
+        format!("Change in {subject}: red is more, blue is less {}", profile.selection.filter)
             .trim_end()
             .into();
     options.subtitle =
@@ -51,7 +58,7 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
     // Frames that did not change are nearly white, and need an edge.
     options.bgcolors = Some(BackgroundColor::Grey);
     options.stroke_color = StrokeColor::Color(Color::new(190, 190, 190));
-    options.count_name = "µs".into();
+    options.count_name = unit.into();
     Ok(from_lines(&mut options, lines.iter().map(String::as_str), out)?)
 }
 

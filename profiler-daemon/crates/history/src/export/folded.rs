@@ -1,4 +1,4 @@
-//! One line for each stack: `process;outermost;...;leaf SAMPLES`.
+//! One line for each stack: `process;outermost;...;leaf COUNT`.
 
 use std::io::Write;
 
@@ -12,10 +12,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
     let mut line = String::new();
     stacks.for_each_stack(|path, weight| {
-        if weight.samples > 0 {
+        if let count @ 1.. = profile.count(weight) {
             line.clear();
             push_stack(&mut line, &texts, path);
-            writeln!(out, "{line} {}", weight.samples)?;
+            writeln!(out, "{line} {count}")?;
         }
         Ok(())
     })

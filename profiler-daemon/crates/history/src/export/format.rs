@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{folded, perfview, pprof, speedscope, svg};
+use super::{folded, nettrace, perfview, pprof, speedscope, svg};
 use crate::{
     query::{Granularity, Profile},
     store::History,
@@ -17,6 +17,7 @@ pub enum Format {
     Speedscope,
     Svg,
     TraceZip,
+    Nettrace,
 }
 
 impl Format {
@@ -24,7 +25,7 @@ impl Format {
     pub fn granularity(self) -> Granularity {
         match self {
             Self::Folded | Self::Svg | Self::Speedscope => Granularity::Stacks,
-            Self::TraceZip => Granularity::Processes,
+            Self::TraceZip | Self::Nettrace => Granularity::Processes,
             Self::Pprof => Granularity::Full,
         }
     }
@@ -45,21 +46,28 @@ pub struct Export<'a> {
 }
 
 impl Export<'_> {
-    /// A warning for the user, if the file has less detail than the profile.
-    pub fn note(&self) -> Option<String> {
+    /// Calls `begin` once, before the first byte. It gets warnings for the user, if the file has less
+    /// detail than the store.
+    pub fn write(
+        &self,
+        out: &mut dyn Write,
+        begin: impl FnOnce(Vec<String>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { profile, history, name, .. } = *self;
         match self.format {
-            Format::TraceZip => perfview::note(self.profile),
-            _ => None,
-        }
-    }
-
-    pub fn write(&self, out: &mut dyn Write) -> Result<()> {
-        match self.format {
-            Format::Folded => folded::write(self.profile, out),
-            Format::Pprof => pprof::write(self.profile, out),
-            Format::Speedscope => speedscope::write(self.profile, out),
-            Format::Svg => svg::write(self.profile, out),
-            Format::TraceZip => perfview::write(self.profile, self.history, self.name, out),
+            Format::Folded => begin(vec![]).and_then(|()| folded::write(profile, out)),
+            Format::Pprof => begin(vec![]).and_then(|()| pprof::write(profile, out)),
+            Format::Speedscope => begin(vec![]).and_then(|()| speedscope::write(profile, out)),
+            Format::Svg => begin(vec![]).and_then(|()| svg::write(profile, out)),
+            Format::TraceZip => {
+                begin(Vec::from_iter(perfview::note(profile)))?;
+                perfview::write(profile, history, name, out)
+            }
+            Format::Nettrace => {
+                let contents = nettrace::Contents::read(profile, history)?;
+                begin(contents.notes.clone())?;
+                nettrace::write(&contents, out)
+            }
         }
     }
 }

@@ -7,6 +7,7 @@
 mod diff_svg;
 mod folded;
 mod format;
+mod nettrace;
 mod perfview;
 mod perfview_names;
 mod pprof;

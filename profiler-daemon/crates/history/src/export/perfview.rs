@@ -32,7 +32,7 @@ const BUCKETS_MILLIS: [i64; 9] = [10, 20, 50, 100, 250, 1_000, 5_000, 15_000, 60
 /// Rows are sorted in lots of this many.
 const SORTED_ROWS: usize = 200_000;
 /// Above the largest real PID.
-const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
+pub(super) const FIRST_SYNTHETIC_PID: u32 = 10_000_000;
 
 /// Waits are always merged within buckets of this length.
 fn step_millis(profile: &Profile) -> i64 {
@@ -40,7 +40,7 @@ fn step_millis(profile: &Profile) -> i64 {
     BUCKETS_MILLIS.into_iter().find(fits).unwrap_or(60_000)
 }
 
-fn bucket_millis(profile: &Profile) -> Option<i64> {
+pub(super) fn bucket_millis(profile: &Profile) -> Option<i64> {
     (profile.cpu_samples > COMFORTABLE_SAMPLES).then(|| step_millis(profile))
 }
 
@@ -267,7 +267,7 @@ struct Part<'a> {
 }
 
 /// Leaves one row, at the time of the first, for each thread and stack in each bucket.
-fn merge(rows: &mut Vec<Row>, bucket: i64) {
+pub(super) fn merge(rows: &mut Vec<Row>, bucket: i64) {
     let key = |row: &Row| (row.time / bucket, row.thread, row.stack, row.kind);
     rows.sort_unstable_by_key(|row| (key(row), row.time));
     rows.dedup_by(|later, first| {

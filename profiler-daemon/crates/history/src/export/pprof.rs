@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};
 use foldhash::HashMap;
-use model::{Frame, Node, printable};
+use model::{Frame, Node, SampleType, printable};
 use prost::Message;
 
 use super::pprof_messages::{Function, Label, Line, Location, Mapping, Pprof, Sample, ValueType};
@@ -47,7 +47,9 @@ fn head(profile: &Profile, strings: &mut Strings) -> Pprof {
         |kind, unit| ValueType { r#type: strings.index(kind), unit: strings.index(unit) };
     let clock = if profile.selection.thread_time { "wall" } else { "cpu" };
     let count = value_type("samples", "count");
-    let time = value_type(clock, "nanoseconds");
+    let (kind, unit) =
+        profile.selection.sample_type.map_or((clock, "nanoseconds"), SampleType::value_type);
+    let time = value_type(kind, unit);
     let mut head = Pprof {
         sample_type: vec![count, time.clone()],
         time_nanos: profile.watched.from.saturating_mul(1_000_000),

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use model::printable;
+use model::{SampleType, printable};
 use serde_json::json;
 
 use crate::query::{Label, Profile, SortedStacks};
@@ -13,9 +13,14 @@ const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let stacks = SortedStacks::new(&[profile], Label::key);
-    let clock = if profile.selection.thread_time { "Thread" } else { "CPU" };
+    let subject = profile.subject();
+    let unit = match profile.selection.sample_type {
+        Some(SampleType::Allocation) => "bytes",
+        Some(SampleType::Exception) => "none",
+        _ => "nanoseconds",
+    };
     let name =
-        json!(format!("{clock} time, {} {}", profile.watched, profile.selection.filter).trim_end());
+        json!(format!("{subject}, {} {}", profile.watched, profile.selection.filter).trim_end());
     let exporter = concat!("profiler@", env!("CARGO_PKG_VERSION"));
     write!(out, r#"{{"$schema":"{SCHEMA}","exporter":"{exporter}","name":{name},"#)?;
 
@@ -29,7 +34,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         };
         write!(out, "{}{frame}", if index > 0 { "," } else { "" })?;
     }
-    write!(out, r#"]}},"profiles":[{{"type":"sampled","name":{name},"unit":"nanoseconds","#)?;
+    write!(out, r#"]}},"profiles":[{{"type":"sampled","name":{name},"unit":"{unit}","#)?;
 
     write!(out, r#""startValue":0,"endValue":{},"samples":["#, profile.weight.nanos)?;
     let mut weights = vec![];

@@ -28,11 +28,12 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     };
     let stacks = SortedStacks::new(&[profile], text);
     let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
-    let mut min_samples = profile.weight.samples / NARROWEST;
+    let total = profile.count(profile.weight);
+    let mut min_samples = total / NARROWEST;
     let mut is_coarser = false;
     loop {
-        let bytes = input_bytes(&stacks, &texts, min_samples)?;
-        if bytes <= MAX_INPUT_BYTES || min_samples > profile.weight.samples {
+        let bytes = input_bytes(profile, &stacks, &texts, min_samples)?;
+        if bytes <= MAX_INPUT_BYTES || min_samples > total {
             budget::reserve(bytes + bytes / 4)?;
             break;
         }
@@ -40,20 +41,26 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         is_coarser = true;
     }
     let mut lines = vec![];
-    for_each_line(&stacks, min_samples, |path, samples| {
+    for_each_line(profile, &stacks, min_samples, |path, samples| {
         let mut line = String::new();
         folded::push_stack(&mut line, &texts, path);
         lines.push(format!("{line} {samples}"));
     })?;
 
     let mut options = Options::default();
-    let (title, what) =
-        if profile.selection.thread_time { ("Thread time", "thread") } else { ("CPU", "CPU") };
+    let (subject, unit) = (profile.subject(), profile.count_name());
+    let title = subject.replace("CPU time", "CPU");
     options.title = format!("{title} flame graph {}", profile.selection.filter).trim_end().into();
+    options.count_name = unit.into();
     let seconds = profile.weight.nanos as f64 / 1e9;
-    let mut subtitle = format!("{}, {seconds:.2} s of {what} time", profile.watched);
+    let amount = match profile.selection.sample_type {
+        None => format!("{seconds:.2} s of {}", subject.replace("Thread", "thread")),
+        Some(_) if profile.is_estimate => format!("an estimated {total} {unit}"),
+        Some(_) => format!("{total} {unit}"),
+    };
+    let mut subtitle = format!("{}, {amount}", profile.watched);
     if is_coarser {
-        subtitle += &format!("; frames with fewer than {min_samples} samples are left out");
+        subtitle += &format!("; frames with fewer than {min_samples} {unit} are left out");
     }
     options.subtitle = Some(subtitle);
     options.colors = Palette::Multi(MultiPalette::Java);
@@ -62,10 +69,15 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
 }
 
 /// The memory that inferno needs if no frame with fewer than `min_samples` is drawn.
-fn input_bytes(stacks: &SortedStacks<'_>, texts: &[String], min_samples: u64) -> Result<usize> {
+fn input_bytes(
+    profile: &Profile,
+    stacks: &SortedStacks<'_>,
+    texts: &[String],
+    min_samples: u64,
+) -> Result<usize> {
     let mut bytes = 0;
     let mut previous = vec![];
-    for_each_line(stacks, min_samples, |path, _| {
+    for_each_line(profile, stacks, min_samples, |path, _| {
         let shared = path.iter().zip(&previous).take_while(|(one, other)| one == other).count();
         bytes += BYTES_PER_FRAME * (1 + path.len() - shared);
         bytes += path.iter().map(|&label| texts[label as usize].len() + 1).sum::<usize>();
@@ -77,6 +89,7 @@ fn input_bytes(stacks: &SortedStacks<'_>, texts: &[String], min_samples: u64) ->
 /// Calls `visit` with each folded stack and its samples. A frame with fewer than `min_samples` is
 /// left out, and its samples go to its parent.
 fn for_each_line(
+    profile: &Profile,
     stacks: &SortedStacks<'_>,
     min_samples: u64,
     mut visit: impl FnMut(&[u32], u64),
@@ -85,7 +98,7 @@ fn for_each_line(
     let mut drawn: Vec<u64> = vec![];
     stacks.for_each_node(|node| {
         let depth = node.path.len() - 1;
-        let total = node.total_weights[0].samples;
+        let total = profile.count(node.total_weights[0]);
         let in_children = drawn.get(depth + 1).copied().unwrap_or(0);
         drawn.resize(depth + 1, 0);
         if depth == 0 || total >= min_samples {

@@ -9,7 +9,7 @@ use model::{Frame, Progress, Refusal, Window};
 
 use super::{
     explain::why_empty,
-    functions::rank_functions,
+    functions::{Function, rank_functions, rank_types},
     merge,
     profile::{Profile, StateTimes, Weight},
     selection::Selection,
@@ -33,7 +33,7 @@ impl Base {
     ) -> Result<Self> {
         let selection = Selection { window, ..profile.selection.clone() };
         let base = merge::profile(history, &selection, progress, is_cancelled)?;
-        if base.watched_millis == 0 || selection.thread_time && !base.has_waits {
+        if base.watched_millis == 0 || !base.was_recorded() {
             let why = why_empty(history, &base, None)?;
             return Err(Refusal::Empty(format!("nothing to compare with: {why}")).into());
         }
@@ -126,10 +126,23 @@ impl<'a> Compared<'a> {
 
     /// The `limit` functions whose self time changed most, from the largest rise to the largest fall.
     pub fn functions(self, limit: usize) -> Vec<ComparedFunction<'a>> {
+        self.rank(limit, rank_functions)
+    }
+
+    /// Likewise, the types that were allocated or thrown.
+    pub fn types(self, limit: usize) -> Vec<ComparedFunction<'a>> {
+        self.rank(limit, rank_types)
+    }
+
+    fn rank(
+        self,
+        limit: usize,
+        rank: fn(&Profile) -> Vec<Function<'_>>,
+    ) -> Vec<ComparedFunction<'a>> {
         let mut functions = vec![];
         let mut indices = HashMap::default();
         for side in self.sides() {
-            for ranked in rank_functions(side.profile) {
+            for ranked in rank(side.profile) {
                 let index = *indices.entry(ranked.frame.hash).or_insert(functions.len());
                 if index == functions.len() {
                     functions.push(ComparedFunction {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use model::{Effect, Filter, Process, Reason, Window};
 
-use super::{profile::Profile, selection::Selection};
+use super::{coverage::how_to_record, profile::Profile, selection::Selection};
 use crate::store::{History, ScanRequest};
 
 /// What is known of the host only while it is being sampled.
@@ -26,7 +26,7 @@ pub fn why_empty(
     profile: &Profile,
     sampling: Option<Sampling>,
 ) -> Result<String> {
-    let Selection { window, filter, thread_time, .. } = &profile.selection;
+    let Selection { window, filter, thread_time, sample_type, .. } = &profile.selection;
     let lost = profile.counts.total(Effect::Lost);
     let outside = profile.counts.get(Reason::OutsideNamespace);
     let was_watched = profile.watched.millis() > 0;
@@ -39,6 +39,11 @@ pub fn why_empty(
         format!(
             "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"
         )
+    } else if let Some(kind) = sample_type.map(|it| it.event_kind()) {
+        match profile.has_events {
+            true => format!("the processes that were listened to had no {} events", kind.name()),
+            false => how_to_record(kind),
+        }
     } else if lost > 0 && filter.is_empty() {
         "none was kept".into()
     } else if lost > 0 {
@@ -69,7 +74,7 @@ pub fn why_empty(
     Ok(format!("no samples from {window}: {}", reasons.join("; ")))
 }
 
-fn why_unwatched(history: &dyn History, selection: &Selection) -> Result<String> {
+pub(super) fn why_unwatched(history: &dyn History, selection: &Selection) -> Result<String> {
     let Selection { window, filter, .. } = selection;
     let is_fleet = history.delay_millis().is_some();
     Ok(match history.overview()?.window {

@@ -1,6 +1,6 @@
 //! The self time and total time of each function.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use model::{Frame, FrameKind, Node, ThreadState};
 
@@ -44,6 +44,26 @@ pub fn rank_functions(profile: &Profile) -> Vec<Function<'_>> {
     functions
 }
 
+/// Those that were allocated or thrown, the most first.
+pub fn rank_types(profile: &Profile) -> Vec<Function<'_>> {
+    let mut weights = BTreeMap::<u32, Weight>::new();
+    for entry in profile.entries.iter().filter(|_| profile.selection.sample_type.is_some()) {
+        let leaf = Node::path(&profile.nodes, entry.node).next();
+        if let Some(leaf) = leaf.filter(|&it| profile.frames[it as usize].is_type()) {
+            *weights.entry(leaf).or_default() += entry.weight;
+        }
+    }
+    let types = weights.into_iter().map(|(frame, weight)| Function {
+        frame: &profile.frames[frame as usize],
+        self_weight: weight,
+        self_states: StateTimes::default(),
+        total_weight: weight,
+    });
+    let mut types: Vec<_> = types.collect();
+    types.sort_by_key(|it| (Reverse(it.self_weight.nanos), &it.frame.name));
+    types
+}
+
 /// The frame that gets the entry's self time. For a CPU sample that is the leaf. Every wait ends in
 /// the scheduler, so a wait goes to the function that entered the kernel.
 fn self_frame(profile: &Profile, entry: &Entry) -> Option<u32> {
@@ -52,7 +72,7 @@ fn self_frame(profile: &Profile, entry: &Entry) -> Option<u32> {
         path().find(|&frame| kinds.contains(&profile.frames[frame as usize].kind))
     };
     match entry.state {
-        ThreadState::Running => path().next(),
+        ThreadState::Running => path().find(|&frame| !profile.frames[frame as usize].is_type()),
         _ => innermost(&[FrameKind::Native, FrameKind::Managed])
             .or_else(|| innermost(&[FrameKind::Kernel])),
     }

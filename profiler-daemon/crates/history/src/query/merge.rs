@@ -7,6 +7,7 @@ use model::{Counts, Node, Process, Progress, Refusal, ThreadState, Window, stack
 use super::{
     advice,
     container_match::ContainerMatch,
+    coverage::Coverage,
     profile::{Entry, ProcessTotals, Profile, StateTimes, Weight},
     selection::{Granularity, Selection},
     stack_table::{EMPTY_STACK, Stack, StackTable, UNSET},
@@ -32,8 +33,10 @@ pub fn profile(
 ) -> Result<Profile> {
     let mut merger =
         Merger { stacks: StackTable::new(selection.view.clone()), ..Merger::default() };
+    let mut coverage = selection.sample_type.map(|it| Coverage::new(it.event_kind()));
     let damage = history.scan(&selection.scan_request(is_cancelled), &mut |snapshot| {
         merger.ensure_room()?;
+        coverage.iter_mut().for_each(|coverage| coverage.add(selection, snapshot));
         Ok(merger.add(selection, snapshot))
     })?;
     if let Some(corrected) = merger.containers.correction(selection)? {
@@ -44,6 +47,11 @@ pub fn profile(
     let source_notes =
         if selection.granularity.keeps_stacks() { merger.source_notes() } else { vec![] };
     let mut profile = merger.finish(selection, progress);
+    if let Some(coverage) = coverage {
+        profile.has_events = coverage.was_recorded;
+        profile.is_estimate = coverage.is_estimate();
+        profile.warnings.extend(coverage.notes());
+    }
     profile.warnings.extend(source_notes);
     profile.warnings.extend(selection.view.symbols.iter().flat_map(|symbols| symbols.notes()));
     if progress.is_some_and(|it| it.complete_until + MAX_LAG_MILLIS < selection.window.to) {

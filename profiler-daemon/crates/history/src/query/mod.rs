@@ -7,11 +7,14 @@
 //! and groups.
 //!
 //! A profile does not say when its samples were taken, so a [`Timeline`] reads the store itself.
+//! So does [`collections`], for the timed events of managed runtimes.
 
 mod advice;
 mod calls;
+mod collections;
 mod compare;
 mod container_match;
+mod coverage;
 mod explain;
 mod flame_graph;
 mod frame_view;
@@ -31,7 +34,9 @@ mod view_tests;
 mod watched;
 
 pub use calls::{Call, calls};
-pub use compare::{Base, Compared, ComparedWeight};
+pub use collections::{Collections, ProcessCollections, collections};
+pub use compare::{Base, Compared, ComparedFunction, ComparedWeight};
+pub(crate) use coverage::Coverage;
 pub use explain::{Sampling, why_empty};
 pub use flame_graph::FlameGraph;
 pub use frame_view::FrameView;

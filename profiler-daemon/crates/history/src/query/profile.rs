@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::{Counts, Frame, Node, Process, Reason, ThreadState, Window};
+use model::{Counts, Frame, Node, Process, Reason, SampleType, ThreadState, Window};
 
 use super::selection::Selection;
 use crate::store::Row;
@@ -10,6 +10,7 @@ use crate::store::Row;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
     pub samples: u64,
+    /// For a `SampleType`, the value in its unit.
     pub nanos: u64,
 }
 
@@ -77,6 +78,9 @@ pub struct Profile {
     pub states: StateTimes,
     /// Whether waits were recorded in any part of the window.
     pub has_waits: bool,
+    /// For a `SampleType`: whether any selected process was listened to, and whether only in part.
+    pub has_events: bool,
+    pub is_estimate: bool,
     pub counts: Counts,
     pub warnings: Vec<String>,
     pub processes: Vec<ProcessTotals>,
@@ -86,4 +90,42 @@ pub struct Profile {
     pub entries: Vec<Entry>,
     /// Each with the time in which the own function was one of its unnamed ones.
     pub unnamed: Vec<(UnnamedCode, u64)>,
+}
+
+impl Profile {
+    /// Whether what the selection asks for was being recorded, besides CPU time.
+    pub fn was_recorded(&self) -> bool {
+        (self.has_waits || !self.selection.thread_time)
+            && (self.has_events || self.selection.sample_type.is_none())
+    }
+
+    /// What a folded stack counts, in `count_name`.
+    pub fn count(&self, weight: Weight) -> u64 {
+        match self.selection.sample_type {
+            None => weight.samples,
+            Some(SampleType::Allocation | SampleType::Exception) => weight.nanos,
+            Some(SampleType::Lock | SampleType::Pause) => weight.nanos.saturating_add(500) / 1000,
+        }
+    }
+
+    pub fn count_name(&self) -> &'static str {
+        match self.selection.sample_type {
+            None => "samples",
+            Some(SampleType::Allocation) => "bytes",
+            Some(SampleType::Exception) => "throws",
+            Some(SampleType::Lock | SampleType::Pause) => "µs",
+        }
+    }
+
+    /// What is measured, for a title.
+    pub fn subject(&self) -> &'static str {
+        match self.selection.sample_type {
+            None if self.selection.thread_time => "Thread time",
+            None => "CPU time",
+            Some(SampleType::Allocation) => "Allocations",
+            Some(SampleType::Exception) => "Exceptions",
+            Some(SampleType::Lock) => "Lock waits",
+            Some(SampleType::Pause) => "Pauses",
+        }
+    }
 }

@@ -1,9 +1,9 @@
 //! Which samples a query wants, and in how much detail.
 
-use model::{Filter, Window};
+use model::{Filter, Process, SampleType, TimedEvent, Window};
 
 use super::frame_view::FrameView;
-use crate::store::{GroupBy, LeafDetail, Row, ScanRequest, Snapshot, StackDetail};
+use crate::store::{Events, GroupBy, LeafDetail, Row, ScanRequest, Snapshot, StackDetail};
 
 #[derive(Clone, Default)]
 pub struct Selection {
@@ -11,6 +11,8 @@ pub struct Selection {
     pub filter: Filter,
     /// Whether time off a CPU counts too.
     pub thread_time: bool,
+    /// Samples of this type, in place of those of thread time.
+    pub sample_type: Option<SampleType>,
     pub granularity: Granularity,
     pub view: FrameView,
 }
@@ -61,11 +63,24 @@ impl Selection {
             } else {
                 LeafDetail::None
             },
+            sample_type: self.sample_type,
+            events: if self.sample_type.is_some() { Events::Listening } else { Events::None },
             waits: self.thread_time,
             rows: true,
             is_cancelled,
             ..without_rows
         }
+    }
+
+    /// The timed events of a partition that pass the filter, each with its process.
+    pub fn events<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+    ) -> impl Iterator<Item = (&'a Process, &'a TimedEvent)> + use<'a> {
+        let matches = |process| snapshot.is_filtered || self.filter.matches_process(process);
+        let selected: Vec<_> = snapshot.processes.iter().map(matches).collect();
+        let events = snapshot.events.iter().filter(move |(process, _)| selected[*process as usize]);
+        events.map(|(process, event)| (&snapshot.processes[*process as usize], event))
     }
 
     /// For each thread of a partition, whether it passes the filter.
@@ -83,6 +98,7 @@ impl Selection {
 
     /// `threads` is the result of [`Self::threads`] for the row's partition.
     pub fn includes(&self, row: &Row, threads: &[bool]) -> bool {
-        (row.kind == 0 || self.thread_time) && threads[row.thread as usize]
+        (row.kind == 0 || self.thread_time || self.sample_type.is_some())
+            && threads[row.thread as usize]
     }
 }

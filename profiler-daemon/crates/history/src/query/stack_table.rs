@@ -60,6 +60,7 @@ struct Imported {
     unnamed: Option<u32>,
     awaits_source: bool,
     lacks_place: bool,
+    is_type: bool,
 }
 
 impl Default for StackTable {
@@ -156,7 +157,11 @@ impl StackTable {
             let is_wait = frame.state != ThreadState::Running;
             ends[index] = Stack {
                 state: frame.state,
-                unnamed: if is_wait { unnamed_in_user_code[index] } else { frame.unnamed },
+                unnamed: if is_wait || frame.is_type {
+                    unnamed_in_user_code[index]
+                } else {
+                    frame.unnamed
+                },
                 awaits_source: stack.awaits_source || frame.awaits_source,
                 lacks_leaf: frame.lacks_place,
                 ..stack
@@ -187,6 +192,7 @@ impl StackTable {
             state: ThreadState::of_leaf(frame),
             flaw,
             unnamed,
+            is_type: frame.is_type(),
             awaits_source: wants_sources && location.is_some_and(|it| it.awaits_source()),
             lacks_place: wants_sources
                 && location.is_some_and(|it| it.address.is_none() && it.source.get().is_some()),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use model::{Counts, Progress, Refusal, Window};
+use model::{Counts, Progress, Refusal, SampleType, Window};
 
 use super::{
     container_match::ContainerMatch,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     budget,
-    store::{GroupBy, History, ScanRequest, Snapshot, StackDetail},
+    store::{Events, GroupBy, History, Row, ScanRequest, Snapshot, StackDetail},
 };
 
 const SECOND: i64 = 1000;
@@ -43,6 +43,8 @@ pub struct Resolution {
     /// At least 2, since even the shortest window can span the boundary of two buckets.
     pub max_buckets: usize,
     pub max_groups: usize,
+    /// Whether the pauses of garbage collectors are wanted, which takes a second scan.
+    pub has_pauses: bool,
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +55,8 @@ pub struct Bucket {
     /// One for each group.
     pub nanos: Vec<u64>,
     pub other_nanos: u64,
+    /// Of all selected processes together.
+    pub paused_nanos: u64,
 }
 
 #[derive(Default)]
@@ -112,6 +116,8 @@ pub fn timeline(
         stacks: StackDetail::None,
         step_millis: Some(size),
         waits: false,
+        sample_type: None,
+        events: Events::None,
         ..selection.scan_request(is_cancelled)
     };
     let damage = history.scan(&request, &mut |snapshot| {
@@ -126,7 +132,38 @@ pub fn timeline(
     }
     let mut timeline = builder.finish(resolution.max_groups, progress);
     timeline.warnings.extend(damage);
+    if resolution.has_pauses {
+        let request = ScanRequest {
+            sample_type: Some(SampleType::Pause),
+            group_by: GroupBy::Hosts,
+            ..request
+        };
+        history.scan(&request, &mut |snapshot| Ok(timeline.add_pauses(snapshot)))?;
+    }
     Ok(timeline)
+}
+
+impl Timeline {
+    /// A pause that is longer than what is left of its bucket goes on in the next.
+    fn add_pauses(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let selected = self.selection.threads(snapshot);
+        let size = self.bucket_millis;
+        snapshot.for_each_batch(|rows| {
+            for row in rows.iter().filter(|row| selected[row.thread as usize]) {
+                // A fleet's row is a sum over many processes.
+                let duration_ns = if snapshot.is_filtered { 0 } else { row.weight_ns };
+                let pause = Row { duration_ns, ..*row };
+                let first = self.buckets.partition_point(|it| it.from + size <= row.time);
+                for bucket in
+                    self.buckets[first..].iter_mut().take_while(|it| it.from < pause.span().to)
+                {
+                    let part = pause.within(Window { from: bucket.from, to: bucket.from + size });
+                    bucket.paused_nanos = bucket.paused_nanos.saturating_add(part.weight_ns);
+                }
+            }
+            Ok(())
+        })
+    }
 }
 
 /// The shortest bucket with which the window needs no more than `max_buckets`.

@@ -1,6 +1,7 @@
 //! A partition that is no longer written, until it is deleted.
 
 use std::{
+    collections::VecDeque,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -10,16 +11,20 @@ use rusqlite::{Connection, OpenFlags};
 use super::{
     damage, database,
     database::{NewerFormat, UnknownFormat},
-    files,
+    event_removal, files,
     finish::finish,
 };
 
 /// Finishing takes CPU time even if the disk then has no room, so it is not tried again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// On a full store, the runtimes' events keep one part in this many.
+const SHARE_OF_EVENTS: u64 = 8;
 
 pub struct ClosedPartition {
     pub path: PathBuf,
     pub bytes: u64,
+    /// The part of those that can be freed by removing its events. Zero until it is finished.
+    event_bytes: u64,
     /// The time of its latest sample, at most.
     pub ends: i64,
     /// Its format is not ours, so it must not be written, renamed or deleted.
@@ -39,6 +44,7 @@ impl ClosedPartition {
         let finish_at = files::number(&path).map(|_| Instant::now());
         Self {
             bytes: files::bytes(&path),
+            event_bytes: 0,
             ends: files::modified(&path),
             path,
             is_foreign: false,
@@ -76,6 +82,9 @@ impl ClosedPartition {
                 self.ends = finished.map_or(i64::MIN, |finished| finished.window.to);
                 self.finish_at = was_busy.then(Instant::now);
                 self.kept_open = None;
+                if !was_busy {
+                    self.event_bytes = event_removal::event_bytes(&self.path).unwrap_or(0);
+                }
             }
             Err(error) if damage::is_damage(&error) => return Some(error),
             Err(error) => {
@@ -89,6 +98,15 @@ impl ClosedPartition {
         }
         self.bytes = files::bytes(&self.path);
         None
+    }
+
+    /// If this fails it is not tried again, and the partition is deleted whole in its turn.
+    fn remove_events(&mut self) {
+        self.event_bytes = 0;
+        if let Err(error) = event_removal::remove_events(&self.path) {
+            tracing::warn!("cannot remove the events of {}: {error:#}", self.path.display());
+        }
+        self.bytes = files::bytes(&self.path);
     }
 
     fn has_foreign_format(&mut self) -> bool {
@@ -112,5 +130,21 @@ impl ClosedPartition {
             Ok(path) => *self = Self::new(path, false),
             Err(error) => tracing::warn!("cannot rename {}: {error}", self.path.display()),
         }
+    }
+}
+
+/// While the partitions take more than `room`, and their events more than their share of `max_bytes`,
+/// the oldest events go.
+pub fn remove_excess_events(closed: &mut VecDeque<ClosedPartition>, room: u64, max_bytes: u64) {
+    let mut total: u64 = closed.iter().map(|it| it.bytes).sum();
+    let mut events: u64 = closed.iter().map(|it| it.event_bytes).sum();
+    for partition in closed.iter_mut().filter(|it| it.event_bytes > 0) {
+        if total <= room || events <= max_bytes / SHARE_OF_EVENTS {
+            break;
+        }
+        events -= partition.event_bytes;
+        total -= partition.bytes;
+        partition.remove_events();
+        total += partition.bytes;
     }
 }

@@ -15,7 +15,7 @@ use rusqlite::{Connection, OpenFlags, params};
 use super::{columns, files, format, format::Row};
 
 /// "PROF".
-pub const APPLICATION_ID: i32 = 0x5052_4f46;
+const APPLICATION_ID: i32 = 0x5052_4f46;
 
 /// No SQLite database is shorter than its header.
 const HEADER_BYTES: u64 = 100;
@@ -30,7 +30,7 @@ static OPENING: RwLock<()> = RwLock::new(());
 /// After a kill, such a journal would keep every reader out until a writer had rolled it back.
 pub const NO_JOURNAL: &str = "PRAGMA journal_mode = OFF";
 
-pub const SCHEMA: &str = "
+const SCHEMA: &str = "
     CREATE TABLE blocks (
         id INTEGER PRIMARY KEY, sealed INTEGER NOT NULL,
         from_ms INTEGER NOT NULL, to_ms INTEGER NOT NULL, sample_count INTEGER NOT NULL,
@@ -121,6 +121,15 @@ pub fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     // Each blob is read or written once, so a cache would only take memory.
     connection.execute_batch("PRAGMA cache_size = 32")?;
     Ok(connection)
+}
+
+/// For a file that is not yet under a partition's name.
+pub fn create_tables(connection: &Connection) -> Result<()> {
+    let version = format::VERSION;
+    Ok(connection.execute_batch(&format!(
+        "{NO_JOURNAL}; BEGIN; {SCHEMA}
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT"
+    ))?)
 }
 
 /// Gives `None` for a file that has been deleted.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use model::{Build, Counts, Reason, Window};
+use model::{Build, Counts, Reason, TimedEvent, Window};
 use prost::Message;
 
 /// The format that is written, and all those that are read.
@@ -109,24 +109,20 @@ pub struct EventRecords {
     pub entries: Vec<EventRecord>,
 }
 
-/// A `TimedEvent`, with the number of its process.
 #[derive(Clone, Message)]
 pub struct EventRecord {
     #[prost(uint32, tag = "1")]
     pub process: u32,
-    #[prost(int64, tag = "2")]
-    pub time: i64,
-    #[prost(uint64, tag = "3")]
-    pub duration_ns: u64,
-    #[prost(string, tag = "4")]
-    pub name: String,
-    #[prost(btree_map = "string, sint64", tag = "5")]
-    pub values: BTreeMap<String, i64>,
+    #[prost(message, required, tag = "2")]
+    pub event: TimedEvent,
 }
 
-impl EventRecord {
-    pub fn span(&self) -> Window {
-        Row { time: self.time, duration_ns: self.duration_ns, ..Row::default() }.span()
+impl EventRecords {
+    /// Joins the spans of listening that continue each other.
+    pub fn merge_spans(&mut self) {
+        self.entries.sort_by_key(|it| (it.process, it.event.listening().is_some()));
+        self.entries
+            .dedup_by(|next, kept| next.process == kept.process && kept.event.absorb(&next.event));
     }
 }
 

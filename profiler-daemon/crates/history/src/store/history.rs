@@ -3,7 +3,7 @@
 use anyhow::Result;
 use model::{Counts, Filter, SampleType, Window};
 
-use super::snapshot::Snapshot;
+use super::snapshot::{Events, Snapshot};
 
 pub trait History: Send + Sync {
     /// Calls `visit` for each part of the window, oldest first, and returns warnings.
@@ -40,8 +40,7 @@ pub struct ScanRequest<'a> {
     pub leaves: LeafDetail,
     /// Samples of this type, in place of those of thread time.
     pub sample_type: Option<SampleType>,
-    /// Whether timed events are wanted.
-    pub events: bool,
+    pub events: Events,
     /// The length of the buckets of time that the query groups by. `None` means one for the window.
     pub step_millis: Option<i64>,
     /// Whether time off a CPU is wanted too.
@@ -91,7 +90,7 @@ impl<'a> ScanRequest<'a> {
             stacks: StackDetail::None,
             leaves: LeafDetail::None,
             sample_type: None,
-            events: false,
+            events: Events::None,
             step_millis: None,
             waits: false,
             rows: false,

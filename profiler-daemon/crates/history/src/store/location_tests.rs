@@ -1,11 +1,8 @@
-//! What format 2 adds: locations, sources, samples of other types, and timed events.
+//! What format 2 adds: locations and sources.
 
 use std::{collections::BTreeMap, path::Path, rc::Rc, sync::Arc};
 
-use model::{
-    Build, Filter, Frame, FrameKind, Line, Node, Reason, SampleType, Sink, Source, TimedEvent,
-    Window,
-};
+use model::{Build, Frame, FrameKind, Line, Node, Reason, Sink, Source, Window};
 use proptest::prelude::*;
 use rusqlite::Connection;
 
@@ -206,45 +203,4 @@ fn both_formats_merge_in_one_query() {
     let both = profile(folder.path(), Window::ALL, FrameView::default());
     assert_eq!(both.cpu_samples, old.cpu_samples + old.entries.len() as u64);
     assert_eq!((both.frames.len(), both.nodes.len()), (old.frames.len(), old.nodes.len()));
-}
-
-#[test]
-fn other_types_and_events_are_kept_apart_from_thread_time() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut recorder = recorder(folder.path());
-    let (process, mut head, frames) = parts(&(5, 1, vec![1]));
-    recorder.add(&process, &head, &frames);
-    for (sample_type, value) in
-        [(SampleType::Allocation, 4096), (SampleType::Exception, 1), (SampleType::Lock, 7)]
-    {
-        head.weight_ns = value;
-        recorder.add_measure(sample_type, &process, &head, &frames);
-    }
-    let values = [("heap_bytes".into(), 1 << 30)].into();
-    let pause = TimedEvent { time: START + 3, duration_ns: 4_000_000, name: "gc".into(), values };
-    recorder.add_event(&process, pause.clone());
-    recorder.finish().unwrap();
-
-    let reader = Reader::open(folder.path(), None).unwrap();
-    let filter = Filter::default();
-    let scan = |from, sample_type| {
-        let request =
-            ScanRequest::without_rows(Window { from: START + from, to: START + 99 }, &filter);
-        let request = ScanRequest { sample_type, rows: true, waits: true, events: true, ..request };
-        let mut found = (vec![], vec![]);
-        let visit = &mut |snapshot: &Snapshot| {
-            found.1.extend(snapshot.events.iter().map(|(_, event)| event.clone()));
-            Ok(snapshot.for_each_batch(|rows| {
-                found.0.extend(rows.iter().map(|row| row.weight_ns));
-                Ok(())
-            }))
-        };
-        assert_eq!(reader.scan(&request, visit).unwrap(), [""; 0]);
-        found
-    };
-    assert_eq!(scan(0, None), (vec![1_000_000], vec![pause.clone()]));
-    assert_eq!(scan(0, Some(SampleType::Allocation)), (vec![4096], vec![pause.clone()]));
-    assert_eq!(scan(6, Some(SampleType::Lock)), (vec![], vec![pause]));
-    let mut tail = Tail::new(folder.path(), Default::default());
-    assert_eq!(tail.read(Position::default()).unwrap().unwrap().samples(), 1);
 }

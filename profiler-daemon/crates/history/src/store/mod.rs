@@ -23,6 +23,9 @@ mod database;
 #[cfg(test)]
 mod deletion_tests;
 mod dictionary;
+mod event_removal;
+#[cfg(test)]
+mod event_tests;
 #[cfg(test)]
 mod fault_tests;
 mod files;
@@ -50,13 +53,13 @@ mod tree;
 mod warnings;
 mod writer;
 
-pub use format::{CounterRecord, Row, without_suspends};
+pub use format::{CounterRecord, EventRecord, EventRecords, Row, without_suspends};
 pub use history::{
     GroupBy, History, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail,
 };
 pub use reader::Reader;
 pub use recorder::Recorder;
-pub use snapshot::Snapshot;
+pub use snapshot::{Events, Snapshot};
 pub use tail::{Batch, Position, SealedBlock, Tail, Unreadable, unread_samples};
 pub use tree::Tree;
 pub use writer::{Follower, Limits, Writer};

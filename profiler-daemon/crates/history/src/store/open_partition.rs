@@ -15,9 +15,9 @@ use rusqlite::{Connection, OpenFlags, params};
 
 use super::{
     block::Block,
-    columns,
-    database::{APPLICATION_ID, NO_JOURNAL, SCHEMA, connect, set_provisional},
-    files, format,
+    columns, database,
+    database::{connect, set_provisional},
+    files,
     format::{Hashes, Row, pack},
     rollup,
 };
@@ -25,6 +25,7 @@ use super::{
 /// Small blocks are merged into a sealed one when they hold this much.
 const SEAL_AFTER_MILLIS: i64 = 60_000;
 const SEAL_AFTER_ROWS: usize = 65_536;
+const SEAL_AFTER_EVENTS: usize = 10_000;
 
 pub struct OpenPartition {
     pub path: PathBuf,
@@ -113,6 +114,7 @@ impl OpenPartition {
     pub fn is_due_for_sealing(&self) -> bool {
         self.unsealed.window.millis() >= SEAL_AFTER_MILLIS
             || self.unsealed.rows.len() + self.unsealed.measures.len() >= SEAL_AFTER_ROWS
+            || self.unsealed.events.entries.len() >= SEAL_AFTER_EVENTS
     }
 
     /// The room that sealing takes for a moment, since the merged block goes to the log first.
@@ -152,18 +154,16 @@ impl OpenPartition {
 fn create_tables(draft: &Path) -> Result<()> {
     // SQLite gives its other files the same mode.
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft)?;
-    let version = format::VERSION;
-    connect(draft, OpenFlags::SQLITE_OPEN_READ_WRITE)?.execute_batch(&format!(
-        "{NO_JOURNAL}; BEGIN; {SCHEMA}
-         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;
-         PRAGMA journal_mode = WAL"
-    ))?;
-    Ok(())
+    let connection = connect(draft, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    database::create_tables(&connection)?;
+    Ok(connection.execute_batch("PRAGMA journal_mode = WAL")?)
 }
 
 /// With `leaders`, the block is written as a sealed one, with its roll-up by minute.
 fn insert(connection: &Connection, block: &mut Block, leaders: Option<&[u32]>) -> Result<()> {
     block.sort_and_merge_rows();
+    block.measures.sort_unstable_by_key(|row| (row.kind, row.time));
+    block.events.merge_spans();
     let minutes = leaders.map(|leaders| columns::pack(&rollup::by_minute(&block.rows, leaders)));
     connection.execute(
         "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -18,7 +18,7 @@ use super::{
     files, folder,
     format::{CounterRecords, unpack},
     history::{GroupBy, History, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail},
-    snapshot::{Detail, Snapshot},
+    snapshot::{Detail, Events, Snapshot},
 };
 use crate::budget;
 
@@ -157,8 +157,8 @@ fn read(
     if wants_addresses || request.leaves != LeafDetail::None && snapshot.has_sources() {
         snapshot.split_stacks_by_leaf(wants_addresses)?;
     }
-    if request.events {
-        snapshot.read_events(connection)?;
+    if request.events != Events::None {
+        snapshot.read_events(connection, request.events)?;
     }
     Ok(Some(snapshot))
 }

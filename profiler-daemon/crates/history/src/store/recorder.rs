@@ -36,6 +36,7 @@ const SOURCES_GRACE: Duration = Duration::from_secs(6);
 const MAX_QUEUED_COMMITS: usize = 8;
 /// While the disk takes nothing, samples pile up to this many, and then are counted as lost.
 const MAX_UNSENT_ROWS: usize = 500_000;
+const MAX_UNSENT_EVENTS: usize = 50_000;
 
 pub struct Recorder {
     interner: Interner,
@@ -139,41 +140,19 @@ impl Recorder {
 
     /// Says whether the block can take another row, and counts the loss if not.
     fn admit_row(&mut self) -> bool {
-        let Block { rows, measures, events, .. } = &self.block;
-        let is_full = rows.len() + measures.len() + events.entries.len() >= MAX_UNSENT_ROWS
+        let is_full = self.block.rows.len() >= MAX_UNSENT_ROWS
             || self.interner.bytes() > 4 * MAX_INTERNER_BYTES && !self.is_blank();
         self.counts.add(Reason::StoreBehind, is_full.into());
         !is_full
     }
 
-    /// Adds a sample of another type than thread time. Its value is `head.weight_ns`, in the type's
-    /// unit, and `head.state` is ignored.
-    pub fn add_measure(
-        &mut self,
-        sample_type: SampleType,
-        process: &Rc<Process>,
-        head: &SampleHead,
-        frames: &[Rc<Frame>],
-    ) {
-        if self.admit_row() {
-            let row = Row { kind: sample_type as u32, count: 1, ..self.row(process, head, frames) };
-            self.block.measures.push(row);
-        }
-    }
-
-    pub fn add_event(&mut self, process: &Rc<Process>, event: TimedEvent) {
-        if self.admit_row() {
-            self.rotate_if_due();
-            let process = self.interner.process(process, &mut self.block);
-            let TimedEvent { time, duration_ns, name, values } = event;
-            self.block.events.entries.push(EventRecord {
-                process,
-                time,
-                duration_ns,
-                name,
-                values,
-            });
-        }
+    /// These have a room of their own, so that they never take that of thread time.
+    fn admit_event(&mut self) -> bool {
+        let is_full = self.block.measures.len() >= MAX_UNSENT_ROWS / 2
+            || self.block.events.entries.len() >= MAX_UNSENT_EVENTS
+            || self.interner.bytes() > 2 * MAX_INTERNER_BYTES && !self.is_blank();
+        self.counts.add(Reason::EventsLost, is_full.into());
+        !is_full
     }
 
     /// Whether all that refers to the interner's numbers has been queued, so a new partition can start.
@@ -247,7 +226,7 @@ impl Recorder {
         let first_wait = self.long_waits.write(&mut self.interner, &mut self.block);
         let waits = first_wait.map(|from| Window { from, to });
         let rows = self.block.rows.iter().chain(&self.block.measures).chain(&self.provisional);
-        let events = self.block.events.entries.iter().map(EventRecord::span);
+        let events = self.block.events.entries.iter().map(|record| record.event.span());
         let window = rows.map(Row::span).chain(events).chain(waits).fold(watched, Window::union);
         self.written_until = self.written_until.max(window.to);
         self.block.keys.wait_period_ns = self.wait_period.unwrap_or(0);
@@ -265,6 +244,27 @@ impl Sink for Recorder {
         self.block.rows.push(row);
         self.progress.samples += row.count;
         self.counts.add_flaws(frames.iter().filter_map(|frame| frame.flaw), row.count);
+    }
+
+    fn add_measure(
+        &mut self,
+        sample_type: SampleType,
+        process: &Rc<Process>,
+        head: &SampleHead,
+        frames: &[Rc<Frame>],
+    ) {
+        if self.admit_event() {
+            let row = Row { kind: sample_type as u32, count: 1, ..self.row(process, head, frames) };
+            self.block.measures.push(row);
+        }
+    }
+
+    fn add_event(&mut self, process: &Rc<Process>, event: TimedEvent) {
+        if self.admit_event() {
+            self.rotate_if_due();
+            let process = self.interner.process(process, &mut self.block);
+            self.block.events.entries.push(EventRecord { process, event });
+        }
     }
 
     fn begin_long_wait(

@@ -20,7 +20,7 @@ use super::{
     dictionary::{Dictionary, StackAt},
     format::{
         CounterRecords, EventRecord, EventRecords, Hashes, Keys, Row, unpack, unpack_into,
-        without_suspends,
+        unpacked_len, without_suspends,
     },
     processes::add_processes_and_threads,
     tree::Tree,
@@ -44,6 +44,20 @@ pub enum Detail {
     /// Each sample of another type than thread time.
     Measures(SampleType),
     NoRows,
+}
+
+/// Which timed events are wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Events {
+    None,
+    Listening,
+    All,
+}
+
+impl Events {
+    fn includes(self, event: &TimedEvent) -> bool {
+        self == Self::All || self == Self::Listening && event.listening().is_some()
+    }
 }
 
 #[derive(Default)]
@@ -122,12 +136,16 @@ impl Snapshot {
             }
             _ => vec![],
         };
+        let has_stacks = match detail {
+            Detail::Minutes | Detail::NoRows | Detail::Measures(SampleType::Pause) => false,
+            Detail::Measures(_) => !samples.is_empty(),
+            _ => true,
+        };
         let needs_blocks =
             samples.is_empty() && !matches!(detail, Detail::NoRows | Detail::Measures(_));
         if needs_blocks {
             samples = extras(database::PROVISIONAL, false)?;
         }
-        let has_stacks = !matches!(detail, Detail::Minutes | Detail::NoRows);
         let mut keys = Keys::default();
         let mut hashes = Hashes::default();
         let mut counters = CounterRecords::default();
@@ -192,14 +210,15 @@ impl Snapshot {
     }
 
     /// Leaves out those of processes that are newer than the snapshot.
-    pub(super) fn read_events(&mut self, connection: &Connection) -> Result<()> {
+    pub(super) fn read_events(&mut self, connection: &Connection, which: Events) -> Result<()> {
         for blob in database::optional_column(connection, "events", self.wanted)? {
-            for record in unpack::<EventRecords>(&blob)?.entries {
-                if record.span().overlaps(self.wanted)
-                    && (record.process as usize) < self.processes.len()
+            budget::reserve(8 * unpacked_len(&blob))?;
+            for EventRecord { process, event } in unpack::<EventRecords>(&blob)?.entries {
+                if which.includes(&event)
+                    && event.is_in(self.wanted)
+                    && (process as usize) < self.processes.len()
                 {
-                    let EventRecord { process, time, duration_ns, name, values } = record;
-                    self.events.push((process, TimedEvent { time, duration_ns, name, values }));
+                    self.events.push((process, event));
                 }
             }
         }

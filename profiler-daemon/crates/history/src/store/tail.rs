@@ -19,7 +19,9 @@ use super::{
     database::UnknownFormat,
     dictionary::{Dictionary, StackAt},
     files,
-    format::{CounterRecord, CounterRecords, Keys, Row, WaitRecord, unpack},
+    format::{
+        CounterRecord, CounterRecords, EventRecord, EventRecords, Keys, Row, WaitRecord, unpack,
+    },
     processes::add_processes_and_threads,
     tree::Tree,
 };
@@ -60,6 +62,10 @@ pub struct SealedBlock {
     /// They include the part of each long wait that lies in the block. Each row's thread and stack
     /// are checked to exist.
     pub rows: Vec<Row>,
+    /// Samples of other types than thread time, checked likewise.
+    pub measures: Vec<Row>,
+    /// The process of each is checked to exist.
+    pub events: Vec<EventRecord>,
     pub counters: Vec<CounterRecord>,
     /// The sampling period, if waits were recorded.
     pub wait_period: Option<u64>,
@@ -188,10 +194,12 @@ impl Tail {
         let is_finished = database::is_finished(&transaction)?;
         // On a full disk a partition may stay unfinished, but it gets no more blocks.
         let is_final = is_finished || !is_newest;
-        let mut statement = transaction.prepare(
-            "SELECT id, from_ms, to_ms, keys, names, tallies, iif(id > ?3, samples, NULL)
-             FROM blocks WHERE id > ?1 AND (sealed OR ?2) ORDER BY id",
-        )?;
+        let of_runtimes =
+            if version == 1 { "NULL, x''" } else { "iif(id > ?3, measures, NULL), events" };
+        let mut statement = transaction.prepare(&format!(
+            "SELECT id, from_ms, to_ms, keys, names, tallies, iif(id > ?3, samples, NULL), {of_runtimes}
+             FROM blocks WHERE id > ?1 AND (sealed OR ?2) ORDER BY id"
+        ))?;
         let mut blocks = statement.query((self.batch.end.block, is_final, shipped))?;
         let mut rows = 0;
         while let Some(block) = blocks.next()? {
@@ -222,6 +230,11 @@ impl Tail {
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
                     rows: Unpacker::default().rows(blob(6)?)?.chain(waits).collect(),
+                    measures: match block.get_ref(7)?.as_blob_or_null()? {
+                        Some(measures) => Unpacker::default().rows(measures)?.collect(),
+                        None => vec![],
+                    },
+                    events: unpack::<EventRecords>(blob(8)?)?.entries,
                     counters: unpack::<CounterRecords>(blob(5)?)?.entries,
                     wait_period: Some(keys.wait_period_ns).filter(|&it| it > 0),
                     was_watched: true,
@@ -229,7 +242,10 @@ impl Tail {
                     id: 0,
                 };
                 let new_sources = self.dictionary.frames(&new_sources)?;
-                rows += block.rows.len() + new_sources.len();
+                rows += block.rows.len()
+                    + block.measures.len()
+                    + block.events.len()
+                    + new_sources.len();
                 self.batch.new_sources.extend(new_sources);
                 self.add(block)?;
             }
@@ -260,8 +276,11 @@ impl Tail {
         let is_defined = |row: &Row| {
             (row.thread as usize) < threads && row.stack < self.dictionary.stack_count()
         };
-        ensure!(block.rows.iter().all(is_defined), "a sample has no thread or no stack");
-        for row in &block.rows {
+        let rows = || block.rows.iter().chain(&block.measures);
+        ensure!(rows().all(is_defined), "a sample has no thread or no stack");
+        let has_process = |it: &EventRecord| (it.process as usize) < self.batch.processes.len();
+        ensure!(block.events.iter().all(has_process), "an event has no process");
+        for row in rows() {
             self.coarse_leaves.push(
                 self.dictionary
                     .coarse_leaf(StackAt { stack: row.stack, leaf: row.leaf })?
@@ -276,7 +295,11 @@ impl Tail {
     /// Gives the rows the numbers that their stacks have in a tree of only those. The numbers keep
     /// their order, so that a block comes out alike in whichever batch it is.
     fn make_tree(&mut self) -> Result<()> {
-        let rows = self.batch.blocks.iter_mut().flat_map(|block| &mut block.rows);
+        let rows = self
+            .batch
+            .blocks
+            .iter_mut()
+            .flat_map(|block| block.rows.iter_mut().chain(&mut block.measures));
         let mut rows = Vec::from_iter(rows.zip(std::mem::take(&mut self.coarse_leaves)));
         let key = |(row, coarse_leaf): &(&mut Row, u32)| (row.stack, *coarse_leaf, row.leaf);
         rows.sort_unstable_by_key(key);

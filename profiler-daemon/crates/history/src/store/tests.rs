@@ -136,9 +136,9 @@ proptest! {
             let selection = Selection { window, filter: Filter { tids, ..Filter::default() }, ..Selection::default() };
             let with = |granularity| query::profile(&reader, &Selection { granularity, ..selection.clone() }, None, &|| false).unwrap();
             let mut folded = vec![];
-            Export { format: Format::Folded, name: "", profile: &with(Granularity::Stacks), history: &reader }.write(&mut folded).unwrap();
+            Export { format: Format::Folded, name: "", profile: &with(Granularity::Stacks), history: &reader }.write(&mut folded, |_| Ok(())).unwrap();
             let processes = BTreeMap::from_iter(with(Granularity::Processes).processes.iter().map(|it| (it.process.pid, it.weight)));
-            let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3 };
+            let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3, has_pauses: false };
             let timeline = query::timeline(&reader, &selection, resolution, None, &|| false).unwrap();
             assert!(timeline.bucket_millis >= 60_000);
             let buckets = Vec::from_iter(timeline.buckets.into_iter().map(|it| it.nanos));
@@ -185,8 +185,11 @@ fn a_long_trace_is_merged_into_buckets_and_keeps_its_time() {
     let export =
         Export { format: Format::TraceZip, name: "long", profile: &profile, history: &reader };
     let mut zip = vec![];
-    export.write(&mut zip).unwrap();
-    assert!(export.note().unwrap().contains("250 ms"));
+    let begin = |notes: Vec<String>| {
+        assert!(notes[0].contains("250 ms"));
+        Ok(())
+    };
+    export.write(&mut zip, begin).unwrap();
 
     let mut archive = zip::ZipArchive::new(std::io::Cursor::new(zip)).unwrap();
     let text = std::io::read_to_string(archive.by_index(0).unwrap()).unwrap();
@@ -250,7 +253,7 @@ fn assert_opens_whole(fixture: &str) {
         let profile = query::profile(&reader, &all, None, &|| false).unwrap();
         let mut text = vec![];
         Export { format: Format::Folded, name: "", profile: &profile, history: &reader }
-            .write(&mut text)
+            .write(&mut text, |_| Ok(()))
             .unwrap();
         String::from_utf8(text).unwrap()
     };

@@ -15,8 +15,13 @@ use anyhow::Result;
 use model::{Counts, Labels, OnCommit, Progress, Window};
 
 use super::{
-    block::Block, closed_partition::ClosedPartition, damage, files, folder, folder::FolderLock,
-    format::Row, open_partition::OpenPartition, warnings::Warnings,
+    block::Block,
+    closed_partition::{ClosedPartition, remove_excess_events},
+    damage, files, folder,
+    folder::FolderLock,
+    format::Row,
+    open_partition::OpenPartition,
+    warnings::Warnings,
 };
 
 /// SQLite's shared memory and the first pages of a new partition.
@@ -342,6 +347,11 @@ impl Writer {
         let needed = 3 * incoming + FILE_OVERHEAD + self.limits.log_bytes();
         let bytes_to_seal = self.open.as_ref().map_or(0, |open| open.bytes_to_seal(open_bytes));
         let room = self.limits.max_bytes.saturating_sub(open_bytes + bytes_to_seal + needed);
+        remove_excess_events(
+            &mut self.closed,
+            room.saturating_sub(open_bytes),
+            self.limits.max_bytes,
+        );
         let mut total = open_bytes + self.closed.iter().map(|closed| closed.bytes).sum::<u64>();
         let lacking = if incoming > 0 { needed.saturating_sub(self.free_bytes()) } else { 0 };
         let room_on_disk = total.saturating_sub(lacking);

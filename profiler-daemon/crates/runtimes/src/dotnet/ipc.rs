@@ -16,6 +16,8 @@ const EVENT_PIPE: u8 = 2;
 const STOP_TRACING: u8 = 1;
 const COLLECT_TRACING_2: u8 = 3;
 const COLLECT_TRACING_4: u8 = 5;
+const COLLECT_TRACING_5: u8 = 6;
+const STREAMING: u32 = 0;
 const NETTRACE_FORMAT: u32 = 1;
 
 pub const PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";
@@ -46,6 +48,57 @@ pub fn sockets(target: &Target) -> Vec<Located> {
     names.iter().filter_map(|name| find(name)).take(64).collect()
 }
 
+/// What a trace is to hold.
+pub struct Subscription {
+    pub keywords: u64,
+    pub level: u32,
+    /// If there are any, .NET 10 and later send only the events with these numbers.
+    pub numbers: Vec<u32>,
+    /// Before .NET 9, events have stacks in any case.
+    pub has_stacks: bool,
+    pub has_rundown: bool,
+    pub buffer_mib: u32,
+}
+
+impl Subscription {
+    pub const PLAIN: Self = Self {
+        keywords: 0,
+        level: VERBOSE,
+        numbers: Vec::new(),
+        has_stacks: false,
+        has_rundown: false,
+        buffer_mib: LIVE_BUFFER,
+    };
+
+    fn encode(&self, command: u8) -> Vec<u8> {
+        let mut out = vec![];
+        if command == COLLECT_TRACING_5 {
+            out.extend(STREAMING.to_le_bytes());
+        }
+        out.extend([self.buffer_mib, NETTRACE_FORMAT].map(u32::to_le_bytes).as_flattened());
+        if command == COLLECT_TRACING_2 {
+            out.push(self.has_rundown.into());
+        } else {
+            let rundown = if self.has_rundown { LOADER_JIT_AND_PRECOMPILED } else { 0 };
+            out.extend(rundown.to_le_bytes());
+            out.push(self.has_stacks.into());
+        }
+        let (providers, no_arguments) = (1_u32, 0_u32);
+        out.extend(providers.to_le_bytes());
+        out.extend(self.keywords.to_le_bytes());
+        out.extend([self.level, PROVIDER.len() as u32 + 1].map(u32::to_le_bytes).as_flattened());
+        out.extend(PROVIDER.encode_utf16().chain([0]).flat_map(u16::to_le_bytes));
+        out.extend(no_arguments.to_le_bytes());
+        if command == COLLECT_TRACING_5 {
+            let are_numbers_wanted = true;
+            out.push(are_numbers_wanted.into());
+            out.extend((self.numbers.len() as u32).to_le_bytes());
+            out.extend(self.numbers.iter().flat_map(|number| number.to_le_bytes()));
+        }
+        out
+    }
+}
+
 pub struct Endpoint<'a> {
     target: &'a Target,
     socket: Located,
@@ -63,45 +116,32 @@ impl<'a> Endpoint<'a> {
 
     /// Sends method and module events as they happen.
     pub fn start_live_trace(&self) -> io::Result<Trace> {
-        self.start(LIVE_BUFFER, LOADER_AND_JIT, false)
+        self.start(&Subscription { keywords: LOADER_AND_JIT, ..Subscription::PLAIN })
     }
 
     /// Sends every method and module when it is stopped.
     pub fn start_rundown(&self) -> io::Result<Trace> {
         // An exotic keyword that no event has: zero would mean all of them.
-        self.start(RUNDOWN_BUFFER, 1 << 60, true)
+        let keywords = 1 << 60;
+        self.start(&Subscription {
+            keywords,
+            buffer_mib: RUNDOWN_BUFFER,
+            has_rundown: true,
+            ..Subscription::PLAIN
+        })
     }
 
-    fn start(&self, buffer: u32, keywords: u64, rundown: bool) -> io::Result<Trace> {
-        let request = |command, options: &[u8]| {
-            let name: Vec<u8> =
-                PROVIDER.encode_utf16().chain([0]).flat_map(u16::to_le_bytes).collect();
-            let one_provider = 1_u32.to_le_bytes();
-            let no_filter = 0_u32.to_le_bytes();
-            let head = [buffer.to_le_bytes(), NETTRACE_FORMAT.to_le_bytes()];
-            let provider = [
-                &keywords.to_le_bytes()[..],
-                &VERBOSE.to_le_bytes(),
-                &(name.len() as u32 / 2).to_le_bytes(),
-                &name,
-                &no_filter,
-            ];
-            self.send(
-                command,
-                &[head.as_flattened(), options, &one_provider, &provider.concat()].concat(),
-            )
-        };
-        // The newer command spares the runtime a stack for each event, and IL maps in the rundown.
-        let rundown_keywords = if rundown { LOADER_JIT_AND_PRECOMPILED } else { 0 };
-        let newer =
-            request(COLLECT_TRACING_4, &[&rundown_keywords.to_le_bytes()[..], &[0]].concat())
-                .and_then(read_reply);
-        match newer {
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                request(COLLECT_TRACING_2, &[rundown.into()]).and_then(read_reply)
+    /// Tries the newest command first, since each one spares the runtime some work.
+    pub fn start(&self, subscription: &Subscription) -> io::Result<Trace> {
+        let mut outcome = Err(io::ErrorKind::Unsupported.into());
+        for command in [COLLECT_TRACING_5, COLLECT_TRACING_4, COLLECT_TRACING_2] {
+            if outcome.as_ref().is_err_and(|it: &io::Error| it.kind() == io::ErrorKind::Unsupported)
+                && (command != COLLECT_TRACING_5 || !subscription.numbers.is_empty())
+            {
+                outcome = self.send(command, &subscription.encode(command)).and_then(read_reply);
             }
-            outcome => outcome,
         }
+        outcome
     }
 
     /// The reply comes only when the trace has been read to its end, so it is left to the caller.

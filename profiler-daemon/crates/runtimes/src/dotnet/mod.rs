@@ -1,30 +1,36 @@
-//! .NET, from its memory. Only for code that has no name there is the process contacted: methods that
+//! .NET, from its memory. The process is asked for names only where that has none: for methods that
 //! are soon freed, assemblies that were built at run time, and releases whose layout is not known.
+//! Its collections, allocations, throws and locks come from `listener`.
 
+mod bytes;
 mod clr;
 mod events;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ipc;
+mod listener;
 mod methods;
 mod names;
 mod nettrace;
+mod readable;
 mod rundown;
 mod session;
 #[cfg(test)]
 mod session_tests;
+mod stack_blocks;
 mod state;
 #[cfg(test)]
 mod tests;
 mod trace_reader;
 
 use binaries::unwind::{Next, Rule};
-use model::{Counts, Frame};
+use model::{Counts, EventKinds, Frame};
 use sys::{Pending, SECOND};
 
-use self::{clr::Clr, events::Events};
+use self::{clr::Clr, events::Events, listener::Listener};
 use crate::{
     app::Launcher,
+    event_source::EventSource,
     frames::Frames,
     interface::{Resolved, Runtime, Site, UnnamedCode},
     kind::{Module, RuntimeKind},
@@ -57,6 +63,19 @@ impl RuntimeKind for DotnetKind {
             target: target.clone(),
             may_attach,
         }))
+    }
+
+    fn listen(
+        &self,
+        target: &Target,
+        may_attach: bool,
+        wanted: EventKinds,
+    ) -> Option<Box<dyn EventSource>> {
+        Some(Box::new(Listener::new(target, may_attach, wanted)))
+    }
+
+    fn readable_name(&self, name: &str) -> Option<String> {
+        readable::name(name)
     }
 
     fn attach_names(&self) -> &'static [&'static str] {

@@ -1,7 +1,12 @@
-//! Reads EventPipe's stream, nettrace 4, for the events about methods and modules. The process
-//! controls every byte.
+//! Reads EventPipe's stream, nettrace 4, for the events about methods and modules, or else for those
+//! that the caller lists. The process controls every byte.
 
 use std::collections::HashMap;
+
+use super::{
+    bytes::Bytes,
+    stack_blocks::{Stack, Stacks},
+};
 
 const PREAMBLE: &[u8] = b"Nettrace\x14\0\0\0!FastSerialization.1";
 const END_OF_STREAM: u8 = 1;
@@ -31,6 +36,15 @@ pub struct Method {
     pub signature: String,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawEvent {
+    pub number: u32,
+    /// In the process's own PID namespace.
+    pub thread: u32,
+    pub stack: Stack,
+    pub payload: Vec<u8>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The first event: the trace's time is its start.
@@ -41,6 +55,7 @@ pub enum Event {
         id: u64,
         path: String,
     },
+    Listed(RawEvent),
     /// The runtime's buffer was full.
     Dropped,
     /// A stream that stops without this was cut short.
@@ -52,6 +67,7 @@ enum Type {
     Load,
     Unload,
     Module,
+    Listed(u32),
 }
 
 /// Takes the stream in pieces of any size.
@@ -64,48 +80,18 @@ pub struct Parser {
     types: HashMap<u32, Type>,
     /// The number of each thread's last event. A thread counts from 1, dropped events included.
     sequences: HashMap<u64, u32>,
-}
-
-struct Bytes<'a>(&'a [u8]);
-
-impl<'a> Bytes<'a> {
-    fn take(&mut self, len: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..len)
-    }
-
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.take(N)?.try_into().ok()
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_le_bytes)
-    }
-
-    fn varint(&mut self) -> Option<u64> {
-        let len = self.0.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-        Some(
-            self.take(len)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
-        )
-    }
-
-    /// NUL-ended UTF-16, of which at most 4,096 units are kept.
-    fn text(&mut self) -> Option<String> {
-        let units = self.0.as_chunks().0.iter().copied().map(u16::from_le_bytes);
-        let len = units.clone().position(|unit| unit == 0)?;
-        self.take(2 * len + 2)?;
-        Some(
-            char::decode_utf16(units.take(len.min(4096)))
-                .map(|it| it.unwrap_or(char::REPLACEMENT_CHARACTER))
-                .collect(),
-        )
-    }
+    /// If there are any, only the runtime's events with these numbers are given, and as they are.
+    listed: Vec<u32>,
+    stacks: Stacks,
+    /// How many events the runtime has dropped.
+    pub dropped: u64,
 }
 
 impl Parser {
+    pub fn listing(listed: Vec<u32>) -> Self {
+        Self { listed, ..Self::default() }
+    }
+
     /// Calls `visit` with each event, and its time in nanoseconds of the runtime's monotonic clock.
     pub fn feed(
         &mut self,
@@ -172,6 +158,7 @@ impl Parser {
             b"MetadataBlock" | b"EventBlock" | b"SPBlock" if needed_version > BLOCK_VERSION => None,
             b"MetadataBlock" => self.block(content, |parser, _, payload| parser.define(payload)),
             b"EventBlock" => self.events(content, visit),
+            b"StackBlock" if !self.listed.is_empty() => self.stacks.add(content),
             b"SPBlock" => self.sequence_point(content, visit),
             _ => Some(()),
         };
@@ -213,17 +200,18 @@ impl Parser {
         visit: &mut impl FnMut(u64, Event),
     ) -> Option<()> {
         let time = self.nanos(content.u64()?)?;
-        let mut has_dropped = false;
+        let before = self.dropped;
+        self.stacks = Stacks::default();
         for _ in 0..content.u32()? {
             let thread = content.u64()?;
             let at_least = content.u32()?;
             let last = self.last_sequence(thread);
-            if at_least.wrapping_sub(*last).cast_signed() > 0 {
+            if let gap @ 1.. = at_least.wrapping_sub(*last).cast_signed() {
                 *last = at_least;
-                has_dropped = true;
+                self.dropped += gap as u64;
             }
         }
-        if has_dropped {
+        if self.dropped > before {
             visit(time, Event::Dropped);
         }
         Some(())
@@ -258,9 +246,11 @@ impl Parser {
                 let _processor = content.varint()?;
             }
             header.sequence = header.sequence.wrapping_add(1);
-            // The thread that the event is about, and its stack.
-            for _ in [2, 3].into_iter().filter(|&bit| has(bit)) {
-                content.varint()?;
+            if has(2) {
+                header.subject = content.varint()? as u32;
+            }
+            if has(3) {
+                header.stack = content.varint()? as u32;
             }
             header.ticks = header.ticks.wrapping_add(content.varint()?);
             // Two activity ids.
@@ -278,6 +268,8 @@ impl Parser {
         let provider = payload.text()?;
         let number = payload.u32()?;
         let kind = match (provider.strip_prefix("Microsoft-Windows-DotNETRuntime"), number) {
+            (Some(""), _) if self.listed.contains(&number) => Type::Listed(number),
+            _ if !self.listed.is_empty() => return Some(()),
             (Some(""), 143) | (Some("Rundown"), 144) => Type::Load,
             (Some(""), 144) => Type::Unload,
             (Some(""), 152) | (Some("Rundown"), 154) => Type::Module,
@@ -297,10 +289,18 @@ impl Parser {
         let last = std::mem::replace(self.last_sequence(header.thread), header.sequence);
         // A new thread may have an old id.
         if ![1, last.wrapping_add(1)].contains(&header.sequence) {
+            let gap = header.sequence.wrapping_sub(last).wrapping_sub(1);
+            self.dropped += u64::from(gap.min(header.sequence));
             visit(time, Event::Dropped);
         }
         let event = match self.types.get(&header.type_id) {
             None => return Some(()),
+            Some(&Type::Listed(number)) => Event::Listed(RawEvent {
+                number,
+                thread: header.subject,
+                stack: self.stacks.get(header.stack),
+                payload: payload.0.into(),
+            }),
             Some(Type::Load) => Event::Load(method(payload)?),
             Some(Type::Unload) => Event::Unload(method(payload)?),
             Some(Type::Module) => {
@@ -318,12 +318,15 @@ impl Parser {
 struct Header {
     type_id: u32,
     sequence: u32,
+    /// The thread that wrote the event, and the one that it is about.
     thread: u64,
+    subject: u32,
+    stack: u32,
     ticks: u64,
     payload_len: usize,
 }
 
-fn method(mut payload: Bytes<'_>) -> Option<Method> {
+pub fn method(mut payload: Bytes<'_>) -> Option<Method> {
     let _id = payload.u64()?;
     let module = payload.u64()?;
     let start = payload.u64()?;

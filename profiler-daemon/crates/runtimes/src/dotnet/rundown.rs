@@ -90,7 +90,7 @@ impl Rundown {
                 Event::Module { id, path } => methods.add_module(id, &path),
                 Event::Dropped => self.has_dropped_events = true,
                 Event::End => self.has_end_mark = true,
-                Event::Start | Event::Unload(_) => {}
+                Event::Start | Event::Unload(_) | Event::Listed(_) => {}
             })?;
         }
         Ok(())

@@ -187,7 +187,7 @@ impl<'a> Session<'a> {
                 state.all_code_known = None;
                 state.counts.add(Reason::RuntimeEventsLost, 1);
             }
-            Event::Start | Event::End => {}
+            Event::Start | Event::End | Event::Listed(_) => {}
         })?;
         Ok(bytes.len())
     }

@@ -7,9 +7,11 @@ use std::{
     time::Duration,
 };
 
+use model::{Counts, EventDetail};
 use sys::{Clock, ProcFs, Root, Waker, Workers, lock};
 
 use super::{
+    listener::Listener,
     nettrace::Method,
     session,
     state::{Phase, SessionState},
@@ -17,6 +19,7 @@ use super::{
 };
 use crate::{
     code_map::CodeMap,
+    event_source::{EventSource, Report},
     target::{Host, Target},
 };
 
@@ -29,8 +32,8 @@ fn accept(listener: &UnixListener) -> UnixStream {
     stream
 }
 
-#[test]
-fn a_rundown_is_taken_whole_while_our_locks_are_held() {
+/// This process as if it were a runtime, with its socket.
+fn made_up_runtime() -> (Target, UnixListener, tempfile::TempDir) {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join(std::env::temp_dir().strip_prefix("/").unwrap());
     std::fs::create_dir_all(&folder).unwrap();
@@ -47,6 +50,30 @@ fn a_rundown_is_taken_whole_while_our_locks_are_held() {
         root: Arc::new(Root::at(root.path()).unwrap()),
         owners: vec![rustix::process::geteuid().as_raw()],
     };
+    (target, listener, root)
+}
+
+#[test]
+fn a_malformed_stream_ends_the_events_of_its_process_with_a_reason() {
+    let (target, socket, _root) = made_up_runtime();
+    let mut listener = Listener::new(&target, true, "gc".parse().unwrap());
+    let mut trace = accept(&socket);
+    trace.write_all(&[head(), vec![7; 64]].concat()).unwrap();
+    let _stop = socket.accept().unwrap();
+    while listener.finish() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let now = target.now();
+    let reports = listener.take(now, now - 1000..now, &mut Counts::default());
+    let [Report::Event { detail: EventDetail::Listening(listening), .. }] = &reports[..] else {
+        panic!("{} reports", reports.len())
+    };
+    assert_eq!((listening.recorded, &*listening.why), (0, "its trace broke off (it is malformed)"));
+}
+
+#[test]
+fn a_rundown_is_taken_whole_while_our_locks_are_held() {
+    let (target, listener, _root) = made_up_runtime();
     let state = Arc::new(Mutex::new(SessionState::new(0)));
     let names = Arc::<Mutex<CodeMap>>::default();
     let _waker = session::spawn(target, state.clone(), names.clone()).unwrap();

@@ -66,7 +66,7 @@ fn a_dynamic_method_has_the_same_name_in_every_process() {
     }
 }
 
-fn utf16(text: &str) -> Vec<u8> {
+pub fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().chain([0]).flat_map(u16::to_le_bytes).collect()
 }
 

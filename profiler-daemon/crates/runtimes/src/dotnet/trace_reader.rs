@@ -20,7 +20,7 @@ pub struct TraceReader {
     pub trace: Trace,
     /// The trace started at some time within this.
     pub started: Range<u64>,
-    parser: Parser,
+    pub parser: Parser,
     /// From the runtime's clock to that of samples.
     offset: i64,
     clock: Clock,

@@ -53,7 +53,13 @@ impl DumpSchedule {
 
 #[test]
 fn only_a_name_that_a_dump_can_give_asks_for_one() {
-    let code = |address, time| UnnamedCode { address, time, is_anonymous: true, callee: None };
+    let code = |address, time| UnnamedCode {
+        address,
+        time,
+        is_anonymous: true,
+        callee: None,
+        is_caller: false,
+    };
     let mut schedule = DumpSchedule::new(SECOND);
     assert!(!schedule.is_due(u64::MAX));
     assert_eq!(schedule.note_miss(&code(0x10, 1)), Some(SECOND));

@@ -51,3 +51,14 @@ pub fn is_signal_trampoline(code: &[u8]) -> bool {
 pub fn is_return_point(before: &[u8], after: &[u8]) -> bool {
     ending_at(before).any(|instruction| is_call(&instruction)) || is_signal_trampoline(after)
 }
+
+/// For a function at `address` that only returns a variable of 32 bits: where that variable is.
+pub fn variable_returned_by(code: &[u8], address: u64) -> Option<u64> {
+    let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
+    let body: Vec<_> = decoder.iter().take_while(|it| !ends_flow(it)).collect();
+    let returns = decoder.position() < code.len() && !body.iter().any(is_call);
+    match Vec::from_iter(body.iter().filter(|it| it.is_ip_rel_memory_operand()))[..] {
+        [only] if returns => Some(only.ip_rel_memory_address()),
+        _ => None,
+    }
+}

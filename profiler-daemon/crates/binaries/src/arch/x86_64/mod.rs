@@ -14,7 +14,7 @@ mod unwind_info;
 
 pub use derive::{CodeSite, Derived, derive};
 pub use fixed_frames::{after_prologue, in_epilogue};
-pub use instructions::{CALL_BYTES, Code, MissingCode, is_return_point};
+pub use instructions::{CALL_BYTES, Code, MissingCode, is_return_point, variable_returned_by};
 pub use prologue::outside_own_frame;
 pub use registers::*;
 pub use rules::{Address, RegisterRules, Saved};

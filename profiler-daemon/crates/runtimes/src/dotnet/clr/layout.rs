@@ -2,8 +2,13 @@
 //! beside the code that reads them.
 
 use binaries::Exports;
+use sys::ProcDir;
 
-use crate::memory::Memory;
+use crate::{
+    dotnet::names::RUNTIME_LIBRARY,
+    memory::{Memory, find_exports},
+    target::Target,
+};
 
 #[derive(Clone, Copy)]
 pub struct Release {
@@ -63,11 +68,18 @@ const NET_10: Release = Release {
     ..NET_9
 };
 
+pub fn runtime_exports(target: &Target, folder: &ProcDir) -> Result<Exports, String> {
+    find_exports(target, folder, &[RUNTIME_LIBRARY], "g_dacTable")
+}
+
+pub fn major_version(exports: &Exports) -> Option<u32> {
+    exports.text_after("@(#)Version ")?.split('.').next()?.parse().ok()
+}
+
 /// The release, and where its list or map of code ranges is.
 pub fn find(exports: &Exports, memory: &Memory<'_>) -> Result<(Release, u64), String> {
     const UNKNOWN: &str = "this program does not describe its memory as .NET does";
-    let version = exports.text_after("@(#)Version ").ok_or(UNKNOWN)?;
-    let major: u32 = version.split('.').next().and_then(|it| it.parse().ok()).ok_or(UNKNOWN)?;
+    let major = major_version(exports).ok_or(UNKNOWN)?;
     let release = [NET_6, NET_8, NET_9, NET_10].into_iter().find(|release| release.major == major);
     let release =
         release.ok_or(format!("this profiler does not know the memory of .NET {major}"))?;

@@ -16,4 +16,5 @@ mod sections;
 mod signature;
 mod walk;
 
+pub use layout::{major_version, runtime_exports};
 pub use walk::Clr;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     dotnet::names,
-    memory::{Cache, FrameList, Memory, Reader, Sample, Step, find_exports},
+    memory::{Cache, FrameList, Memory, Reader, Sample, Step},
     target::Target,
 };
 
@@ -53,10 +53,7 @@ pub struct Clr {
 
 impl Reader for Clr {
     fn open(target: &Target, folder: &ProcDir, memory: &Memory<'_>) -> Result<Self, String> {
-        let (release, ranges) = layout::find(
-            &find_exports(target, folder, &[names::RUNTIME_LIBRARY], "g_dacTable")?,
-            memory,
-        )?;
+        let (release, ranges) = layout::find(&layout::runtime_exports(target, folder)?, memory)?;
         Ok(Self {
             release,
             ranges,

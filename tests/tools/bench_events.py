@@ -21,7 +21,8 @@ from pathlib import Path
 
 from bench_support import IS_QUICK, build_dotnet, next_line, print_table, running
 
-ROUNDS, SECONDS = 2 if IS_QUICK else 4, 4
+# A round is long enough to hold a slice of exceptions, which can be 10 seconds apart.
+ROUNDS, SECONDS = 2 if IS_QUICK else 4, 10
 PROFILER, DOTNET = sys.argv[1:]
 LOADS = {"Orders": "orders/200", "Exceptions": "throws/10", "Allocations": "bytes/1000"}
 
@@ -68,9 +69,9 @@ def slowdown(apps: list[App], path: str, tool: str) -> str:
 
 
 def daemon_and_disk(app: App, path: str) -> list[str]:
-    seconds = 5 * SECONDS
+    seconds = 2 * SECONDS
     with running(*daemon(app[0])) as profiler:
-        seconds_per_request([app], path, 2 * SECONDS)
+        seconds_per_request([app], path, SECONDS)
         before = cpu_seconds(profiler.pid)
         seconds_per_request([app], path, seconds)
         share = (cpu_seconds(profiler.pid) - before) / seconds

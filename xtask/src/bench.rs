@@ -16,6 +16,8 @@ pub enum Benchmark {
     Runtimes,
     /// What being profiled costs a .NET app
     Dotnet,
+    /// What the events of .NET cost an app, the daemon and the disk
+    Events,
     /// What recording waits costs
     ThreadTime,
     /// Queries over a day of history, and over ten
@@ -49,6 +51,7 @@ pub fn run(shell: &Shell, only: &[Benchmark]) -> Result<()> {
                 ("tests/tools/bench_runtimes.py", Some(tools::cache(shell)?))
             }
             Benchmark::Dotnet => ("tests/tools/bench_dotnet.py", Some(tools::dotnet(shell)?)),
+            Benchmark::Events => ("tests/tools/bench_events.py", Some(tools::dotnet(shell)?)),
             Benchmark::ThreadTime => {
                 ("tests/tools/bench_thread_time.py", Some(tools::dotnet(shell)?))
             }

@@ -23,7 +23,12 @@ const NETTRACE_FORMAT: u32 = 1;
 pub const PROVIDER: &str = "Microsoft-Windows-DotNETRuntime";
 const LOADER_AND_JIT: u64 = 0x18;
 const LOADER_JIT_AND_PRECOMPILED: u64 = 0x38;
+/// A keyword that no event has. Zero would mean all of them.
+const NO_EVENTS: u64 = 1 << 60;
+const CRITICAL: u32 = 1;
 const VERBOSE: u32 = 5;
+/// Far more than a trace without events has.
+const MAX_EMPTY_TRACE_BYTES: u64 = 1 << 20;
 /// The most that the runtime may buffer, in MiB. It allocates only what it uses.
 const LIVE_BUFFER: u32 = 8;
 const RUNDOWN_BUFFER: u32 = 128;
@@ -121,14 +126,22 @@ impl<'a> Endpoint<'a> {
 
     /// Sends every method and module when it is stopped.
     pub fn start_rundown(&self) -> io::Result<Trace> {
-        // An exotic keyword that no event has: zero would mean all of them.
-        let keywords = 1 << 60;
         self.start(&Subscription {
-            keywords,
+            keywords: NO_EVENTS,
             buffer_mib: RUNDOWN_BUFFER,
             has_rundown: true,
             ..Subscription::PLAIN
         })
+    }
+
+    /// While other traces are open, the runtime goes on preparing the events of one that has stopped,
+    /// until the next starts or stops. That makes a throw half as slow again. So this runs a trace of
+    /// nothing, which takes 100 ms.
+    pub fn refresh_keywords(&self) -> io::Result<()> {
+        let nothing = Subscription { keywords: NO_EVENTS, level: CRITICAL, ..Subscription::PLAIN };
+        let trace = self.start(&nothing)?;
+        let _reply = self.stop(trace.id)?;
+        io::copy(&mut trace.stream.take(MAX_EMPTY_TRACE_BYTES), &mut io::sink()).map(drop)
     }
 
     /// Tries the newest command first, since each one spares the runtime some work.

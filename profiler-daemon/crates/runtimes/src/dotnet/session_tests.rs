@@ -25,15 +25,21 @@ use crate::{
 
 /// Takes the next command, and answers that it has succeeded.
 fn accept(listener: &UnixListener) -> UnixStream {
+    accept_command(listener).0
+}
+
+/// Also gives the command's bytes.
+pub fn accept_command(listener: &UnixListener) -> (UnixStream, [u8; 1024]) {
+    let mut command = [0; 1024];
     let (mut stream, _) = listener.accept().unwrap();
     stream.set_write_timeout(Some(Duration::from_secs(30))).unwrap();
-    assert!(stream.read(&mut [0; 1024]).unwrap() > 0);
+    assert!(stream.read(&mut command).unwrap() > 0);
     stream.write_all(b"DOTNET_IPC_V1\0\x1c\0\xff\0\0\0\x01\0\0\0\0\0\0\0").unwrap();
-    stream
+    (stream, command)
 }
 
 /// This process as if it were a runtime, with its socket.
-fn made_up_runtime() -> (Target, UnixListener, tempfile::TempDir) {
+pub fn made_up_runtime() -> (Target, UnixListener, tempfile::TempDir) {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join(std::env::temp_dir().strip_prefix("/").unwrap());
     std::fs::create_dir_all(&folder).unwrap();

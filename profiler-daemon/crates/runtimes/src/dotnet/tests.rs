@@ -90,7 +90,7 @@ pub fn push_object(stream: &mut Vec<u8>, name: &str, content: &[u8]) {
 }
 
 /// Each event is one tick after the last.
-fn block(type_id: u8, payloads: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
+pub fn block(type_id: u8, payloads: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     let mut block = [&[20, 0, 1, 0][..], &[0; 16]].concat();
     for payload in payloads {
         block.extend([0x81, type_id, 1]);
@@ -102,16 +102,21 @@ fn block(type_id: u8, payloads: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
 
 /// Up to its first event. Type 9 is the load of a method.
 pub fn head() -> Vec<u8> {
+    head_for(143)
+}
+
+/// Type 9 is the runtime's event `number`.
+pub fn head_for(number: u32) -> Vec<u8> {
     let mut stream = b"Nettrace\x14\0\0\0!FastSerialization.1".to_vec();
     push_object(&mut stream, "Trace", &[&[0; 24][..], &1000_u64.to_le_bytes(), &[0; 16]].concat());
     let definition = [
         &9_u32.to_le_bytes()[..],
         &utf16("Microsoft-Windows-DotNETRuntime"),
-        &143_u32.to_le_bytes(),
+        &number.to_le_bytes(),
     ]
     .concat();
     push_object(&mut stream, "MetadataBlock", &block(0, [definition].into_iter()));
-    push_object(&mut stream, "StackBlock", &[0; 7]);
+    push_object(&mut stream, "StackBlock", &[0; 11]);
     stream
 }
 

@@ -6,6 +6,7 @@ use model::EventKind;
 
 use super::{
     decoder::Decoder,
+    governor::rest_after_throws,
     tally::{self, Sum, Tally},
 };
 use crate::dotnet::{ipc::Subscription, trace_reader::TraceReader};
@@ -53,7 +54,8 @@ pub struct Channel {
     pub heard: Heard,
     /// It lasts through the slices, until the kind is heard steadily again.
     pub gap: Option<Gap>,
-    pub paused_at: u64,
+    /// When it may be heard again, if the governor allows it.
+    pub rests_until: u64,
     /// The share of a core that its events cost when it was last heard.
     pub cost_share: f64,
     /// The latest sums. A gap is taken to have been like them.
@@ -71,7 +73,7 @@ impl Channel {
             trace: None,
             heard: Heard::default(),
             gap: None,
-            paused_at: 0,
+            rests_until: 0,
             cost_share: 0.0,
             basis: vec![],
             rate: 0.0,
@@ -107,7 +109,8 @@ impl Channel {
         self.cost_share = self.heard.cost_ns as f64 / length;
         let sums = self.take_sums();
         self.rate = tally::total(&sums) as f64 / length;
-        self.paused_at = stopped;
+        let is_exception = self.kind == EventKind::Exception;
+        self.rests_until = stopped + if is_exception { rest_after_throws(self.rate) } else { 0 };
         if let Some(gap) = self.gap.as_mut().filter(|_| was_slice) {
             gap.counter = gap.counter.map(|before| before.saturating_add(tally::total(&sums)));
         }

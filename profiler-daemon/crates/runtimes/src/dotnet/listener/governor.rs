@@ -12,9 +12,15 @@ const MAX_SAVINGS: i64 = 50 * MILLISECOND as i64;
 /// The events of a storm's first 100 ms come before we can act. Part of that debt is forgiven, or the
 /// estimate would rest on old events for long.
 const MAX_DEBT: i64 = 10 * MILLISECOND as i64;
-/// What starting and stopping a trace costs the process, and what the events of one slice may.
-const TRACE_COST: u64 = 2 * MILLISECOND;
+/// What it costs the process to start and stop a trace and to refresh its keywords, and what the events
+/// of one slice may cost.
+const TRACE_COST: u64 = 4 * MILLISECOND;
 const SLICE_COST: u64 = 8 * MILLISECOND;
+/// A trace takes about this long to stop. Meanwhile each throw still costs this much.
+const STOPPING_TIME: u64 = 100 * MILLISECOND;
+const UNSENT_THROW_COST: f64 = 1500.0;
+/// Even if the process does nothing but throw, one stop in this time costs it under 1%.
+const LONGEST_REST: u64 = 10 * SECOND;
 const SHORTEST_SLICE: u64 = 5 * MILLISECOND;
 
 pub struct Governor {
@@ -64,4 +70,11 @@ impl Governor {
         let slice = (SLICE_COST as f64 / share) as u64;
         Some(if slice > SECOND { u64::MAX } else { slice.max(SHORTEST_SLICE) })
     }
+}
+
+/// How long exceptions stay paused after a stop, at `rate` throws in a nanosecond, so that the stop
+/// takes half of the allowance. As a debt, its cost would keep the other kinds paused too.
+pub fn rest_after_throws(rate: f64) -> u64 {
+    let cost = rate * STOPPING_TIME as f64 * UNSENT_THROW_COST;
+    ((2.0 * cost * ONE_PART_IN as f64) as u64).min(LONGEST_REST)
 }

@@ -46,6 +46,8 @@ pub struct Session<'a> {
     throws: OnceCell<Option<ThrowCounter>>,
     /// The runtime has ended a trace by itself, as it does with all when the process exits.
     is_exiting: bool,
+    /// A trace has stopped, and the runtime has yet to notice that nobody wants its events.
+    has_stale_keywords: bool,
 }
 
 impl<'a> Session<'a> {
@@ -61,6 +63,7 @@ impl<'a> Session<'a> {
             threads: Threads::default(),
             throws: OnceCell::new(),
             is_exiting: false,
+            has_stale_keywords: false,
         }
     }
 
@@ -83,6 +86,9 @@ impl<'a> Session<'a> {
             let is_finishing = self.is_exiting || lock(&self.context.shared).is_finishing;
             if is_finishing && self.channels.iter().all(|channel| channel.trace.is_none()) {
                 return self.report(u64::MAX);
+            }
+            if self.has_stale_keywords && !is_finishing {
+                self.refresh_keywords();
             }
             self.stop_due(is_finishing)?;
             if self.now() >= report_at {
@@ -129,6 +135,15 @@ impl<'a> Session<'a> {
         channel.trace =
             Some(OpenTrace { reader, decoder: Decoder::default(), until, stopping: None });
         Ok(())
+    }
+
+    /// The runtime takes one command at a time, and a stop lasts until we have read its trace.
+    fn refresh_keywords(&mut self) {
+        if !self.channels.iter().any(Channel::is_stopping) {
+            self.has_stale_keywords = false;
+            // If it fails, the process is probably ending, and then its traces end too.
+            self.endpoint.refresh_keywords().ok();
+        }
     }
 
     /// Stops the traces whose slice is over, or whose events cost too much.
@@ -178,12 +193,13 @@ impl<'a> Session<'a> {
         let before = std::mem::replace(&mut self.cpu_ns, cpu_ns);
         let used = cpu_ns.zip(before).map_or(0, |(now, before)| now.saturating_sub(before));
         self.governor.earn(self.now(), used);
-        // The runtime takes one command at a time, and a stop lasts until we have read its trace.
+        // One slice at a time, since its stop holds up all other commands.
         if is_finishing || self.channels.iter().any(|it| it.trace.is_some() && !it.is_steady()) {
             return Ok(());
         }
         let paused = self.channels.iter().enumerate().filter(|(_, it)| it.trace.is_none());
-        if let Some((index, channel)) = paused.min_by_key(|(_, it)| it.paused_at)
+        if let Some((index, channel)) = paused.min_by_key(|(_, it)| it.rests_until)
+            && channel.rests_until <= self.now()
             && let Some(length) = self.governor.resume(channel.kind, channel.cost_share)
         {
             self.start(index, length)?;
@@ -204,6 +220,7 @@ impl<'a> Session<'a> {
             let sums = self.channels[index].close(stopped.unwrap_or(now));
             self.report_sums(index, sums);
             self.is_exiting |= stopped.is_none();
+            self.has_stale_keywords = true;
             return Ok(());
         }
         let mut reports = vec![];

@@ -1,14 +1,23 @@
+use std::{io::Write, sync::Arc};
+
 use model::EventKind::{Allocation, Exception};
 use proptest::prelude::*;
-use sys::{MILLISECOND, SECOND};
+use sys::{MILLISECOND, SECOND, Waker, lock};
 
 use super::{
     decoder::{Decoded, Decoder, decode_any},
-    governor::Governor,
+    governor::{Governor, rest_after_throws},
+    session::Session,
+    shared::Context,
     subscriptions::THROW,
     tally::{self, Key, Sum},
 };
-use crate::dotnet::{nettrace::RawEvent, tests::utf16};
+use crate::dotnet::{
+    ipc::{self, Endpoint},
+    nettrace::RawEvent,
+    session_tests::{accept_command, made_up_runtime},
+    tests::{block, head_for, push_object, utf16},
+};
 
 /// The share of a core that a minute's storm costs, if unchecked it would cost `share`.
 fn governed_cost(share: f64, busy_cores: u64) -> f64 {
@@ -34,13 +43,47 @@ fn governed_cost(share: f64, busy_cores: u64) -> f64 {
 fn a_storm_costs_a_hundredth_of_the_process_or_of_a_core() {
     for (share, cores, expected) in [
         (0.005, 1, 0.00499..0.00501),
-        (0.02, 0, 0.007..0.011),
-        (0.9, 1, 0.007..0.011),
-        (0.9, 8, 0.06..0.081),
+        (0.02, 0, 0.006..0.011),
+        (0.9, 1, 0.006..0.011),
+        (0.9, 8, 0.05..0.081),
     ] {
         let cost = governed_cost(share, cores);
         assert!(expected.contains(&cost), "{share} on {cores} cores costs {cost}");
     }
+}
+
+#[test]
+fn exceptions_rest_longer_the_more_are_thrown() {
+    let rest_ms = |per_second: f64| rest_after_throws(per_second / 1e9).div_ceil(MILLISECOND);
+    assert_eq!([0.0, 1000.0, 100_000.0, 1e7].map(rest_ms), [0, 30, 3000, 10_000]);
+}
+
+#[test]
+fn a_paused_trace_is_followed_by_a_trace_of_nothing() {
+    let (target, socket, _root) = made_up_runtime();
+    let context = Context { target, shared: Arc::default(), waker: Waker::new().unwrap() };
+    let (shared, waker) = (context.shared.clone(), context.waker.clone());
+    let listening = std::thread::spawn(move || {
+        let Context { target, .. } = &context;
+        let endpoint = Endpoint::new(target, ipc::sockets(target).remove(0));
+        let folder = target.folder().unwrap();
+        let mut session = Session::new(&context, endpoint, &folder);
+        session.open([Exception].into_iter().collect(), 10).and_then(|()| session.run())
+    });
+    let (mut trace, _) = accept_command(&socket);
+    let mut storm = head_for(THROW);
+    push_object(&mut storm, "EventBlock", &block(9, std::iter::repeat_n(utf16("E"), 20_000)));
+    trace.write_all(&storm).unwrap();
+    let stop = accept_command(&socket).1;
+    drop(trace);
+
+    let (empty, start) = accept_command(&socket);
+    assert!(start.windows(8).any(|keywords| keywords == (1_u64 << 60).to_le_bytes()));
+    assert_eq!(accept_command(&socket).1, stop);
+    lock(&shared).is_finishing = true;
+    waker.wake();
+    drop(empty);
+    listening.join().unwrap().unwrap();
 }
 
 #[test]

@@ -61,27 +61,35 @@ impl Coverage {
 
     /// The longest flaws first.
     pub fn notes(&self) -> Vec<String> {
-        let mut flaws = Vec::from_iter(&self.flawed_millis);
-        flaws.retain(|&((.., flaw), &millis)| {
-            *flaw == Flaw::Estimated || millis >= SHORTEST_MISSING_MILLIS || !self.was_recorded
-        });
-        flaws.sort_by_key(|(_, millis)| Reverse(**millis));
-        let kind = self.kind.name();
-        let note = |&((name, pid, flaw), &millis): &(&(String, u32, Flaw), &u64)| {
-            let seconds = millis as f64 / 1000.0;
-            printable(&match flaw {
+        Self::joint_notes(std::slice::from_ref(self))
+    }
+
+    /// Kinds that have the same flaw share a note.
+    pub fn joint_notes(coverages: &[Self]) -> Vec<String> {
+        let mut flaws = BTreeMap::<_, Vec<&str>>::new();
+        for coverage in coverages {
+            for (key @ (.., flaw), &millis) in &coverage.flawed_millis {
+                let is_long = millis >= SHORTEST_MISSING_MILLIS;
+                if is_long || *flaw == Flaw::Estimated || !coverage.was_recorded {
+                    flaws.entry((Reverse(millis), key)).or_default().push(coverage.kind.name());
+                }
+            }
+        }
+        let mut notes = vec![];
+        for ((Reverse(millis), (name, pid, flaw)), kinds) in flaws.iter().take(MAX_NOTES) {
+            let (seconds, kinds) = (*millis as f64 / 1000.0, kinds.join(", "));
+            notes.push(printable(&match flaw {
                 Flaw::Missing(why) => {
-                    format!("{name} ({pid}) has no {kind} events for {seconds:.1} s: {why}")
+                    format!("{name} ({pid}) has no {kinds} events for {seconds:.1} s: {why}")
                 }
                 Flaw::Estimated => format!(
-                    "{name} ({pid}) has an estimate for {seconds:.1} s: its {kind} events would have \
-                     slowed it, so they were heard for only part of the time"
+                    "{name} ({pid}) has an estimate for {seconds:.1} s: its {kinds} events would \
+                     have slowed it, so they were heard for only part of the time"
                 ),
-            })
-        };
-        let mut notes: Vec<_> = flaws.iter().take(MAX_NOTES).map(note).collect();
+            }));
+        }
         if let more @ 1.. = flaws.len() - notes.len() {
-            notes.push(format!("{kind} events are missing or estimated in {more} more cases"));
+            notes.push(format!("events are missing or estimated in {more} more cases"));
         }
         notes
     }

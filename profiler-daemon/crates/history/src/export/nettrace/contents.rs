@@ -155,6 +155,6 @@ impl Contents {
             self.notes.push("a .nettrace has no thread time: write a .trace.zip for that".into());
         }
         let with_views = &coverages[..=EventKind::Compilation as usize];
-        self.notes.extend(with_views.iter().flat_map(Coverage::notes));
+        self.notes.extend(Coverage::joint_notes(with_views));
     }
 }

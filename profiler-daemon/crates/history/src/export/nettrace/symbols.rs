@@ -117,10 +117,10 @@ pub fn write(contents: &Contents, blocks: &mut Blocks<'_>) -> io::Result<HashMap
     Ok(numbers)
 }
 
-/// PerfView drops what follows the last dot.
+/// PerfView drops an ending that it knows, so each gets one that is not part of its name.
 fn module_file(module: &str) -> String {
     format!(
-        "{}.module",
+        "{}.dll",
         if module.is_empty() { "unknown".into() } else { word(module).replace(':', "_") }
     )
 }

@@ -50,6 +50,7 @@ pub fn resolution(request: &proto::GetTimelineRequest) -> Result<Resolution, Sta
         max_buckets,
         max_groups,
         has_pauses: request.gc_pauses,
+        has_waits: request.waits,
     })
 }
 

@@ -45,6 +45,8 @@ pub struct Resolution {
     pub max_groups: usize,
     /// Whether the pauses of garbage collectors are wanted, which takes a second scan.
     pub has_pauses: bool,
+    /// Whether time off a CPU counts too.
+    pub has_waits: bool,
 }
 
 #[derive(Clone, Default)]
@@ -82,7 +84,7 @@ struct Cell {
 
 struct Builder {
     timeline: Timeline,
-    grouping: Grouping,
+    resolution: Resolution,
     cells: HashMap<Group, Vec<Cell>>,
     /// What counts towards `MAX_CELLS`.
     cell_count: usize,
@@ -104,7 +106,7 @@ pub fn timeline(
     } else {
         finest
     };
-    let mut builder = Builder::new(selection, resolution.grouping, size);
+    let mut builder = Builder::new(selection, resolution, size);
     let group_by = match resolution.grouping {
         Grouping::Process => GroupBy::Programs,
         Grouping::Container => GroupBy::Processes,
@@ -115,7 +117,7 @@ pub fn timeline(
         group_by,
         stacks: StackDetail::None,
         step_millis: Some(size),
-        waits: false,
+        waits: resolution.has_waits,
         sample_type: None,
         events: Events::None,
         ..selection.scan_request(is_cancelled)
@@ -136,6 +138,7 @@ pub fn timeline(
         let request = ScanRequest {
             sample_type: Some(SampleType::Pause),
             group_by: GroupBy::Hosts,
+            waits: false,
             ..request
         };
         history.scan(&request, &mut |snapshot| Ok(timeline.add_pauses(snapshot)))?;
@@ -173,6 +176,18 @@ fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
     BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)
 }
 
+/// A row's time in each of `count` buckets from `start` on. Only a wait can be in more than one.
+fn cells_of(row: &Row, start: i64, size: i64, count: usize) -> impl Iterator<Item = Cell> {
+    let index = |time: i64| ((time - start) / size).clamp(0, count as i64 - 1);
+    let first = index(row.time);
+    let last = if row.duration_ns == 0 { first } else { index(row.span().to - 1) };
+    (first..=last).map(move |bucket| {
+        let from = start + bucket * size;
+        let nanos = row.within(Window { from, to: from + size }).weight_ns;
+        Cell { bucket: bucket as u32, nanos }
+    })
+}
+
 /// Spreads `count` samples, lost at unknown times `during` a period, evenly over its buckets. The
 /// shares are fractions, because a bucket whose share was rounded to zero would look idle.
 fn spread_loss(buckets: &mut [Bucket], size: i64, window: Window, during: Window, count: u64) {
@@ -185,7 +200,7 @@ fn spread_loss(buckets: &mut [Bucket], size: i64, window: Window, during: Window
 }
 
 impl Builder {
-    fn new(selection: &Selection, grouping: Grouping, bucket_millis: i64) -> Self {
+    fn new(selection: &Selection, resolution: Resolution, bucket_millis: i64) -> Self {
         let Window { from, to } = selection.window;
 
         let starts = (from - from % bucket_millis..to).step_by(bucket_millis as usize);
@@ -198,7 +213,7 @@ impl Builder {
         };
         Self {
             timeline,
-            grouping,
+            resolution,
             cells: HashMap::default(),
             cell_count: 0,
             watched: vec![],
@@ -211,26 +226,27 @@ impl Builder {
         let Timeline { selection, bucket_millis, buckets, .. } = &mut self.timeline;
         let Some(start) = buckets.first().map(|it| it.from) else { return Ok(()) };
         let selected = selection.threads(snapshot);
-        let by_thread = self.grouping == Grouping::Thread;
+        let Resolution { grouping, has_waits, .. } = self.resolution;
+        let by_thread = grouping == Grouping::Thread;
         let owners = if by_thread { snapshot.threads.len() } else { snapshot.processes.len() };
         // For each thread or each process of the partition.
         let mut cells = vec![Vec::<Cell>::new(); owners];
         let mut weight = Weight::default();
         let mut was_sampled = vec![false; snapshot.processes.len()];
         snapshot.for_each_batch(|rows| {
-            for row in rows.iter().filter(|row| row.kind == 0) {
+            for row in rows.iter().filter(|row| row.kind == 0 || has_waits) {
                 let process = snapshot.threads[row.thread as usize].0;
                 was_sampled[process as usize] = true;
                 if !selected[row.thread as usize] {
                     continue;
                 }
                 weight += Weight::of(row);
-                let bucket =
-                    ((row.time - start) / *bucket_millis).clamp(0, buckets.len() as i64 - 1) as u32;
                 let cells = &mut cells[if by_thread { row.thread } else { process } as usize];
-                match cells.last_mut() {
-                    Some(last) if last.bucket == bucket => last.nanos += row.weight_ns,
-                    _ => cells.push(Cell { bucket, nanos: row.weight_ns }),
+                for cell in cells_of(row, start, *bucket_millis, buckets.len()) {
+                    match cells.last_mut() {
+                        Some(last) if last.bucket == cell.bucket => last.nanos += cell.nanos,
+                        _ => cells.push(cell),
+                    }
                 }
             }
             Ok(())
@@ -244,7 +260,7 @@ impl Builder {
                 let (process, thread) = &snapshot.threads[owner];
                 Group::of_thread(&snapshot.processes[*process as usize], thread)
             } else {
-                Group::of_process(self.grouping, &snapshot.processes[owner])
+                Group::of_process(grouping, &snapshot.processes[owner])
             };
             let known = self.cells.entry(group).or_default();
             self.cell_count += cells.len() + if known.is_empty() { GROUP_CELLS } else { 0 };
@@ -310,4 +326,13 @@ fn a_few_lost_samples_mark_all_the_time_in_which_they_may_lie() {
     let mut buckets = [0, 10, 20, 30, 40].map(|from| Bucket { from, ..Bucket::default() });
     spread_loss(&mut buckets, 10, Window { from: 0, to: 45 }, Window { from: 15, to: 55 }, 2);
     assert_eq!(buckets.map(|it| it.lost_samples), [0.0, 0.25, 0.5, 0.5, 0.25]);
+}
+
+#[test]
+fn a_wait_is_split_among_the_buckets_that_it_lasts() {
+    let cells = |row| Vec::from_iter(cells_of(&row, 100, 10, 5).map(|it| (it.bucket, it.nanos)));
+    let sample = Row { time: 115, weight_ns: 20_000_000, ..Row::default() };
+    assert_eq!(cells(sample), [(1, 20_000_000)]);
+    let wait = Row { duration_ns: 20_000_000, ..sample };
+    assert_eq!(cells(wait), [(1, 5_000_000), (2, 10_000_000), (3, 5_000_000)]);
 }

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use serde_json::{Value, json};
+
 use crate::support::{Daemon, eventually};
 
 struct Server {
@@ -91,6 +93,7 @@ fn only_the_token_from_our_own_site_gets_in() {
         "ListCalls",
         "ListGroups",
         "Export",
+        "ReadTimes",
     ] {
         assert_eq!(server.post(method, &host, "{}").0, 401, "{method}");
     }
@@ -102,6 +105,38 @@ fn only_the_token_from_our_own_site_gets_in() {
     assert!(page.contains("<title>profiler") && page.contains("default-src 'none'"), "{page}");
     assert!(!page.contains(token));
     assert!(!rest(silent).contains("200 OK") && rest(no_body).contains("400 Bad"), "both time out");
+}
+
+#[test]
+fn the_page_and_the_command_line_read_times_alike() {
+    let lab = lab!(parallel);
+    let daemon = lab.daemon_under("env TZ=UTC0", "--name none");
+    let server = Server::of(&daemon);
+    let read = |from: &str, to: &str| {
+        let body = json!({"from": from, "to": to, "zone": "Asia/Kolkata"}).to_string();
+        let (status, response) = server.post("ReadTimes", &server.headers(), &body);
+        (status, rest(response).split_once("\r\n\r\n").unwrap().1.to_owned())
+    };
+    let five_minutes = "{\"fromUnixMs\":1766651400000,\"toUnixMs\":1766651700000}\n";
+    for from in ["2025-12-25 14:00:00", "Thu Dec 25 02:00:00 PM IST 2025"] {
+        assert_eq!(read(from, "14:05:00"), (200, five_minutes.into()));
+        let top = format!("TZ=IST-5:30 profiler top --socket socket --from '{from}' --to 14:05:00");
+        lab.try_run(&top).fails(1, "2025-12-25 08:30:00 to 08:35:00 UTC");
+    }
+    let recent: Value = serde_json::from_str(&read("now-10m", "").1).unwrap();
+    let [from, to] = ["fromUnixMs", "toUnixMs"].map(|field| recent[field].as_i64().unwrap());
+    assert_eq!(to - from, 600_000);
+
+    for (from, to, cause) in [
+        ("soon", "", "From: expected a time such as"),
+        ("2999-01-01", "", "From: 2999-01-01 00:00:00 IST is in the future"),
+        ("5m", "10m", "To: the end must come after the start"),
+        ("5m", "14:00 EST", "To: EST is not the local zone"),
+    ] {
+        let (status, message) = read(from, to);
+        assert!(status == 400 && message.starts_with(cause), "{status} {message}");
+        assert!(!message.contains("--"), "{message}");
+    }
 }
 
 #[test]

@@ -14,19 +14,14 @@ use super::{
     report,
     review::Review,
     sampling::Interrupts,
-    time, window,
+    usage::Usage,
+    window::BaseArguments,
 };
 use crate::api::proto;
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// The start of the window to compare with, spelled like --from
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    base_from: i64,
-    /// Its end
-    #[arg(long, value_name = "TIME", value_parser = time::moment)]
-    base_to: i64,
     /// Also draw a flame graph, coloured by the change
     #[arg(short, long, value_name = "FILE.svg", value_parser = export::svg_output)]
     output: Option<Output>,
@@ -39,6 +34,8 @@ pub struct Arguments {
     #[command(flatten)]
     query: Query,
     #[command(flatten)]
+    base: BaseArguments,
+    #[command(flatten)]
     frames: FrameArguments,
 }
 
@@ -50,8 +47,8 @@ impl Arguments {
     }
 
     fn base(&self) -> Result<Window> {
-        let base = Window { from: self.base_from, to: self.base_to };
-        window::checked(base, "--base-from must be before --base-to")
+        let missing = || Usage("say what to compare with: give --base-from and --base-to".into());
+        Ok(self.base.get(model::now())?.ok_or_else(missing)?)
     }
 }
 

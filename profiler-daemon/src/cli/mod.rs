@@ -37,7 +37,6 @@ mod ship;
 mod shipping;
 mod source;
 mod status;
-mod time;
 mod usage;
 mod values;
 mod view;
@@ -45,3 +44,5 @@ mod watch;
 mod window;
 
 pub use entry::main;
+
+use crate::time;

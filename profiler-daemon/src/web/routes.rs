@@ -14,6 +14,7 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Status};
 use tower_http::{CompressionLevel, compression::CompressionLayer};
 
+use super::times;
 use crate::api::{Service, proto, proto::profiler_server::Profiler};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -34,6 +35,7 @@ pub fn router(service: Service) -> Router {
         .route("/api/ListGroups", streamed!(list_groups))
         .route("/api/ListCollectors", streamed!(list_collectors))
         .route("/api/GetStatus", post(status))
+        .route("/api/ReadTimes", post(times::read))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .route("/api/Export", post(export))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -50,7 +50,10 @@ pub async fn connect(path: &Path) -> Result<Client> {
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
             anyhow!("no daemon answers on {shown}: start one with `profiler run`, or give --socket or --data-dir")
         }
-        io::ErrorKind::PermissionDenied => anyhow!("permission denied for {shown}, which only the daemon's user may open: try sudo"),
+        io::ErrorKind::PermissionDenied => anyhow!(
+            "permission denied for {shown}: try sudo, or join the group that the daemon was given \
+             with --socket-group and log in again"
+        ),
         _ => anyhow!("cannot connect to {shown}: {error}"),
     })?;
     client_over(stream).await

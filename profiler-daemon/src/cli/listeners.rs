@@ -1,14 +1,14 @@
 //! The socket, the gRPC port and the web page of `run` and `serve`. They are set up in three steps:
 //! `check` reads the options, `bind` opens the sockets, and `serve` answers on them.
 
-use std::{convert::Infallible, future, net::SocketAddr, path::PathBuf};
+use std::{convert::Infallible, future, io, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
 
 use super::{
-    address,
+    accounts, address,
     address::Address,
     defaults::DEFAULT_SOCKET,
     page, report,
@@ -27,9 +27,12 @@ const SHORTEST_GOOD_TOKEN: usize = 16;
 #[derive(Args)]
 #[command(next_help_heading = "Serving")]
 pub struct ListenerArguments {
-    /// Where gRPC is served, to this user alone
+    /// Where gRPC is served, to this user and to --socket-group
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
+    /// Let the members of this group, by name or id, use the socket too. They can read all profiles
+    #[arg(long, value_name = "GROUP", value_parser = accounts::name_or_id)]
+    socket_group: Option<String>,
     /// Also serve gRPC over TCP, for --server: an address such as 0.0.0.0:7098, or a port on loopback
     #[arg(long, value_name = "ADDR", value_parser = address::for_grpc)]
     listen: Option<Address>,
@@ -56,6 +59,7 @@ pub struct ListenerArguments {
 
 pub struct Checked {
     arguments: ListenerArguments,
+    socket_group: Option<u32>,
     tls: Option<tls::Server>,
     /// `None` if neither a token nor client certificates are configured.
     access: Option<Access>,
@@ -142,7 +146,10 @@ impl ListenerArguments {
         let tls = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| {
             tls::Server::new(tls::Identity { certificate, key }, self.tls_client_ca.as_deref())
         });
-        Ok(Checked { tls: tls.transpose()?, access, arguments: self })
+        let socket_group = self.socket_group.as_deref().map(accounts::group_id).transpose();
+        let socket_group =
+            socket_group.map_err(|error| Usage(format!("--socket-group: {error}")))?;
+        Ok(Checked { tls: tls.transpose()?, access, socket_group, arguments: self })
     }
 
     fn check_exposure(
@@ -176,12 +183,15 @@ impl ListenerArguments {
 
 impl Checked {
     pub async fn bind(self) -> Result<Listeners> {
-        let Self { arguments, tls, access } = self;
+        let Self { arguments, socket_group, tls, access } = self;
         let acceptor = |protocol| tls.as_ref().map(|server| server.acceptor(protocol));
         let url = |listener: &TcpListener| {
             listener.local_addr().map(|address| url(address, tls.is_some()))
         };
         let socket = Socket::bind(&arguments.socket)?;
+        if let Some(group) = socket_group {
+            share(&socket, group)?;
+        }
 
         let mut port = None;
         if let Some(address) = arguments.listen.and_then(Address::get) {
@@ -195,8 +205,7 @@ impl Checked {
                     report::say(&format!("warning: whoever can reach {url} can read all profiles"));
                     Access::Connected
                 }
-                // Every user of the host can reach loopback, so we let in only those whom the
-                // socket lets in.
+                // Every user of the host can reach loopback, so we let in only our own user and root.
                 None => Access::OwnUser,
             };
             port = Some((Listener::tcp(listener, acceptor("h2"), access), url));
@@ -251,6 +260,26 @@ impl Listeners {
             page::announce(page, &format!("{profiler} status{source}"));
         }
     }
+}
+
+fn share(socket: &Socket, group: u32) -> Result<()> {
+    let path = &socket.path;
+    // The default folder is ours alone, though systemd or an earlier run may have made it.
+    socket.share(group, path.as_os_str() == DEFAULT_SOCKET).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::PermissionDenied => "; the daemon must be in it, or have CAP_CHOWN",
+            _ => "",
+        };
+        anyhow!("cannot give {} to the group of --socket-group: {error}{advice}", path.display())
+    })?;
+    if let Some(folder) = socket.folder_closed_to(group) {
+        report::say(&format!(
+            "warning: the group of --socket-group cannot pass through {}: change that folder's \
+             mode, or choose another --socket",
+            folder.display()
+        ));
+    }
+    Ok(())
 }
 
 async fn run_if_some<T>(work: Option<impl Future<Output = T>>) -> T {

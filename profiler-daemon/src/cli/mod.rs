@@ -5,6 +5,7 @@
 //! `source`, `window` and `filter`. `settings` adds options from the environment and a config file.
 //! `review` deals with options that contradict each other or have no effect.
 
+mod accounts;
 mod address;
 mod command;
 mod daemon;

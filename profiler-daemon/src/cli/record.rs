@@ -11,13 +11,19 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use history::store::{Limits, Reader};
 use model::{EventKinds, Filter, Window};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use rustix::{
+    process::{Gid, Pid, Resource, Rlimit, Signal, Uid, geteuid, kill_process, setrlimit},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
 use tokio::process::{Child, Command};
 
 use super::{
+    accounts,
+    accounts::User,
     export::{OutputArguments, Outputs},
     frames::{FrameArguments, SymbolArguments},
     report,
+    review::require,
     sampling::{Interrupts, SamplingArguments, Session},
     shipping::Shipping,
     time,
@@ -39,6 +45,10 @@ pub struct Arguments {
     /// How long to record [default: 10s, or until COMMAND exits]
     #[arg(long, value_parser = time::duration)]
     duration: Option<Duration>,
+    /// Run COMMAND as this user, by name or id, with their groups and HOME. With no value, as the
+    /// user who ran sudo
+    #[arg(short, long, value_parser = accounts::name_or_id)]
+    user: Option<Option<String>>,
     #[command(flatten)]
     outputs: OutputArguments,
     /// Run this, and record it and its descendants; with a --pid or --tid that is running, record those until it exits
@@ -54,6 +64,11 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn review(&self) -> Result<()> {
+        require(
+            &[("--user", self.user.is_some())],
+            ("-- COMMAND", !self.command.is_empty()),
+            "it says who runs the command, and does not choose processes",
+        )?;
         self.frames.review(self.sampling.thread_time)?;
         if let Some(kind) = self.frames.event_kind().filter(|&it| !self.sampling.events.has(it)) {
             let (option, name) = (EventKinds::OPTION, kind.name());
@@ -63,14 +78,31 @@ impl Arguments {
         }
         self.outputs.review(&self.frames)
     }
+
+    /// Who runs the command, if it is not left to our own user.
+    fn user(&self) -> Result<Option<User>> {
+        let Some(name) = self.user.clone() else { return Ok(None) };
+        let no_caller =
+            || Usage("--user needs a name or an id here: no user other than root ran sudo".into());
+        let caller = || accounts::sudo_caller().map(|id| id.to_string());
+        let name = name.or_else(caller).ok_or_else(no_caller)?;
+        Ok(Some(accounts::user(&name).map_err(|error| Usage(format!("--user: {error}")))?))
+    }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
+    let runs_as_root =
+        !arguments.command.is_empty() && arguments.user.is_none() && geteuid().is_root();
+    if runs_as_root && accounts::sudo_caller().is_some() {
+        report::say("note: the command runs as root; add --user to run it as yourself");
+    }
     let duration = arguments.duration.or(arguments.command.is_empty().then_some(DEFAULT_DURATION));
     run_for(arguments, duration).await
 }
 
 pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result<()> {
+    // The lookup runs programs, which would be taken for the command once sampling has begun.
+    let user = arguments.user()?;
     let Arguments { outputs, command, sampling, frames, symbols, .. } = arguments;
     let mut interrupts = Interrupts::catch()?;
     let outputs = outputs.prepare()?;
@@ -82,7 +114,7 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         sampling.start(folder.path(), Limits::NONE, Shipping::none(), only_commands)?;
     let checked = if only_commands { Ok(()) } else { check_filter(&live) };
     let began = checked.and_then(|()| match command.split_first() {
-        Some((program, rest)) => spawn(program, rest, file_limit).map(Some),
+        Some((program, rest)) => spawn(program, rest, file_limit, user.as_ref()).map(Some),
         None => Ok(None),
     });
     let mut child = match began {
@@ -164,11 +196,45 @@ fn scratch_folder(outputs: &Outputs) -> Result<tempfile::TempDir> {
         .context("cannot make a temporary folder")
 }
 
-fn spawn(program: &OsString, arguments: &[OsString], file_limit: Rlimit) -> Result<Child> {
+fn spawn(
+    program: &OsString,
+    arguments: &[OsString],
+    file_limit: Rlimit,
+    user: Option<&User>,
+) -> Result<Child> {
     let mut command = Command::new(program);
     // SAFETY: between fork and exec this makes one system call, and takes no lock.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, file_limit)?)) };
-    command.args(arguments).spawn().with_context(|| format!("cannot run {}", program.display()))
+    if let Some(user) = user {
+        run_as(&mut command, user);
+    }
+    command.args(arguments).spawn().map_err(|error| {
+        let as_user = user.map(|user| format!(" as {}", user.name)).unwrap_or_default();
+        let advice = match error.raw_os_error() {
+            Some(libc::EPERM) if user.is_some() => "; to change users, run the profiler as root",
+            _ => "",
+        };
+        anyhow!("cannot run {}{as_user}: {error}{advice}", program.display())
+    })
+}
+
+fn run_as(command: &mut Command, user: &User) {
+    command.envs([("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]);
+    let (id, group) = (Uid::from_raw(user.id), Gid::from_raw(user.group));
+    // A profiler that runs with capabilities may be this user already, and unable to set groups.
+    if id == geteuid() && !id.is_root() {
+        return;
+    }
+    let all_groups = Vec::from_iter(user.all_groups.iter().copied().map(Gid::from_raw));
+    let switch = move || {
+        set_thread_groups(&all_groups)?;
+        set_thread_res_gid(group, group, group)?;
+        // This comes last, since it gives up the right to the other two.
+        Ok(set_thread_res_uid(id, id, id)?)
+    };
+    // SAFETY: between fork and exec this only makes system calls, and neither allocates nor locks.
+    // They change one thread, which is all that the child has.
+    unsafe { command.pre_exec(switch) };
 }
 
 /// Refuses a filter that cannot match, so that the user need not wait for an empty recording.

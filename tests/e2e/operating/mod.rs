@@ -1,4 +1,6 @@
-//! Settings and metrics, on a real daemon.
+//! Settings, access and metrics, on a real daemon.
+
+mod pipelines;
 
 use serde_json::Value;
 
@@ -32,6 +34,47 @@ fn a_daemon_takes_its_settings_from_a_file_the_environment_and_flags() {
         .fails(2, "typo.toml line 2: unknown key `retension`: did you mean `retention`?");
     lab.try_run(&format!("{run} --config missing.toml")).fails(2, "cannot read the config file");
     lab.try_run(&format!("PROFILER_FREQUENCY=0 {run}")).fails(2, "PROFILER_FREQUENCY: expected");
+}
+
+#[test]
+fn a_group_can_be_given_the_socket() {
+    let lab = lab!(parallel);
+    let group = lab.run("id -gn nobody").stdout.trim().to_owned();
+    lab.write("profiler.toml", format!("socket-group = '{group}'\nsocket = 'run/ours/socket'\n"));
+    let run = "profiler run --attach none --name none --http off --data-dir data";
+    let start = |options: &str, socket: &str| {
+        let daemon = lab.spawn(&format!("sh -c 'umask 077; exec {run} {options} 2>log'"));
+        eventually("the daemon answers", || {
+            lab.try_run(&format!("profiler status --socket {socket}")).code == Some(0)
+        });
+        daemon
+    };
+    let ask = |groups: &str, socket: &str| {
+        lab.try_run(&format!(
+            "setpriv --reuid 54321 --regid 54321 {groups} profiler status --json --socket {socket}"
+        ))
+    };
+    let member = format!("--groups {group}");
+
+    let daemon = start("--config profiler.toml", "run/ours/socket");
+    assert_eq!(ask(&member, "run/ours/socket").json()["sampling"], true);
+    ask("--clear-groups", "run/ours/socket").fails(1, "--socket-group");
+    let modes = lab.run("stat -c %a run run/ours run/ours/socket data").stdout;
+    assert_eq!(modes, "710\n710\n660\n700\n");
+    assert!(!lab.read("log").contains("cannot pass"));
+    drop(daemon);
+
+    // The folder is still open to the group, and the socket alone keeps it out.
+    let daemon = start("--socket run/ours/socket", "run/ours/socket");
+    ask(&member, "run/ours/socket").fails(1, "permission denied");
+    drop(daemon);
+
+    lab.run("mkdir -m 700 private");
+    let _daemon = start("--socket private/socket --socket-group 54321", "private/socket");
+    assert!(lab.read("log").contains("cannot pass through"), "{}", lab.read("log"));
+    assert_eq!(lab.run("stat -c '%a %g' private private/socket").stdout, "700 0\n660 54321\n");
+    lab.try_run(&format!("timeout 20 {run} --socket unused --socket-group no-such-group"))
+        .fails(2, "there is no group no-such-group");
 }
 
 #[test]

@@ -45,11 +45,13 @@ const SAMPLES: &[&[&str]] = &[
         "--dotnet-events gc",
         "--duration 2s",
         "-- true",
+        "--user u -- true",
         "--retention 1d",
         "--fleet-retention 1d",
         "--max-disk 1GB",
         "--config f",
         // Listeners.
+        "--socket-group g",
         "--listen 8000",
         "--listen off",
         "--http 8000",

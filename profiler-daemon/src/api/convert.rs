@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use history::query::{
-    FrameView, Label, ProcessTotals, Profile, Refusal, Selection, StateTimes, UnnamedCode,
+    FrameView, Label, ProcessTotals, Profile, Refusal, Selection, Sort, StackFilter, StateTimes,
+    UnnamedCode,
 };
 use model::{Effect, Filter, Frame, FrameKind, Process, Reason, SampleType, Window};
 use runtimes::Registry;
@@ -33,14 +34,23 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
         sample_type.is_none() || !selection.thread_time,
         Refusal::Invalid("thread time cannot be combined with another type of sample".into())
     );
+    let sort = match proto::Sort::try_from(selection.sort) {
+        Ok(proto::Sort::Unspecified | proto::Sort::Self_) => Sort::SelfTime,
+        Ok(proto::Sort::Total) => Sort::TotalTime,
+        Err(_) => bail!(Refusal::Invalid("the order to sort in is unknown".into())),
+    };
+    let readable_name = |frame: &Frame| Registry::BUILT_IN.readable_name(frame);
     Ok(Selection {
         sample_type,
+        sort,
+        stack_filter: StackFilter::new(&selection.focus, &selection.ignore, readable_name)?,
         window: window(selection.window)?,
         filter: filter(selection.filter)?,
         thread_time: selection.thread_time,
         view: FrameView {
             lines: selection.lines,
             no_inline: selection.no_inline,
+            threads: selection.threads,
             ..FrameView::default()
         },
         ..Selection::default()

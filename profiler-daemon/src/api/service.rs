@@ -158,8 +158,9 @@ impl Service {
         selection.granularity = granularity;
         selection.view.keeps_locations = keeps_locations;
         selection.view.symbols = self.symbols(&reply);
+        let needs_frames = shows_frames || !selection.stack_filter.is_empty();
         let progress =
-            self.flush(shows_frames && selection.view.leaf_detail() != LeafDetail::None).await;
+            self.flush(needs_frames && selection.view.leaf_detail() != LeafDetail::None).await;
         let service = self.clone();
         let errors = reply.0.clone();
         let work = query_thread::spawn(&errors, move || {

@@ -148,7 +148,9 @@ pub fn functions(
         base_self_time_ns: function.self_weight.base_nanos,
         base_total_time_ns: function.total_weight.base_nanos,
     };
+    let idle = Compared { base: None, ..compared }.idle(usize::MAX);
     let first = proto::ListFunctionsResponse {
+        idle_time_ns: idle.iter().map(|function| function.self_weight.nanos).sum(),
         summary: Some(convert::summary(compared.profile)),
         comparison: comparison(compared),
         ..Default::default()
@@ -156,6 +158,9 @@ pub fn functions(
     let mut parts = Parts::new(first, |part| reply.send(part));
     parts.extend(|part| &mut part.functions, compared.functions(limit).into_iter().map(convert))?;
     parts.extend(|part| &mut part.types, compared.types(limit).into_iter().map(convert))?;
+    parts.extend(|part| &mut part.threads, compared.threads(limit).into_iter().map(convert))?;
+    parts.extend(|part| &mut part.waiters, compared.waiters(limit).into_iter().map(convert))?;
+    parts.extend(|part| &mut part.idle, compared.idle(limit).into_iter().map(convert))?;
     reply.send(parts.finish())
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use history::query::{Pattern, StackFilter};
 use model::EventKind;
 
 use super::{review::at_most_one, usage::Usage};
@@ -24,6 +25,29 @@ pub struct FrameArguments {
     /// Count inlined functions as part of the function that they are in
     #[arg(long)]
     no_inline: bool,
+    /// Start each stack with the name of its thread
+    #[arg(long)]
+    threads: bool,
+    /// Keep only the stacks with a function that matches: a part of its name, in which * stands for
+    /// any text, or a /regular expression/; may be repeated
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    focus: Vec<String>,
+    /// Leave out the stacks with a function that matches; may be repeated
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    ignore: Vec<String>,
+}
+
+fn pattern(input: &str) -> Result<String> {
+    Pattern::new(input).map(|_| input.into())
+}
+
+/// Parses the value of `--sort`.
+pub fn sort(input: &str) -> Result<proto::Sort, &'static str> {
+    match &*input.trim().to_ascii_lowercase() {
+        "self" => Ok(proto::Sort::Self_),
+        "total" => Ok(proto::Sort::Total),
+        _ => Err("expected self or total"),
+    }
 }
 
 fn sample_type(input: &str) -> Result<proto::SampleType, &'static str> {
@@ -39,6 +63,8 @@ fn sample_type(input: &str) -> Result<proto::SampleType, &'static str> {
 
 impl FrameArguments {
     pub fn review(&self, thread_time: bool) -> Result<()> {
+        StackFilter::new(&self.focus, &self.ignore, |_| None)
+            .map_err(|error| Usage(error.to_string()))?;
         let given = [("--type", self.event_kind().is_some()), ("--thread-time", thread_time)];
         at_most_one(&given, "a profile measures one thing")
     }
@@ -54,8 +80,15 @@ impl FrameArguments {
     }
 
     pub fn apply(&self, selection: proto::Selection) -> proto::Selection {
-        let Self { sample_type, lines, no_inline } = *self;
-        proto::Selection { sample_type: sample_type.into(), lines, no_inline, ..selection }
+        proto::Selection {
+            sample_type: self.sample_type.into(),
+            lines: self.lines,
+            no_inline: self.no_inline,
+            threads: self.threads,
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            ..selection
+        }
     }
 }
 

@@ -16,6 +16,10 @@ use crate::api::{
     proto::{SampleType, counter::Effect},
 };
 
+mod table;
+
+pub use table::ELLIPSIS;
+
 /// Writes to standard error. Unlike `eprintln!`, this does not panic if the terminal has been closed.
 pub fn say(text: &str) {
     for line in text.lines() {
@@ -161,18 +165,9 @@ pub fn window_json(window: Window) -> Value {
 }
 
 /// The first `numbers` columns are aligned to the right. A column with only a heading is left out.
+/// On a terminal, the table is made to fit its width.
 pub fn print_table(rows: &[Vec<String>], numbers: usize) -> Result<()> {
-    let width = |column: usize| {
-        let is_used = rows.iter().skip(1).any(|row| !row[column].is_empty());
-        is_used.then(|| rows.iter().map(|row| row[column].chars().count()).max()).flatten()
-    };
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    rows.iter().try_for_each(|row| {
-        let cells = row.iter().zip(&widths).enumerate().filter_map(|(column, (cell, width))| {
-            width.map(|width| {
-                if column < numbers { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-            })
-        });
-        print(&cells.collect::<Vec<_>>().join("  "))
-    })
+    let size = console::Term::stdout().size_checked();
+    let width = size.map_or(usize::MAX, |(_, columns)| columns.into());
+    table::lines(rows, numbers, width).iter().try_for_each(|line| print(line))
 }

@@ -50,7 +50,7 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
 
     let mut options = Options::default();
     options.title =
-        format!("Change in {subject}: red is more, blue is less {}", profile.selection.filter)
+        format!("Change in {subject}: red is more, blue is less {}", profile.selection.filters())
             .trim_end()
             .into();
     options.subtitle =

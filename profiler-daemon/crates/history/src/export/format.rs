@@ -26,7 +26,7 @@ impl Format {
         match self {
             Self::Folded | Self::Svg | Self::Speedscope => Granularity::Stacks,
             Self::TraceZip | Self::Nettrace => Granularity::Processes,
-            Self::Pprof => Granularity::Full,
+            Self::Pprof => Granularity::Threads,
         }
     }
 

@@ -167,7 +167,7 @@ impl<W: Write> Trace<W> {
             rows.for_each(|row| is_used[row.stack as usize] = true);
             Ok(())
         })?;
-        let mut table = StackTable::new(selection.view.clone());
+        let mut table = StackTable::new(selection);
         let stacks = table.import(snapshot, &is_used)?;
         let frame_lines = table.frames.iter().map(names::frame_line).collect();
         let part = Part { snapshot, nodes: &table.tree.nodes, frame_lines };
@@ -176,6 +176,7 @@ impl<W: Write> Trace<W> {
         let mut rows = vec![];
         snapshot.for_each_batch(|batch| {
             let batch = batch.iter().filter(|row| selection.includes(row, &selected));
+            let batch = batch.filter(|row| table.is_kept(stacks[row.stack as usize]));
             let node = |row: &Row| table.stacks[stacks[row.stack as usize] as usize].node;
             rows.extend(batch.map(|row| Row { stack: node(row), ..*row }));
             if rows.len() < SORTED_ROWS {

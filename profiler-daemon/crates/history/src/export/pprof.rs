@@ -25,15 +25,21 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut head = head(profile, &mut strings);
     add_locations(&mut head, profile, &mut strings);
     let labels: Vec<_> = profile.processes.iter().map(|it| labels(it, &mut strings)).collect();
+    let thread_label =
+        |name: &String| Label { key: strings.index("thread"), str: strings.index(name) };
+    let threads: Vec<_> = profile.thread_names.iter().map(thread_label).collect();
     head.string_table = strings.table;
     out.write_all(&head.encode_to_vec())?;
     for entry in &profile.entries {
+        let mut label = labels[entry.process as usize].clone();
+        // pprof takes a label with an empty text for a number.
+        label.extend(Some(threads[entry.thread as usize].clone()).filter(|it| it.str != 0));
         let sample = Sample {
             location_id: Node::path(&profile.nodes, entry.node)
                 .map(|frame| u64::from(frame) + 1)
                 .collect(),
             value: vec![entry.weight.samples as i64, entry.weight.nanos as i64],
-            label: labels[entry.process as usize].clone(),
+            label,
         };
         out.write_all(&Pprof { sample: vec![sample], ..Pprof::default() }.encode_to_vec())?;
     }

@@ -20,7 +20,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         _ => "nanoseconds",
     };
     let name =
-        json!(format!("{subject}, {} {}", profile.watched, profile.selection.filter).trim_end());
+        json!(format!("{subject}, {} {}", profile.watched, profile.selection.filters()).trim_end());
     let exporter = concat!("profiler@", env!("CARGO_PKG_VERSION"));
     write!(out, r#"{{"$schema":"{SCHEMA}","exporter":"{exporter}","name":{name},"#)?;
 

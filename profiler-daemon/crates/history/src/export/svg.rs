@@ -50,7 +50,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut options = Options::default();
     let (subject, unit) = (profile.subject(), profile.count_name());
     let title = subject.replace("CPU time", "CPU");
-    options.title = format!("{title} flame graph {}", profile.selection.filter).trim_end().into();
+    options.title =
+        format!("{title} flame graph {}", profile.selection.filters()).trim_end().into();
     options.count_name = unit.into();
     let seconds = profile.weight.nanos as f64 / 1e9;
     let amount = match profile.selection.sample_type {

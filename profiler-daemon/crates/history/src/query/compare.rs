@@ -9,10 +9,10 @@ use model::{Frame, Progress, Refusal, Window};
 
 use super::{
     explain::why_empty,
-    functions::{Function, rank_functions, rank_types},
+    functions::{Function, rank_functions, rank_idle, rank_threads, rank_types, rank_waiters},
     merge,
     profile::{Profile, StateTimes, Weight},
-    selection::Selection,
+    selection::{Selection, Sort},
 };
 use crate::store::History;
 
@@ -124,7 +124,8 @@ impl<'a> Compared<'a> {
         ComparedWeight { samples: weight.samples, nanos: weight.nanos, base_nanos }
     }
 
-    /// The `limit` functions whose self time changed most, from the largest rise to the largest fall.
+    /// The `limit` functions whose time changed most, from the largest rise to the largest fall.
+    /// The selection says whether that is their self time or their total.
     pub fn functions(self, limit: usize) -> Vec<ComparedFunction<'a>> {
         self.rank(limit, rank_functions)
     }
@@ -132,6 +133,21 @@ impl<'a> Compared<'a> {
     /// Likewise, the types that were allocated or thrown.
     pub fn types(self, limit: usize) -> Vec<ComparedFunction<'a>> {
         self.rank(limit, rank_types)
+    }
+
+    /// Likewise, the names of threads.
+    pub fn threads(self, limit: usize) -> Vec<ComparedFunction<'a>> {
+        self.rank(limit, rank_threads)
+    }
+
+    /// Likewise, the functions without idle threads, and with each wait given to the application.
+    pub fn waiters(self, limit: usize) -> Vec<ComparedFunction<'a>> {
+        self.rank(limit, rank_waiters)
+    }
+
+    /// Likewise, the functions in which idle threads wait for work.
+    pub fn idle(self, limit: usize) -> Vec<ComparedFunction<'a>> {
+        self.rank(limit, rank_idle)
     }
 
     fn rank(
@@ -160,14 +176,14 @@ impl<'a> Compared<'a> {
                 function.total_weight += side.weigh(ranked.total_weight);
             }
         }
-        // Both sorts are stable, so with no base the order stays that of `rank_functions`.
-        functions.sort_by_key(|function| {
-            Reverse((function.self_weight.change().abs(), function.total_weight.change().abs()))
-        });
+        let changes = |function: &ComparedFunction<'_>| match self.profile.selection.sort {
+            Sort::SelfTime => [function.self_weight.change(), function.total_weight.change()],
+            Sort::TotalTime => [function.total_weight.change(), function.self_weight.change()],
+        };
+        // Both sorts are stable, so functions with equal times stay in the order of their names.
+        functions.sort_by_key(|function| Reverse(changes(function).map(i128::abs)));
         functions.truncate(limit);
-        functions.sort_by_key(|function| {
-            Reverse((function.self_weight.change(), function.total_weight.change()))
-        });
+        functions.sort_by_key(|function| Reverse(changes(function)));
         functions
     }
 }

@@ -35,6 +35,8 @@ pub fn why_empty(
         why_unwatched(history, &profile.selection)?
     } else if *thread_time && !profile.has_waits {
         "blocked time was not recorded then: start `profiler run` with --thread-time, or leave it out here".into()
+    } else if profile.has_dropped_stacks {
+        format!("{} leaves out every stack", profile.selection.stack_filter)
     } else if !filter.is_empty() && !has_match(history, &profile.selection, sampling.as_ref())? {
         format!(
             "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"

@@ -15,6 +15,8 @@ pub struct FrameView {
     pub no_inline: bool,
     /// Whether each address stays a frame of its own, with its location, for a format that has those.
     pub keeps_locations: bool,
+    /// Whether each stack starts with the name of its thread.
+    pub threads: bool,
     pub symbols: Option<Arc<dyn Symbols>>,
 }
 

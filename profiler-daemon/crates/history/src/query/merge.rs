@@ -8,9 +8,11 @@ use super::{
     advice,
     container_match::ContainerMatch,
     coverage::Coverage,
-    profile::{Entry, ProcessTotals, Profile, StateTimes, Weight},
+    profile::{ProcessTotals, Profile, StateTimes, Weight},
+    rebuild::{drop_unused_processes, rebuild},
     selection::{Granularity, Selection},
     stack_table::{EMPTY_STACK, Stack, StackTable, UNSET},
+    totals::Totals,
     watched::Watched,
 };
 use crate::{
@@ -31,8 +33,7 @@ pub fn profile(
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Profile> {
-    let mut merger =
-        Merger { stacks: StackTable::new(selection.view.clone()), ..Merger::default() };
+    let mut merger = Merger { stacks: StackTable::new(selection), ..Merger::default() };
     let mut coverage = selection.sample_type.map(|it| Coverage::new(it.event_kind()));
     let damage = history.scan(&selection.scan_request(is_cancelled), &mut |snapshot| {
         merger.ensure_room()?;
@@ -46,7 +47,7 @@ pub fn profile(
     budget::reserve(merger.bytes_for_views())?;
     let source_notes =
         if selection.granularity.keeps_stacks() { merger.source_notes() } else { vec![] };
-    let mut profile = merger.finish(selection, progress);
+    let mut profile = merger.finish(selection, progress)?;
     if let Some(coverage) = coverage {
         profile.has_events = coverage.was_recorded;
         profile.is_estimate = coverage.is_estimate();
@@ -77,53 +78,6 @@ struct Merger {
     /// Spans all the partitions that did not record waits.
     without_waits: Option<Window>,
     containers: ContainerMatch,
-}
-
-/// The weight of each pair of stack and process. Most stacks occur in only one process, so the
-/// first process of each is kept in a list, which needs no hashing.
-#[derive(Default)]
-struct Totals {
-    /// For each stack, a process and its weight.
-    first: Vec<(u32, Weight)>,
-    /// By stack and process.
-    others: HashMap<(u32, u32), Weight>,
-}
-
-impl Totals {
-    fn add(&mut self, stack: u32, process: u32, weight: Weight) {
-        let (first_process, total) = &mut self.first[stack as usize];
-        if *first_process == process || *first_process == UNSET {
-            *first_process = process;
-            *total += weight;
-        } else {
-            *self.others.entry((stack, process)).or_default() += weight;
-        }
-    }
-
-    /// The time of the stacks that pass `test`.
-    fn nanos(&self, test: impl Fn(u32) -> bool) -> u64 {
-        let first = (0..).zip(&self.first).map(|(stack, (_, weight))| (stack, weight));
-        let all = first.chain(self.others.iter().map(|((stack, _), weight)| (*stack, weight)));
-        all.filter(|(stack, _)| test(*stack))
-            .fold(0, |sum, (_, weight)| sum.saturating_add(weight.nanos))
-    }
-
-    fn into_entries(self, stacks: &[Stack]) -> Vec<Entry> {
-        let entry = |stack: u32, process, weight| {
-            let Stack { node, state, flaws, unnamed, .. } = stacks[stack as usize];
-            Entry { process, node, state, flaws, unnamed, weight }
-        };
-        let mut entries = Vec::with_capacity(self.first.len() + self.others.len());
-        for (stack, (process, weight)) in (0..).zip(self.first) {
-            if process != UNSET {
-                entries.push(entry(stack, process, weight));
-            }
-        }
-        for ((stack, process), weight) in self.others {
-            entries.push(entry(stack, process, weight));
-        }
-        entries
-    }
 }
 
 /// Which of a partition's processes and stacks its rows refer to.
@@ -193,11 +147,17 @@ impl Merger {
         // A hash table that grows has both of its sizes at once.
         budget::reserve(24 * usage.is_stack_selected.len() + 60 * self.totals.others.capacity())?;
         self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
+        let mut owners = vec![UNSET; snapshot.threads.len()];
         snapshot.for_each_batch(|rows| {
             for row in rows.iter().filter(|row| selection.includes(row, &threads)) {
-                let process = processes[snapshot.threads[row.thread as usize].0 as usize];
+                let owner = &mut owners[row.thread as usize];
+                if *owner == UNSET {
+                    let (process, thread) = &snapshot.threads[row.thread as usize];
+                    let name = if selection.tells_threads_apart() { &thread.name } else { "" };
+                    *owner = self.totals.owner(processes[*process as usize], name);
+                }
                 let stack = stacks.get(row.stack as usize).copied().unwrap_or(EMPTY_STACK);
-                self.totals.add(stack, process, Weight::of(row));
+                self.totals.add(stack, *owner, Weight::of(row));
             }
             Ok(())
         })?;
@@ -222,18 +182,20 @@ impl Merger {
     fn merge_by_state_and_flaws(&self, numbers: &mut [u32]) {
         let mut first = HashMap::default();
         for number in numbers.iter_mut().filter(|number| **number != UNSET) {
-            let Stack { state, flaws, unnamed, .. } = self.stacks.stacks[*number as usize];
-            *number = *first.entry((state as u8, flaws, unnamed)).or_insert(*number);
+            let Stack { state, flaws, unnamed, matches, .. } = self.stacks.stacks[*number as usize];
+            *number = *first.entry((state as u8, flaws, unnamed, matches)).or_insert(*number);
         }
     }
 
     /// Says where inlined functions or lines are missing, if that is so for 1% of the time.
     fn source_notes(&self) -> Vec<String> {
-        let total = self.totals.nanos(|_| true) as f64;
-        let note = |test: fn(&Stack) -> bool, why: &str| {
-            let percent = 100.0
-                * self.totals.nanos(|it| test(&self.stacks.stacks[it as usize])) as f64
-                / total;
+        let nanos = |test: fn(&Stack) -> bool| {
+            let passes = |it| self.stacks.is_kept(it) && test(&self.stacks.stacks[it as usize]);
+            self.totals.nanos(passes) as f64
+        };
+        let total = nanos(|_| true);
+        let note = |test, why: &str| {
+            let percent = 100.0 * nanos(test) / total;
             (percent >= 1.0).then(|| {
                 format!("{percent:.1}% of the time may lack inlined functions or lines: {why}")
             })
@@ -261,8 +223,10 @@ impl Merger {
         number
     }
 
-    fn finish(self, selection: &Selection, progress: Option<&Progress>) -> Profile {
-        let entries = self.totals.into_entries(&self.stacks.stacks);
+    fn finish(mut self, selection: &Selection, progress: Option<&Progress>) -> Result<Profile> {
+        let unfiltered_nanos = self.totals.nanos(|_| true);
+        let thread_names = std::mem::take(&mut self.totals.thread_names);
+        let entries = self.totals.into_entries(&self.stacks);
         let processes = self.processes.into_iter().map(|process| ProcessTotals {
             process,
             weight: Weight::default(),
@@ -279,6 +243,7 @@ impl Merger {
             has_waits: self.wait_period.is_some(),
             counts: self.counts,
             processes: processes.collect(),
+            thread_names,
             frames: self.stacks.frames,
             nodes: self.stacks.tree.nodes,
             entries,
@@ -297,8 +262,19 @@ impl Merger {
             }
         }
         add_up_entries(&mut profile);
+        profile.has_dropped_stacks = profile.weight.nanos < unfiltered_nanos;
+        if unfiltered_nanos > 0 {
+            let seen = self.stacks.stacks.iter().fold(0, |all, stack| all | stack.matches);
+            let notes = selection.stack_filter.notes(seen, profile.weight.nanos, unfiltered_nanos);
+            profile.warnings.extend(notes);
+        }
+        let adds_threads = selection.view.threads && selection.tells_threads_apart();
+        if adds_threads || !selection.stack_filter.is_empty() {
+            drop_unused_processes(&mut profile);
+            rebuild(&mut profile, adds_threads)?;
+        }
         profile.warnings.extend(watched.warnings());
-        profile
+        Ok(profile)
     }
 }
 
@@ -324,14 +300,15 @@ fn add_up_entries(profile: &mut Profile) {
 /// Gives each wait one sample for each `period` of its time. The remainder is carried over to the
 /// next stack, so that many short waits are not all rounded to nothing.
 fn convert_waits_to_samples(profile: &mut Profile, period: u64) {
-    let Profile { entries, processes, nodes, frames, .. } = profile;
+    let Profile { entries, processes, nodes, frames, thread_names, .. } = profile;
     let mut waits: Vec<_> =
         entries.iter_mut().filter(|entry| entry.state != ThreadState::Running).collect();
     // The order decides which stack gets a remainder, and must be the same each time.
     let frame_keys: Vec<_> = frames.iter().map(|frame| frame.sort_key()).collect();
     waits.sort_by_cached_key(|wait| {
         let keys = Node::path(nodes, wait.node).map(|frame| frame_keys[frame as usize]);
-        (processes[wait.process as usize].process.id, wait.state as u8, stack_sort_key(keys))
+        let process = processes[wait.process as usize].process.id;
+        (process, wait.state as u8, stack_sort_key(keys), &thread_names[wait.thread as usize])
     });
     let mut remainder = period / 2;
     for wait in waits {

@@ -15,6 +15,8 @@ mod collections;
 mod compare;
 mod container_match;
 mod coverage;
+#[cfg(test)]
+mod drill_down_tests;
 mod explain;
 mod flame_graph;
 mod frame_view;
@@ -23,14 +25,23 @@ mod groups;
 mod inverted;
 mod label;
 mod merge;
+mod pattern;
 mod profile;
+mod rebuild;
 mod selection;
 mod sorted_stacks;
+mod stack_filter;
 mod stack_table;
 mod symbols;
+#[cfg(test)]
+mod test_store;
 mod timeline;
+mod totals;
 #[cfg(test)]
 mod view_tests;
+mod waiters;
+#[cfg(test)]
+mod waiters_tests;
 mod watched;
 
 pub use calls::{Call, calls};
@@ -45,9 +56,12 @@ pub use groups::{Group, Grouping, rank_groups};
 pub use label::Label;
 pub use merge::profile;
 pub use model::Refusal;
+pub use pattern::Pattern;
 pub use profile::{Entry, ProcessTotals, Profile, StateTimes, UnnamedCode, Weight};
-pub use selection::{Granularity, Selection};
+pub use selection::{Granularity, Selection, Sort};
 pub use sorted_stacks::SortedStacks;
+pub use stack_filter::StackFilter;
 pub(crate) use stack_table::StackTable;
 pub use symbols::Symbols;
 pub use timeline::{Resolution, Timeline, timeline};
+pub use waiters::{application_frame, is_idle};

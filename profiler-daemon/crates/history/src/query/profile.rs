@@ -37,6 +37,8 @@ pub type Flaws = [Option<Reason>; 2];
 pub struct Entry {
     /// An index into `Profile::processes`.
     pub process: u32,
+    /// An index into `Profile::thread_names`.
+    pub thread: u32,
     /// The stack's leaf, as an index into `Profile::nodes`.
     pub node: u32,
     pub state: ThreadState,
@@ -84,6 +86,10 @@ pub struct Profile {
     pub counts: Counts,
     pub warnings: Vec<String>,
     pub processes: Vec<ProcessTotals>,
+    /// Only an empty name, unless the selection tells threads apart.
+    pub thread_names: Vec<String>,
+    /// Whether the stack filter left out any sample.
+    pub has_dropped_stacks: bool,
     pub frames: Vec<Frame>,
     /// The stacks of all processes, as one prefix tree over `frames`.
     pub nodes: Vec<Node>,

@@ -2,25 +2,37 @@
 
 use model::{Filter, Process, SampleType, TimedEvent, Window};
 
-use super::frame_view::FrameView;
+use super::{frame_view::FrameView, stack_filter::StackFilter};
 use crate::store::{Events, GroupBy, LeafDetail, Row, ScanRequest, Snapshot, StackDetail};
 
 #[derive(Clone, Default)]
 pub struct Selection {
     pub window: Window,
     pub filter: Filter,
+    pub stack_filter: StackFilter,
     /// Whether time off a CPU counts too.
     pub thread_time: bool,
     /// Samples of this type, in place of those of thread time.
     pub sample_type: Option<SampleType>,
     pub granularity: Granularity,
     pub view: FrameView,
+    pub sort: Sort,
+}
+
+/// The time by which functions are ranked.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Sort {
+    #[default]
+    SelfTime,
+    TotalTime,
 }
 
 /// What a query groups its samples by. A coarser query is quicker, because the store can answer it
 /// from sums that it computed earlier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Granularity {
+    /// By process, name of the thread and stack.
+    Threads,
     /// By process and stack.
     #[default]
     Full,
@@ -36,16 +48,29 @@ pub enum Granularity {
 
 impl Granularity {
     pub fn keeps_stacks(self) -> bool {
-        matches!(self, Self::Full | Self::Stacks)
+        matches!(self, Self::Threads | Self::Full | Self::Stacks)
     }
 }
 
 impl Selection {
+    pub fn tells_threads_apart(&self) -> bool {
+        self.granularity == Granularity::Threads
+            || self.view.threads && self.granularity.keeps_stacks()
+    }
+
+    /// Both filters as they are typed, for a title.
+    pub fn filters(&self) -> String {
+        format!("{} {}", self.filter, self.stack_filter).trim().into()
+    }
+
     /// What to ask of the store.
     pub fn scan_request<'a>(&'a self, is_cancelled: &'a dyn Fn() -> bool) -> ScanRequest<'a> {
+        let needs_frames = self.granularity.keeps_stacks() || !self.stack_filter.is_empty();
         let (group_by, stacks) = match self.granularity {
-            Granularity::Full => (GroupBy::Processes, StackDetail::Whole),
+            _ if self.tells_threads_apart() => (GroupBy::Threads, StackDetail::Whole),
+            Granularity::Threads | Granularity::Full => (GroupBy::Processes, StackDetail::Whole),
             Granularity::Stacks => (GroupBy::Programs, StackDetail::Whole),
+            _ if needs_frames => (GroupBy::Processes, StackDetail::Whole),
             // Only the frames themselves tell whether a debug file names them.
             Granularity::Processes if self.view.symbols.is_some() => {
                 (GroupBy::Processes, StackDetail::Whole)
@@ -58,11 +83,7 @@ impl Selection {
         ScanRequest {
             group_by,
             stacks,
-            leaves: if self.granularity.keeps_stacks() {
-                self.view.leaf_detail()
-            } else {
-                LeafDetail::None
-            },
+            leaves: if needs_frames { self.view.leaf_detail() } else { LeafDetail::None },
             sample_type: self.sample_type,
             events: if self.sample_type.is_some() { Events::Listening } else { Events::None },
             waits: self.thread_time,

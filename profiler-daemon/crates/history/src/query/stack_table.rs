@@ -10,6 +10,8 @@ use model::{Effect, Frame, FrameKind, Reason, ThreadState, TreeBuilder};
 use super::{
     frame_view::FrameView,
     profile::{Flaws, UnnamedCode},
+    selection::Selection,
+    stack_filter::{Matches, StackFilter},
     symbols,
 };
 use crate::{
@@ -33,6 +35,7 @@ pub struct Stack {
     pub awaits_source: bool,
     /// Whether a debug file named its last function, in which its place is not known.
     pub lacks_leaf: bool,
+    pub matches: Matches,
 }
 
 pub struct StackTable {
@@ -41,6 +44,9 @@ pub struct StackTable {
     pub stacks: Vec<Stack>,
     pub unnamed: Vec<UnnamedCode>,
     view: FrameView,
+    filter: StackFilter,
+    /// By the hash of a function's frame.
+    known_matches: HashMap<u64, Matches>,
     frames_by_hash: HashMap<u64, u32>,
     stacks_by_hash: HashMap<u64, u32>,
     unnamed_numbers: HashMap<UnnamedCode, u32>,
@@ -61,16 +67,17 @@ struct Imported {
     awaits_source: bool,
     lacks_place: bool,
     is_type: bool,
+    matches: Matches,
 }
 
 impl Default for StackTable {
     fn default() -> Self {
-        Self::new(FrameView::default())
+        Self::new(&Selection::default())
     }
 }
 
 impl StackTable {
-    pub fn new(view: FrameView) -> Self {
+    pub fn new(selection: &Selection) -> Self {
         let empty = Stack {
             node: 0,
             state: ThreadState::Running,
@@ -78,18 +85,26 @@ impl StackTable {
             unnamed: None,
             awaits_source: false,
             lacks_leaf: false,
+            matches: 0,
         };
         Self {
             frames: vec![],
             tree: TreeBuilder::default(),
             stacks: vec![empty],
             unnamed: vec![],
-            view,
+            view: selection.view.clone(),
+            filter: selection.stack_filter.clone(),
+            known_matches: HashMap::default(),
             frames_by_hash: HashMap::default(),
             stacks_by_hash: HashMap::default(),
             unnamed_numbers: HashMap::default(),
             stacks_by_node: vec![],
         }
+    }
+
+    /// Whether the stack with this number passes the selection's stack filter.
+    pub fn is_kept(&self, stack: u32) -> bool {
+        self.filter.keeps(self.stacks[stack as usize].matches)
     }
 
     /// Adds those of a partition's stacks that are used. Returns the number that each of its stacks
@@ -119,7 +134,7 @@ impl StackTable {
         for (stack, &leaf) in new_stacks.into_iter().zip(&tree.leaves) {
             let new = ends[leaf as usize];
             let number = &mut self.stacks_by_node[new.node as usize];
-            let traits = |it: &Stack| (it.unnamed, it.awaits_source, it.lacks_leaf);
+            let traits = |it: &Stack| (it.unnamed, it.awaits_source, it.lacks_leaf, it.matches);
             if self.stacks.get(*number as usize).is_none_or(|known| traits(known) != traits(&new)) {
                 *number = self.stacks.len() as u32;
                 self.stacks.push(new);
@@ -164,6 +179,7 @@ impl StackTable {
                 },
                 awaits_source: stack.awaits_source || frame.awaits_source,
                 lacks_leaf: frame.lacks_place,
+                matches: stack.matches | frame.matches,
                 ..stack
             };
         }
@@ -193,10 +209,27 @@ impl StackTable {
             flaw,
             unnamed,
             is_type: frame.is_type(),
+            matches: self.matches(frame),
             awaits_source: wants_sources && location.is_some_and(|it| it.awaits_source()),
             lacks_place: wants_sources
                 && location.is_some_and(|it| it.address.is_none() && it.source.get().is_some()),
         }
+    }
+
+    /// Goes by the functions that the frame stands for, so that every format gets the same stacks.
+    fn matches(&mut self, frame: &Frame) -> Matches {
+        if self.filter.is_empty() {
+            return 0;
+        }
+        let view = |lines| FrameView { lines, keeps_locations: false, ..self.view.clone() };
+        let mut functions = view(false).expand(frame);
+        if self.view.lines {
+            functions.extend(view(true).expand(frame));
+        }
+        functions.iter().fold(0, |all, function| {
+            let known = self.known_matches.entry(function.hash);
+            all | *known.or_insert_with(|| self.filter.matches(function))
+        })
     }
 
     fn add_frame(&mut self, frame: Frame) -> u32 {

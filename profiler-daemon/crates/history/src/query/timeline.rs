@@ -11,6 +11,7 @@ use super::{
     groups::{Group, Grouping},
     profile::Weight,
     selection::Selection,
+    stack_filter::StackFilter,
     watched::Watched,
 };
 use crate::{
@@ -99,6 +100,7 @@ pub fn timeline(
     progress: Option<&Progress>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Timeline> {
+    let selection = &Selection { stack_filter: StackFilter::default(), ..selection.clone() };
     let finest = bucket_millis(selection.window, resolution.max_buckets);
     let cheap = history.cheap_step_millis();
     let size = if selection.window.millis() >= ENOUGH_BUCKETS * cheap {

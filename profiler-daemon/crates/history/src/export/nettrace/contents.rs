@@ -49,7 +49,7 @@ impl Contents {
             window: profile.watched,
             processes: vec![],
             pids: vec![],
-            stacks: StackTable::new(profile.selection.view.clone()),
+            stacks: StackTable::new(&profile.selection),
             samples: vec![],
             events: vec![],
             throws_per_event: 1,
@@ -112,6 +112,7 @@ impl Contents {
         })?;
         rows.iter().for_each(|row| is_used[row.stack as usize] = true);
         let stacks = self.stacks.import(snapshot, &is_used)?;
+        rows.retain(|row| self.stacks.is_kept(stacks[row.stack as usize]));
         for row in rows {
             let (process, thread) = &snapshot.threads[row.thread as usize];
             let sample = Sample {

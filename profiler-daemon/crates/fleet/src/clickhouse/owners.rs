@@ -10,9 +10,8 @@ use model::{Filter, Process, Refusal, Window, label};
 
 use super::{
     client::{Client, ExternalTable},
-    records::INSTANCE_LABELS,
     schema,
-    schema::{Kind, OWNERS, SAMPLES},
+    schema::{INSTANCE_LABELS, Kind, OWNERS, SAMPLES},
 };
 
 const MAX_OWNERS: usize = 1_000_000;

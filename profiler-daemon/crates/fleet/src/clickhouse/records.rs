@@ -2,21 +2,17 @@
 
 use foldhash::{HashMap, HashSet};
 use history::store::{Batch, SealedBlock, without_suspends};
-use model::{Effect, FrameKind, Labels, Process, Reason, SampleType, ThreadState, Window, label};
+use model::{Effect, FrameKind, Labels, Process, Reason, SampleType, ThreadState, Window};
 
 use super::{
     events,
     keys::{Keys, host_key, process_key},
     native::Encoder,
     schema::{
-        Kind, MAX_BLOCK_MILLIS, MAX_LEAF, SLOT_MILLIS, STACKS, Shape, day_of, dictionary_day,
-        slot_of, slot_window,
+        INSTANCE_LABELS, Kind, MAX_BLOCK_MILLIS, MAX_LEAF, SLOT_MILLIS, STACKS, Shape, day_of,
+        dictionary_day, slot_of, slot_window,
     },
 };
-
-/// The labels that may differ within a process group.
-pub const INSTANCE_LABELS: [&str; 5] =
-    [label::HOST, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
 
 /// A row of the samples table. The fields are in the order of the table's key, so the server need not sort.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use model::{Reason, SampleType, ThreadState, Window};
+use model::{Reason, SampleType, ThreadState, Window, label};
 
 use super::client::Client;
 
@@ -24,6 +24,10 @@ pub const FRAMES: &str = "frames_v1";
 /// that does not know them still reads and writes the other tables.
 pub const LOCATIONS: &str = "locations_v2";
 pub const SOURCES: &str = "sources_v2";
+
+/// The labels that may differ within a process group.
+pub const INSTANCE_LABELS: [&str; 5] =
+    [label::HOST, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
 
 /// Only one insert into one partition of one table is atomic in ClickHouse. So a block's samples and
 /// their sums share a table, and all have the `day` on which the block ends.

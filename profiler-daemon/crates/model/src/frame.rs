@@ -1,6 +1,7 @@
 //! The frames that stacks are made of.
 
 use std::{
+    borrow::Cow,
     cmp::Ordering,
     hash::{Hash, Hasher},
     sync::{Arc, OnceLock},
@@ -16,6 +17,7 @@ use crate::{
 
 const TYPE_MODULE: &str = "type";
 const COLLECTOR: &str = "[GC]";
+const CUT_MARK: &str = "…";
 
 /// The numbers are written to the store, so they must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
@@ -48,9 +50,17 @@ impl Frame {
     pub const MAX_NAME_BYTES: usize = 4096;
 
     pub fn new(kind: FrameKind, name: &str, module: &str, flaw: Option<Reason>) -> Self {
-        let name = &name[..name.floor_char_boundary(Self::MAX_NAME_BYTES)];
         let module = &module[..module.floor_char_boundary(255)];
-        Self::of_shared(kind, name.into(), module.into(), flaw)
+        Self::of_shared(kind, Self::cut_name(name).into(), module.into(), flaw)
+    }
+
+    /// A name that is too long to keep whole ends in `…`, so that nobody takes it for the real one.
+    pub fn cut_name(name: &str) -> Cow<'_, str> {
+        if name.len() <= Self::MAX_NAME_BYTES {
+            return name.into();
+        }
+        let kept = name.floor_char_boundary(Self::MAX_NAME_BYTES - CUT_MARK.len());
+        format!("{}{CUT_MARK}", &name[..kept]).into()
     }
 
     /// For texts that are within their limits already.
@@ -229,4 +239,14 @@ pub fn stack_sort_key(frame_keys: impl Iterator<Item = u64>) -> u64 {
     frame_keys.fold(0, |key: u64, frame| {
         (key.rotate_left(29) ^ frame).wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1)
     })
+}
+
+#[test]
+fn only_a_name_that_was_cut_ends_in_a_mark() {
+    let name_of = |name: &str| Frame::new(FrameKind::Native, name, "", None).name;
+    let longest = "é".repeat(Frame::MAX_NAME_BYTES / 2);
+    assert_eq!(*name_of(&longest), longest);
+    let cut = name_of(&format!("{longest}x"));
+    assert_eq!(*cut, "é".repeat(2046) + "…");
+    assert_eq!(name_of(&cut), cut);
 }

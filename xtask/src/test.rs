@@ -53,6 +53,7 @@ pub fn install(shell: &Shell, full: bool) -> Result<Vec<String>> {
     web::install_browser(shell)?;
     if full {
         tools::install_other_versions(shell)?;
+        web::install_firefox(shell)?;
     }
     // Go compiles pprof, and most of its library with it, on first use. No test should wait for that.
     let root = tools::as_root(shell)?;

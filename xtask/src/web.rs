@@ -17,6 +17,9 @@ const PACKAGES: &[&str] = &[
     "typescript@7.1.2",
 ];
 
+/// The release that was made for Firefox 153. Later ones send commands that Debian's does not know.
+const PLAYWRIGHT_FOR_FIREFOX: &str = "playwright-core@1.62.1";
+
 pub struct Node {
     bin: PathBuf,
     modules: PathBuf,
@@ -37,6 +40,11 @@ impl Node {
 pub fn install_browser(shell: &Shell) -> Result<Node> {
     tools::apt(shell, &["chromium", "fonts-dejavu-core"])?;
     Node::install(shell)
+}
+
+pub fn install_firefox(shell: &Shell) -> Result<()> {
+    tools::apt(shell, &["firefox-esr"])?;
+    tools::npm(shell, "firefox-tools", &[PLAYWRIGHT_FOR_FIREFOX]).map(drop)
 }
 
 pub fn lint(shell: &Shell) -> Result<()> {

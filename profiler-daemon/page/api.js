@@ -1,12 +1,17 @@
 // Calls to the daemon.
 
-import { currentToken } from "./token.js";
+import { currentToken, tokenWasAccepted, tokenWasRefused } from "./token.js";
 
 export class Failure extends Error {
   /** @param {number} status Zero if there was no answer. @param {string} message */
   constructor(status, message) {
     super(message);
     this.status = status;
+  }
+
+  /** Whether the daemon or its database is out of order, whatever was asked. */
+  get isOutage() {
+    return this.status === 0 || this.status >= 500;
   }
 }
 
@@ -16,17 +21,32 @@ let clockOffset = 0;
 export const now = () => Date.now() + clockOffset;
 
 /**
+ * If the token of an old link is refused, this tries the stored one.
+ * @param {string} method @param {object} request @param {AbortSignal} [signal]
+ * @returns {Promise<Response>}
+ */
+async function post(method, request, signal) {
+  const token = currentToken();
+  const response = await fetch(`api/${method}`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+    body: JSON.stringify(request),
+    signal,
+  });
+  // A server says that its database is down only to a user whom it has let in.
+  if (response.ok || response.status === 503) tokenWasAccepted(token);
+  if (response.status !== 401) return response;
+  tokenWasRefused(token);
+  return currentToken() === token ? response : post(method, request, signal);
+}
+
+/**
  * @param {string} method @param {object} request @param {AbortSignal} [signal]
  * @returns {Promise<Blob>}
  */
 export async function fetchBytes(method, request, signal) {
   try {
-    const response = await fetch(`api/${method}`, {
-      method: "POST",
-      headers: { authorization: `Bearer ${currentToken()}`, "content-type": "application/json" },
-      body: JSON.stringify(request),
-      signal,
-    });
+    const response = await post(method, request, signal);
     // The Date header is rounded down to whole seconds, so we add half of one and ignore small
     // offsets.
     const offset = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();

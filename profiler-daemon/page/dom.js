@@ -19,6 +19,19 @@ export function fill(parent, ...children) {
 }
 
 /**
+ * Like `fill`, but the focus stays on the button of the same name, wherever that has moved to.
+ * @param {HTMLElement} parent @param {Child[]} children
+ */
+export function refill(parent, ...children) {
+  const buttons = () => [...parent.querySelectorAll("button")];
+  const focused = buttons().find((it) => it === document.activeElement);
+  fill(parent, ...children);
+  if (!focused) return;
+  const successor = buttons().find((it) => it.textContent === focused.textContent);
+  successor?.focus({ preventScroll: true });
+}
+
+/**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag @param {Partial<HTMLElementTagNameMap[Tag]>} properties @param {Child[]} children
  */

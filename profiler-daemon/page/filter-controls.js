@@ -5,9 +5,10 @@
 import { call } from "./api.js";
 import { byId, fill, inputById, make } from "./dom.js";
 import { Grouping } from "./messages.js";
-import { selectionOf } from "./requests.js";
-import { NO_FILTERS, change, currentView, windowOf } from "./view.js";
+import { groupsRequest, profileRequest } from "./requests.js";
+import { NO_FILTERS, change, currentView } from "./view.js";
 
+const MAX_SUGGESTIONS = 100;
 const FIELDS = /** @type {const} */ (["host", "labels", "container", "process", "thread"]);
 /**
  * A click on a group also sets filters that have no field. Each is cleared when this field changes.
@@ -35,12 +36,7 @@ async function suggest(field) {
   suggesting.abort();
   suggesting = new AbortController();
   const view = { ...currentView(), ...CLEARED_WITH[field], [field]: "" };
-  const request = {
-    selection: selectionOf(view, windowOf(view)),
-    grouping: Grouping[field],
-    max_buckets: 2,
-    max_groups: 100,
-  };
+  const request = groupsRequest(profileRequest(view).selection, Grouping[field], MAX_SUGGESTIONS);
   /** @type {{groups: Group[]}} */
   const { groups } = await call("GetTimeline", request, suggesting.signal);
   const options = groups.map(({ name, filter }) => {

@@ -4,7 +4,7 @@
 import { blankCanvas, byId } from "./dom.js";
 import { widthOf } from "./flame-tree.js";
 import { printable } from "./format.js";
-import { nameOf } from "./messages.js";
+import { fitName } from "./names.js";
 import { changeColour, frameColour, ink } from "./palette.js";
 
 export const ROW = 19;
@@ -54,13 +54,8 @@ export function drawFlame({ tree, zoomed, found, chosen }, width, height, scroll
     if (tree.frameHashes[node.frame] === chosen) context.fillRect(x, y + ROW - 3, span, 2);
     const room = Math.floor((span - 7) / letter);
     if (room < 3) return;
-    const name = nameOf(tree.frames[node.frame]);
-    context.fillText(
-      printable(name.length > room ? `${name.slice(0, room - 1)}…` : name),
-      x + 4,
-      y + ROW / 2,
-      span - 6,
-    );
+    const name = fitName(tree.frames[node.frame], room);
+    context.fillText(printable(name), x + 4, y + ROW / 2, span - 6);
   }
 
   /**

@@ -1,12 +1,17 @@
-// The flame graph's legend, and the text of a node's tooltip.
+// The flame graph's legend, the name of its zoom, and the text of a node's tooltip.
 
 /** @import {Child} from "./dom.js" */
-/** @import {FlameTree} from "./flame-tree.js" */
+/** @import {Scene} from "./flame-draw.js" */
 /** @import {FlameGraph} from "./messages.js" */
 import { byId, fill, make, quiet, swatch } from "./dom.js";
 import { count, percent, sentence, unitOf } from "./format.js";
-import { Kind, SampleType, nameOf } from "./messages.js";
+import { Kind, SampleType, isCode } from "./messages.js";
+import { fitName } from "./names.js";
 import { CODE, changeColour, codeColour, ink } from "./palette.js";
+import { frameLabel } from "./tables.js";
+import { inPageTerms } from "./wording.js";
+
+const TOOLTIP_ROOM = 600;
 
 /** @param {FlameGraph} graph */
 export function showKey({ comparison, summary, nodes, widest_omitted_ns: omitted }) {
@@ -37,13 +42,24 @@ export function showKey({ comparison, summary, nodes, widest_omitted_ns: omitted
   );
 }
 
-/** @param {FlameTree} tree @param {number} index @returns {(Child[] | false)[]} */
-export function describeNode({ graph, nodes, frames }, index) {
+/** @param {Scene} scene */
+export function showZoom({ tree: { graph, nodes, frames }, zoomed }) {
+  byId("zoom").hidden = zoomed === 0;
+  if (zoomed === 0) return;
+  const frame = frames[nodes[zoomed].frame];
+  const share = percent(nodes[zoomed].total_time_ns, graph.summary.time_ns);
+  fill(byId("zoom-name"), frameLabel({ frame }));
+  fill(byId("zoom-share"), `${share} of ${unitOf(graph.summary).whole}`);
+  for (const id of ["zoom-calls", "zoom-lines"]) byId(id).hidden = !isCode(frame);
+}
+
+/** @param {Scene} scene @param {number} index @returns {(Child[] | false)[]} */
+export function describeNode({ tree: { graph, nodes, frames }, zoomed }, index) {
   const node = nodes[index];
-  const { module, kind, flaw, inlined } = frames[node.frame];
-  const name = nameOf(frames[node.frame]);
+  const frame = frames[node.frame];
+  const { module, kind, flaw, inlined } = frame;
   const { summary, comparison } = graph;
-  const { text, signed } = unitOf(summary);
+  const { text, signed, whole } = unitOf(summary);
   const reason = [...summary.counters, ...(comparison?.base.counters ?? [])].find(
     (it) => it.name === flaw,
   );
@@ -54,22 +70,29 @@ export function describeNode({ graph, nodes, frames }, index) {
     quiet(`${label} `),
     comparison
       ? `${signed(nanos - base)}, from ${text(base)} to ${text(nanos)}`
-      : `${percent(nanos, summary.time_ns)}, ${text(nanos)}`,
+      : `${percent(nanos, summary.time_ns)} of ${whole}, ${text(nanos)}`,
   ];
   return [
-    [make("b", {}, name.length > 600 ? `${name.slice(0, 600)}…` : name)],
+    [make("b", {}, fitName(frame, TOOLTIP_ROOM))],
     [quiet(origin.filter(Boolean).join(" · "))],
     [
       ...line("Total", node.total_time_ns, node.base_total_time_ns),
       !summary.sample_type && quiet(` (${count(node.total_samples)} samples)`),
     ],
+    zoomed > 0 &&
+      index > zoomed &&
+      !comparison && [
+        quiet("That is "),
+        `${percent(node.total_time_ns, nodes[zoomed].total_time_ns)} of the zoomed frame`,
+      ],
     node.self_time_ns + node.base_self_time_ns > 0 &&
       kind !== Kind.process &&
       line("Self", node.self_time_ns, node.base_self_time_ns),
     flaw !== "" && [
       sentence(
-        `${kind === Kind.marker ? "cut" : "no name"}: ${reason?.explanation ?? flaw.replaceAll("_", " ")}`,
+        `${kind === Kind.marker ? "cut" : "no name"}: ${inPageTerms(reason?.explanation ?? flaw.replaceAll("_", " "))}`,
       ),
     ],
+    isCode(frame) && [quiet("Right-click for its callers, hot lines and full name")],
   ];
 }

@@ -2,7 +2,7 @@
 
 /** @import {FlameGraph, FlameNode, Frame} from "./messages.js" */
 import { frameHash, mix } from "./keys.js";
-import { Kind, nameOf } from "./messages.js";
+import { Kind } from "./messages.js";
 
 /**
  * In a comparison, a node is as wide as both windows together, so that code which ran only in the
@@ -95,23 +95,25 @@ export class FlameTree {
   }
 
   /**
-   * `nanos` counts each stack once, however many of its frames match.
-   * @param {(name: string) => boolean} matches
+   * `places` are the matches that lie under no other, so the times count each stack once.
+   * @param {(frame: Frame) => boolean} matches
    */
   search(matches) {
-    const frames = this.frames.map(
-      (frame, index) => index < this.graph.frames.length && [frame.name, nameOf(frame)].some(matches),
-    );
+    const frames = this.frames.map(matches);
     /** Whether a node or one of its descendants matches. */
     const holders = new Uint8Array(this.nodes.length);
-    let [nanos, countedUntil] = [0, 0];
+    /** @type {number[]} */
+    const places = [];
+    let [nanos, baseNanos, countedUntil] = [0, 0, 0];
     this.nodes.forEach((node, index) => {
       if (!frames[node.frame]) return;
       for (let it = index; !holders[it]; it = this.parents[it]) holders[it] = 1;
       if (index < countedUntil) return;
+      places.push(index);
       nanos += node.total_time_ns;
+      baseNanos += node.base_total_time_ns;
       countedUntil = this.ends[index];
     });
-    return { frames, holders, nanos };
+    return { frames, holders, places, nanos, baseNanos };
   }
 }

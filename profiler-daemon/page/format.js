@@ -50,18 +50,34 @@ function size(bytes) {
 
 /**
  * How the values of a result are shown. Their fields are named for time, whatever they measure.
- * @param {{sample_type: number}} summary
+ * `whole` says what a share is of.
+ * @param {{sample_type: number, thread_time: boolean}} summary
  */
-export function unitOf({ sample_type }) {
+export function unitOf({ sample_type, thread_time }) {
   const throws = (/** @type {number} */ number) => count(Math.round(number));
-  const { title, text, of } = {
-    [SampleType.alloc]: { title: "Bytes", text: size, of: "allocated" },
-    [SampleType.exception]: { title: "Throws", text: throws, of: "exceptions thrown" },
-    [SampleType.lock]: { title: "Waited", text: duration, of: "spent waiting for locks" },
-  }[sample_type] ?? { title: "Time", text: duration, of: "" };
+  const { title, text, of, noun } = {
+    [SampleType.alloc]: { title: "Bytes", text: size, of: "allocated", noun: "bytes" },
+    [SampleType.exception]: {
+      title: "Throws",
+      text: throws,
+      of: "exceptions thrown",
+      noun: "throws",
+    },
+    [SampleType.lock]: {
+      title: "Waited",
+      text: duration,
+      of: "spent waiting for locks",
+      noun: "lock waits",
+    },
+  }[sample_type] ?? {
+    title: "Time",
+    text: duration,
+    of: "",
+    noun: thread_time ? "thread time" : "CPU time",
+  };
   const signed = (/** @type {number} */ value) =>
     (value > 0 ? "+" : value < 0 ? "−" : "") + text(Math.abs(value));
-  return { title, text, signed, of };
+  return { title, text, signed, of, whole: `the profile's ${noun}` };
 }
 
 /** @param {number} number @param {number} [digits] */

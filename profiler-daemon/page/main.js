@@ -1,27 +1,32 @@
 // Asks for what the view needs, and hands each answer to its part of the page.
 
 /** @import {Calls, FlameGraph, Functions, Groups, Status, Timeline} from "./messages.js" */
+/** @import {ProfileRequest} from "./requests.js" */
 /** @import {View} from "./view.js" */
-import { Query, now } from "./api.js";
+import { Failure, Query, now } from "./api.js";
 import { showControls } from "./controls.js";
 import { byId, inputById } from "./dom.js";
+import { offerDownloads } from "./downloads.js";
 import { showFlame } from "./flame.js";
 import { HOUR } from "./format.js";
+import { showCalls, showFunctionPanel, showLines, showLinesFailure } from "./function-panel.js";
 import { frameKey } from "./keys.js";
+import { expectAnswer, finishUpdate } from "./live.js";
 import { Grouping } from "./messages.js";
 import { MAX_SERIES } from "./palette.js";
 import { hideProblem, showProblem } from "./problem.js";
-import { groupingOf, profileRequest, selectionOf } from "./requests.js";
+import { groupingOf, groupsRequest, profileRequest, sameWindows, selectionOf } from "./requests.js";
 import { showSummary } from "./summary.js";
-import { showCalls, showFunctions, showGroups } from "./tables.js";
+import { showFunctions, showGroups, showThreads } from "./tables.js";
 import { setUpTheme } from "./theme.js";
 import { PRESETS } from "./time-controls.js";
-import { isDragging, placeBands, showTimeline } from "./timeline.js";
-import { keepToken, takeTokenFromAddress } from "./token.js";
+import { placeBands, showTimeline } from "./timeline.js";
+import { offerToken, takeTokenFromAddress } from "./token.js";
 import {
   advanceLive,
   change,
   currentView,
+  drop,
   liveLength,
   namedRange,
   onChange,
@@ -31,35 +36,41 @@ import {
 
 const MAX_NODES = 100_000;
 const MAX_BUCKETS = 400;
-const LIVE_PAUSE = 2000;
-/** A live view waits this many times as long as its last refresh took, to spare the host. */
-const LIVE_PAUSE_FACTOR = 10;
+/** With the row for all others, they fill a table. */
+const MAX_THREADS = 99;
+
+/** @typedef {<Answer>(query: Query<Answer>) => Promise<Answer>} Ask */
 
 /** Each query is under the id of the element that shows its answer. */
 const queries = {
   "timeline-card": /** @type {Query<Timeline>} */ (new Query("GetTimeline")),
   "flame-card": /** @type {Query<FlameGraph>} */ (new Query("GetFlameGraph")),
   groups: /** @type {Query<Groups>} */ (new Query("ListGroups")),
+  threads: /** @type {Query<Timeline>} */ (new Query("GetTimeline")),
   functions: /** @type {Query<Functions>} */ (new Query("ListFunctions")),
-  calls: /** @type {Query<Calls>} */ (new Query("ListCalls")),
+  "call-tables": /** @type {Query<Calls>} */ (new Query("ListCalls")),
+  lines: /** @type {Query<Functions>} */ (new Query("ListFunctions")),
 };
-const { "timeline-card": timeline, "flame-card": flame, groups, functions, calls } = queries;
+const { "timeline-card": timeline, "flame-card": flame, "call-tables": calls } = queries;
+const { groups, threads, functions, lines } = queries;
 /** @type {Query<Status>} */
 const status = new Query("GetStatus");
 let updating = new AbortController();
-let liveTimer = 0;
 
 async function update(isRefresh = false) {
   updating.abort();
-  clearTimeout(liveTimer);
   updating = new AbortController();
   const { signal } = updating;
   takeTokenFromAddress();
   const view = currentView();
+  const isLive = liveLength(view) > 0;
   const began = performance.now();
+  let wasOutage = false;
   /** Throws if the view has changed meanwhile. @template Answer @param {Query<Answer>} query */
   const answer = async (query) => {
-    if (!isRefresh) markBusy((it) => !it.isAnswered);
+    // The tables are asked for after the flame graph, and are out of date while that is.
+    if (!isRefresh) markBusy((it) => !it.isAnswered || (it !== timeline && !flame.isAnswered));
+    expectAnswer(isLive);
     const result = await query.answer();
     signal.throwIfAborted();
     return result;
@@ -74,50 +85,92 @@ async function update(isRefresh = false) {
     await load(view, answer);
   } catch (error) {
     if (signal.aborted) return;
+    wasOutage = error instanceof Failure && error.isOutage;
     if (!timeline.isAnswered) showTimeline(undefined);
     showSummary(undefined);
     showProblem(error, view, retry);
     // Failed queries are forgotten, so that the next change of the view sends them again.
-    for (const query of [status, ...Object.values(queries)]) if (!query.isAnswered) query.forget();
+    forgetUnanswered([status, ...Object.values(queries)]);
   }
   markBusy(() => false);
-  const pause = Math.max(LIVE_PAUSE, LIVE_PAUSE_FACTOR * (performance.now() - began));
-  if (liveLength(view)) liveTimer = setTimeout(refresh, pause);
+  finishUpdate(performance.now() - began, wasOutage, isLive ? refresh : undefined);
 }
 
 /**
  * One query at a time, so that an open page costs the host at most one core.
- * @param {View} view @param {<Answer>(query: Query<Answer>) => Promise<Answer>} answer
+ * @param {View} view @param {Ask} answer
  */
 async function load(view, answer) {
-  const request = profileRequest(view);
-  const grouping = groupingOf(view);
+  const asked = profileRequest(view);
   timeline.want({
     selection: selectionOf(view, rangeOf(view)),
-    grouping,
+    grouping: groupingOf(view),
     max_buckets: MAX_BUCKETS,
     max_groups: MAX_SERIES,
     gc_pauses: true,
   });
-  flame.want({ ...request, inverted: view.inverted !== "", max_nodes: MAX_NODES });
-  groups.want({ ...request, grouping: grouping === Grouping.thread ? Grouping.process : grouping });
-  functions.want(request);
+  flame.want({ ...asked, inverted: view.inverted !== "", max_nodes: MAX_NODES });
+  // The tables must wait for the new graph's window, and what they were asking for is of no use.
+  if (!flame.isAnswered) forgetUnanswered([groups, threads, functions, calls, lines]);
 
   showTimeline(await answer(timeline));
   const graph = await answer(flame);
+  const request = sameWindows(asked, graph);
   hideProblem();
   showSummary(graph);
   showFlame(graph, view);
-  showGroups(await answer(groups), view);
+  offerDownloads(request.base !== undefined, request);
+
+  functions.want(request);
+  await loadGroups(view, request, graph, answer);
   const ranked = await answer(functions);
   showFunctions(ranked, view);
-  const chosen =
-    view.function && ranked.functions.find((it) => frameKey(it.frame) === view.function);
-  if (chosen) {
-    calls.want({ ...request, function: chosen.frame });
-    showCalls(await answer(calls), chosen.frame);
+  await loadFunction(view, request, ranked, answer);
+}
+
+/** @param {View} view @param {ProfileRequest} request @param {FlameGraph} graph @param {Ask} answer */
+async function loadGroups(view, request, graph, answer) {
+  const grouping = groupingOf(view);
+  const isByThread = grouping === Grouping.thread;
+  // Threads come from a timeline, which has no base and no other type than time.
+  const listsThreads = isByThread && !request.base && !request.selection.sample_type;
+  byId("threads").hidden = !listsThreads;
+  byId("groups").hidden = listsThreads;
+  if (listsThreads) {
+    threads.want(groupsRequest(request.selection, grouping, MAX_THREADS));
+    showThreads(await answer(threads), graph);
+  } else {
+    groups.want({ ...request, grouping: isByThread ? Grouping.process : grouping });
+    showGroups(await answer(groups), view);
   }
-  byId("calls").hidden = !chosen;
+}
+
+/** @param {View} view @param {ProfileRequest} request @param {Functions} ranked @param {Ask} answer */
+async function loadFunction(view, request, ranked, answer) {
+  const chosen = view.function
+    ? ranked.functions.find((it) => frameKey(it.frame) === view.function)?.frame
+    : undefined;
+  showFunctionPanel(chosen, view);
+  if (!chosen) {
+    if (view.function) drop("function");
+  } else if (view.detail === "lines") {
+    lines.want({ ...request, selection: { ...request.selection, lines: true } });
+    try {
+      showLines(await answer(lines), chosen, view);
+    } catch (error) {
+      // Lines take more memory than functions, so only this query may be too large.
+      if (!(error instanceof Failure) || error.status !== 429) throw error;
+      showLinesFailure(error);
+    }
+  } else {
+    calls.want({ ...request, function: chosen });
+    showCalls(await answer(calls));
+  }
+}
+
+/** @param {Query<unknown>[]} some */
+function forgetUnanswered(some) {
+  for (const query of some) if (!query.isAnswered) query.forget();
 }
 
 /** @param {(query: Query<unknown>) => boolean} isBusy */
@@ -133,10 +186,6 @@ function showFirstRange(oldest) {
 }
 
 function refresh() {
-  if (document.hidden || isDragging()) {
-    liveTimer = setTimeout(refresh, LIVE_PAUSE);
-    return;
-  }
   advanceLive();
   update(true);
 }
@@ -149,10 +198,11 @@ function retry() {
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  keepToken(inputById("link").value);
+  offerToken(inputById("link").value);
   inputById("link").value = "";
   retry();
 };
+byId("ask-again").onclick = retry;
 setUpTheme(byId("theme"), () => update(true));
 onChange(() => update());
 status.want({});

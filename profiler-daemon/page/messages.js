@@ -39,3 +39,6 @@ export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
 
 /** The name that people read. @param {Frame} frame */
 export const nameOf = (frame) => frame.readable_name || frame.name;
+
+/** Whether a frame is a function, and so has callers. @param {Frame} frame */
+export const isCode = ({ kind }) => kind !== Kind.process && kind !== Kind.marker;

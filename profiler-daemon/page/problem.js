@@ -2,10 +2,12 @@
 
 /** @import {View} from "./view.js" */
 import { Failure, call } from "./api.js";
-import { byId, fill, make } from "./dom.js";
+import { byId, fill, make, refill } from "./dom.js";
 import { sentence } from "./format.js";
 import { spanOfWindow } from "./summary.js";
+import { whySignedOut } from "./token.js";
 import { NO_FILTERS, change, spanText } from "./view.js";
+import { inPageTerms } from "./wording.js";
 
 /** @type {Record<number, string>} */
 const TITLES = {
@@ -27,7 +29,11 @@ export function showProblem(error, view, retry) {
   byId("profile").hidden = true;
   byId("problem").hidden = false;
   document.body.classList.toggle("signed-out", status === 401);
-  if (status === 401) return byId("link").focus();
+  if (status === 401) {
+    fill(byId("sign-in-error"), whySignedOut());
+    byId("link").focus();
+    return;
+  }
 
   const isAboutView = status === 400 || status === 404;
   const hasFilter = Object.keys(NO_FILTERS).some(
@@ -36,15 +42,19 @@ export function showProblem(error, view, retry) {
   /** @param {string} label @param {() => void} onclick */
   const button = (label, onclick) => make("button", { onclick }, label);
   const text = error instanceof Error ? error.message : String(error);
-  fill(
+  const mayHaveWaited = status === 404 && !view.time && /\b(was|were) idle\b/.test(text);
+  refill(
     byId("problem"),
     make("h2", {}, TITLES[status] ?? "That did not work"),
-    ...sentence(text)
+    ...sentence(inPageTerms(text))
       .split("\n")
       .map((line) => make("p", {}, ...withCode(line))),
+    mayHaveWaited &&
+      make("p", {}, "A thread that waits uses no CPU. Thread time shows where it waits."),
     make(
       "div",
       { className: "fields" },
+      mayHaveWaited && button("Show thread time", () => change({ time: "thread" })),
       isAboutView && view.against && button("Stop comparing", () => change({ against: "" })),
       isAboutView && view.time && button("Show CPU time", () => change({ time: "" })),
       isAboutView && hasFilter && button("Clear filters", () => change(NO_FILTERS)),
@@ -56,9 +66,7 @@ export function showProblem(error, view, retry) {
 
 /** Shows the commands and options in the daemon's message in a code font. @param {string} text */
 function withCode(text) {
-  const parts = text.split(
-    /(`[^`]{1,40}`|--(?:container|host|pod|name|pid|tid|where) [^\s;:,]{1,40}|--[a-z-]+)/,
-  );
+  const parts = text.split(/(`[^`]{1,40}`|--[a-z-]+)/);
   return parts.map((part, index) =>
     index % 2 ? make("code", {}, part.replaceAll("`", "")) : part,
   );

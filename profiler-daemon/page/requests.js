@@ -1,6 +1,6 @@
 // Turns a view into requests to the daemon, and the filter of a clicked group back into a view.
 
-/** @import {Filter} from "./messages.js" */
+/** @import {Filter, Result} from "./messages.js" */
 /** @import {Span, View} from "./view.js" */
 import { Failure } from "./api.js";
 import { Grouping, SampleType } from "./messages.js";
@@ -68,6 +68,25 @@ export function profileRequest(view) {
     no_inline: view.frames === "no-inline",
   };
   return { selection, base: base && toWindow(base) };
+}
+
+/** @typedef {ReturnType<typeof profileRequest>} ProfileRequest */
+
+/**
+ * The daemon may end a window earlier than it was asked to, where samples are still arriving. This
+ * asks for just the windows of `result`, so that all parts of a view show the same samples.
+ * @param {ProfileRequest} request @param {Result} result @returns {ProfileRequest}
+ */
+export function sameWindows({ selection }, { summary, comparison }) {
+  return { selection: { ...selection, window: summary.window }, base: comparison?.base.window };
+}
+
+/**
+ * A timeline of which only the groups are wanted. With thread time, it has those that only waited.
+ * @param {ProfileRequest["selection"]} selection @param {number} grouping @param {number} most
+ */
+export function groupsRequest(selection, grouping, most) {
+  return { selection, grouping, max_buckets: 2, max_groups: most, waits: selection.thread_time };
 }
 
 /** @param {View} view */

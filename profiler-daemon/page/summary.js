@@ -4,6 +4,7 @@
 import { byId, fill, make, quiet } from "./dom.js";
 import { count, duration, percent, period, rounded, sentence, unitOf, zone } from "./format.js";
 import { Effect } from "./messages.js";
+import { inPageTerms } from "./wording.js";
 
 /** @param {Window} window */
 export const spanOfWindow = (window) => ({ from: window.from_unix_ms, to: window.to_unix_ms });
@@ -16,7 +17,7 @@ export function showSummary(result) {
     ...(result ? notesOf(result.summary) : []),
     ...(base ? notesOf(base).map((note) => `in the base, ${note}`) : []),
   ];
-  fill(byId("notes"), ...notes.map((note) => make("li", {}, sentence(note))));
+  fill(byId("notes"), ...notes.map((note) => make("li", {}, sentence(inPageTerms(note)))));
 
   const { counters = [], samples = 0, time_ns = 0, unnamed_time_ns = 0 } = result?.summary ?? {};
   const total = (/** @type {number} */ effect, among = counters) =>

@@ -1,8 +1,7 @@
 // A table of numbers with a name at the end of each row.
 
-/** @import {Child} from "./dom.js" */
 /** @import {Result} from "./messages.js" */
-import { fill, make } from "./dom.js";
+import { make, quiet, refill } from "./dom.js";
 import { count, percent, unitOf } from "./format.js";
 
 const MAX_ROWS = 100;
@@ -23,8 +22,9 @@ const MAX_ROWS = 100;
  * @property {Row[]} rows
  * @property {Column<Row>[]} columns
  * @property {string} title The heading of the column of names.
+ * @property {string} unit What the shares are of, if there are any.
  * @property {(row: Row) => string} name
- * @property {(row: Row) => Child[]} [label] Shown in place of the name.
+ * @property {(row: Row) => HTMLElement} [label] Shown in place of the name.
  * @property {(row: Row) => (() => void) | undefined} action
  * @property {(row: Row) => boolean} [isChosen]
  * @property {string} [sort] A title in lower case, with a "-" before it for the reverse order.
@@ -81,6 +81,7 @@ export function showTable(parent, table) {
       "th",
       { className: isNumber ? "number" : "" },
       onSort ? make("button", { onclick }, title) : title,
+      !isNumber && table.unit && quiet(table.unit),
     );
     if (onSort && index === sorted)
       heading.ariaSort = isNumber === isReversed ? "ascending" : "descending";
@@ -91,15 +92,13 @@ export function showTable(parent, table) {
   );
   const lines = rows.slice(0, MAX_ROWS).map((row) => makeRow(table, row, largest));
 
-  const buttons = () => [...parent.querySelectorAll("button")];
-  const focused = buttons().findIndex((button) => button === document.activeElement);
   const note =
     rows.length > MAX_ROWS
       ? `And ${count(rows.length - MAX_ROWS)} more.`
       : rows.length
         ? ""
         : table.empty;
-  fill(
+  refill(
     parent,
     make(
       "table",
@@ -111,7 +110,6 @@ export function showTable(parent, table) {
   );
   // The Tab key stops at one row only, and the arrow keys move between rows.
   parent.querySelector("tbody button")?.removeAttribute("tabindex");
-  buttons()[focused]?.focus({ preventScroll: true });
 }
 
 /** @template Row @param {Table<Row>} table @param {Row} row @param {number[]} largest */
@@ -123,10 +121,10 @@ function makeRow({ columns, name, label, action, isChosen }, row, largest) {
     if (hasBar) cell.style.setProperty("--share", `${(100 * Math.abs(number)) / largest[index]}%`);
     return cell;
   });
-  const [content, onclick] = [label?.(row) ?? [name(row)], action(row) ?? null];
+  const [content, onclick] = [label?.(row) ?? name(row), action(row) ?? null];
   const ariaPressed = isChosen ? String(isChosen(row)) : null;
-  const named = onclick ? [make("button", { tabIndex: -1, ariaPressed }, ...content)] : content;
-  const last = make("td", {}, ...named);
+  const named = onclick ? make("button", { tabIndex: -1, ariaPressed }, content) : content;
+  const last = make("td", {}, named);
   last.title = last.textContent ?? "";
   const line = make("tr", { onclick }, ...cells, last);
   line.classList.toggle("clickable", onclick !== null);

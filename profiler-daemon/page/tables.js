@@ -1,42 +1,76 @@
-// The tables beside the flame graph: groups, functions, and one function's callers and callees.
+// The tables of groups and of functions, and what all tables of frames have in common.
 
-/** @import {Call, Calls, Frame, Functions, Groups, RankedFunction, Timed} from "./messages.js" */
+/** @import {Frame, Functions, Group, Groups, RankedFunction} from "./messages.js" */
+/** @import {Result, Timed, Timeline} from "./messages.js" */
 /** @import {Column} from "./table.js" */
 /** @import {View} from "./view.js" */
-import { byId, fill, quiet, swatch } from "./dom.js";
-import { percent } from "./format.js";
+import { byId, make, quiet, swatch } from "./dom.js";
+import { percent, printable, unitOf } from "./format.js";
 import { frameKey } from "./keys.js";
-import { Kind, nameOf } from "./messages.js";
+import { isCode, nameOf } from "./messages.js";
+import { shorten } from "./names.js";
 import { frameColour } from "./palette.js";
 import { narrowTo } from "./requests.js";
-import { matcher } from "./search.js";
+import { parseSearch } from "./search.js";
 import { showTable, timeColumns } from "./table.js";
 import { isDark } from "./theme.js";
 import { change } from "./view.js";
 
-/** @param {Groups | Calls} result @returns {Column<Timed>[]} */
-const timedColumns = (result) =>
+/** About as many letters as the column of names can hold. */
+const NAME_ROOM = 40;
+
+/** @param {Result} result @returns {Column<Timed>[]} */
+export const timedColumns = (result) =>
   timeColumns(
     result,
     (/** @type {Timed} */ it) => it.time_ns,
     (it) => it.base_time_ns,
   );
 
-/** @param {{frame: Frame}} row */
-const frameName = ({ frame }) => nameOf(frame);
-
-/** @param {{frame: Frame}} row */
-const frameLabel = ({ frame }) => [
-  swatch(frameColour(frame)),
-  nameOf(frame),
-  quiet(` ${frame.module}`),
-];
-
-/** @param {{frame: Frame}} row */
-function chooseFunction({ frame }) {
-  const isCode = frame.kind !== Kind.process && frame.kind !== Kind.marker;
-  return isCode ? () => change({ function: frameKey(frame) }) : undefined;
+/** @param {Result} result @returns {Column<RankedFunction>[]} */
+export function functionColumns(result) {
+  if (result.comparison) {
+    return timeColumns(
+      result,
+      (/** @type {RankedFunction} */ it) => it.self_time_ns,
+      (it) => it.base_self_time_ns,
+    );
+  }
+  const text = (/** @type {number} */ nanos) => percent(nanos, result.summary.time_ns);
+  return [
+    { title: "Self", value: (it) => it.self_time_ns, text, hasBar: true },
+    { title: "Total", value: (it) => it.total_time_ns, text, hasBar: true },
+  ];
 }
+
+/** What the shares in a table are of. A comparison has none. @param {Result} result */
+const unitOfShares = ({ summary, comparison }) =>
+  comparison ? "" : `% of ${unitOf(summary).whole}`;
+
+/**
+ * Where room is short, the module gives way first, and the method last.
+ * @param {{frame: Frame}} row
+ */
+export function frameLabel({ frame }) {
+  const { scope, method } = shorten(frame, NAME_ROOM);
+  return make(
+    "span",
+    { className: "frame", title: printable(`${nameOf(frame)} ${frame.module}`) },
+    swatch(frameColour(frame)),
+    scope && make("span", { className: "scope" }, scope),
+    make("span", {}, method),
+    quiet(` ${frame.module}`),
+  );
+}
+
+/** The part of a `Table` that is the same wherever its rows are frames. @param {Result} result */
+export const frameRows = (result) => ({
+  unit: unitOfShares(result),
+  name: (/** @type {{frame: Frame}} */ { frame }) => nameOf(frame),
+  label: frameLabel,
+  action: (/** @type {{frame: Frame}} */ { frame }) =>
+    isCode(frame) ? () => change({ function: frameKey(frame) }) : undefined,
+});
 
 /** @type {Map<string, unknown[]>} */
 const shown = new Map();
@@ -45,77 +79,57 @@ const shown = new Map();
  * Lets a table be left as it is when only the flame graph has changed, as in a zoom.
  * @param {string} id @param {unknown[]} inputs
  */
-function isUpToDate(id, ...inputs) {
+export function isUpToDate(id, ...inputs) {
   const before = shown.get(id);
   const after = [isDark(), ...inputs];
   shown.set(id, after);
   return after.every((input, index) => input === before?.[index]);
 }
 
-/** @param {Groups} result @param {View} view */
-export function showGroups(result, view) {
-  if (isUpToDate("groups", result)) return;
-  showTable(byId("groups"), {
-    rows: result.groups,
+/** @param {string} id @param {string} title @param {Result} result @param {Group[]} rows */
+function showGroupTable(id, title, result, rows) {
+  showTable(byId(id), {
+    rows,
     columns: timedColumns(result),
-    title: { container: "Container", host: "Host" }[view.by] ?? "Process",
+    title,
+    unit: unitOfShares(result),
     name: (group) => group.name,
     action: ({ filter }) => (filter ? () => narrowTo(filter) : undefined),
     empty: "None.",
   });
 }
 
+/** @param {Groups} result @param {View} view */
+export function showGroups(result, view) {
+  if (isUpToDate("groups", result)) return;
+  const title = { container: "Container", host: "Host" }[view.by] ?? "Process";
+  showGroupTable("groups", title, result, result.groups);
+}
+
+/** Only a timeline tells threads apart. @param {Timeline} timeline @param {Result} profile */
+export function showThreads(timeline, { summary }) {
+  if (isUpToDate("threads", timeline)) return;
+  const rest = timeline.buckets.reduce((sum, it) => sum + it.other_time_ns, 0);
+  const others = { name: "[other threads]", filter: null, time_ns: rest, base_time_ns: 0 };
+  const rows = rest > 0 ? [...timeline.groups, others] : timeline.groups;
+  showGroupTable("threads", "Thread", { summary, comparison: null }, rows);
+}
+
 /** @param {Functions} result @param {View} view */
 export function showFunctions(result, view) {
   if (isUpToDate("functions", result, view.search, view.sort, view.function)) return;
-  const text = (/** @type {number} */ nanos) => percent(nanos, result.summary.time_ns);
-  /** @type {Column<RankedFunction>[]} */
-  const shares = [
-    { title: "Self", value: (it) => it.self_time_ns, text, hasBar: true },
-    { title: "Total", value: (it) => it.total_time_ns, text, hasBar: true },
-  ];
-  const changes = timeColumns(
-    result,
-    (/** @type {RankedFunction} */ it) => it.self_time_ns,
-    (it) => it.base_self_time_ns,
-  );
-  const matches = matcher(view.search);
+  const { matches } = parseSearch(view.search);
   // A comparison is of self time, so a function with none is listed only if it is searched for.
   const isListed = (/** @type {RankedFunction} */ it) =>
-    matches
-      ? [it.frame.name, nameOf(it.frame)].some(matches)
-      : !result.comparison || it.self_time_ns + it.base_self_time_ns > 0;
+    matches ? matches(it.frame) : !result.comparison || it.self_time_ns + it.base_self_time_ns > 0;
   showTable(byId("functions"), {
+    ...frameRows(result),
     rows: result.functions.filter(isListed),
-    columns: result.comparison ? changes : shares,
+    columns: functionColumns(result),
     title: result.comparison && !result.summary.sample_type ? "Function, by self time" : "Function",
-    name: frameName,
-    label: frameLabel,
-    action: chooseFunction,
     isChosen: ({ frame }) => frameKey(frame) === view.function,
     sort: view.sort,
     onSort: (sort) => change({ sort }, { replace: true }),
-    empty: "No function matches the search.",
+    empty: "No function matches the search. To find a process, use the field Process.",
   });
 }
-
-/** @param {Calls} result @param {Frame} frame */
-export function showCalls(result, frame) {
-  if (isUpToDate("calls", result)) return;
-  fill(byId("calls-name"), ...frameLabel({ frame }));
-  /** @param {string} id @param {Call[]} rows @param {string} title */
-  const show = (id, rows, title) =>
-    showTable(byId(id), {
-      rows,
-      columns: timedColumns(result),
-      title,
-      name: frameName,
-      label: frameLabel,
-      action: chooseFunction,
-      empty: "None.",
-    });
-  show("callers", result.callers, "Called by");
-  show("callees", result.callees, "Calls");
-}
-
-byId("close-calls").onclick = () => change({ function: "" });

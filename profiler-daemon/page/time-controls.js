@@ -2,9 +2,9 @@
 
 /** @import {View} from "./view.js" */
 import { now } from "./api.js";
-import { byId, inputById, segments } from "./dom.js";
-import { DAY, HOUR, MINUTE, clock, date, precision } from "./format.js";
-import { parseMoment } from "./moment.js";
+import { byId, segments } from "./dom.js";
+import { DAY, HOUR, MINUTE } from "./format.js";
+import { showRangeForm } from "./range-form.js";
 import { zoomToSelection } from "./timeline.js";
 import {
   advanceLive,
@@ -27,7 +27,6 @@ export const PRESETS = {
   "24h": DAY,
   "7d": 7 * DAY,
 };
-const [from, to] = ["from", "to"].map(inputById);
 
 const pressPreset = segments(
   "presets",
@@ -53,20 +52,7 @@ export function showTimeControls(view, keepsTyping) {
   for (const id of ["zoom-selection", "clear-selection"])
     byId(id).toggleAttribute("disabled", !hasSelection);
   byId("hint").hidden = hasSelection;
-  if (keepsTyping && byId("range").contains(document.activeElement)) return;
-  from.value = `${date(range.from)} ${clock(range.from, precision(range))}`;
-  to.value = `${date(range.to)} ${clock(range.to, precision(range))}`;
-  clearErrors();
-}
-
-function clearErrors() {
-  for (const input of [from, to]) input.setCustomValidity("");
-}
-
-/** @param {HTMLInputElement} input @param {string} text */
-function showError(input, text) {
-  input.setCustomValidity(text);
-  input.reportValidity();
+  showRangeForm(range, keepsTyping);
 }
 
 /**
@@ -82,19 +68,6 @@ function move(factor, shift) {
   showRange({ from: middle - half, to: middle + half });
 }
 
-byId("range").oninput = clearErrors;
-byId("range").onsubmit = (event) => {
-  event.preventDefault();
-  const [start, end] = [from.value, to.value.trim() || "now"].map((text) =>
-    parseMoment(text, now()),
-  );
-  const expected = "Write a time such as 03:12, 2026-03-01 03:12, 10m ago or now.";
-  if (start === undefined || start < 0) return showError(from, expected);
-  if (end === undefined) return showError(to, expected);
-  if (start >= now()) return showError(from, "This is in the future.");
-  if (start >= end) return showError(to, "The end must come after the start.");
-  change({ range: spanText({ from: start, to: Math.min(end, now()) }), live: "", select: "" });
-};
 byId("live").onclick = () => {
   const view = currentView();
   const range = rangeOf(view);

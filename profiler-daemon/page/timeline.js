@@ -2,7 +2,7 @@
 
 /** @import {Timeline} from "./messages.js" */
 /** @import {Span} from "./view.js" */
-import { byId, fill, make, quiet, swatch } from "./dom.js";
+import { byId, make, quiet, refill, swatch } from "./dom.js";
 import { count, duration, period, rounded } from "./format.js";
 import { colourSeries, ink } from "./palette.js";
 import { narrowTo } from "./requests.js";
@@ -28,6 +28,8 @@ let colours = [];
 let range = { from: 0, to: 1 };
 /** @type {{start: number, x: number, field: "select" | "against"} | undefined} */
 let drag;
+/** The last event of a pointer that is over the timeline. @type {MouseEvent | undefined} */
+let hover;
 
 export const isDragging = () => drag !== undefined;
 const plotWidth = () => element.clientWidth - MARGIN.left - MARGIN.right;
@@ -43,6 +45,7 @@ export function showTimeline(answer) {
     showLegend();
   }
   redrawTimeline();
+  if (hover && !drag) describeBucket(hover);
 }
 
 function redrawTimeline() {
@@ -76,7 +79,7 @@ function showLegend() {
   const buckets = timeline?.buckets ?? [];
   const lost = buckets.reduce((sum, it) => sum + it.lost_samples, 0);
   const paused = buckets.reduce((sum, it) => sum + it.gc_pause_ns, 0);
-  fill(
+  refill(
     byId("legend"),
     ...(groups ?? []),
     buckets.some((it) => it.other_time_ns) && make("span", {}, swatch(ink().other), "others"),
@@ -141,6 +144,11 @@ function describeBucket(event) {
   ]);
 }
 
+function leave() {
+  if (hover) hideTooltip();
+  hover = undefined;
+}
+
 /** @param {number} time */
 function isSelected(time) {
   const selected = parseSpan(currentView().select);
@@ -158,6 +166,7 @@ element.onpointerdown = (event) => {
   drag = { start: timeAt(event), x: event.clientX, field: event.shiftKey ? "against" : "select" };
 };
 element.onpointermove = (event) => {
+  hover = event;
   if (!drag) return describeBucket(event);
   const span = bucketsBetween(drag.start, timeAt(event));
   placeBands({ ...currentView(), [drag.field]: spanText(span) });
@@ -177,7 +186,8 @@ element.onpointercancel = () => {
   drag = undefined;
   placeBands();
 };
-element.onpointerleave = hideTooltip;
+element.onpointerleave = leave;
+document.addEventListener("scroll", leave);
 element.ondblclick = zoomToSelection;
 
 element.onkeydown = (event) => {

@@ -27,6 +27,7 @@ const FIELDS = /** @type {const} */ ([
   "search",
   "zoom", // The key of a node of the flame graph.
   "function", // The key of a frame.
+  "detail", // "lines" for the hot lines of that frame, in place of its calls.
   "sort", // A column, with a "-" before it for the reverse order.
 ]);
 
@@ -45,6 +46,7 @@ export const NO_FILTERS = {
 /** @type {() => void} */
 let listener = () => {};
 let liveEnd = 0;
+let isRevisited = false;
 
 /** @returns {View} */
 export function currentView() {
@@ -52,19 +54,40 @@ export function currentView() {
   return /** @type {View} */ (Object.fromEntries(FIELDS.map((it) => [it, fields.get(it) ?? ""])));
 }
 
+/** @param {Partial<View>} changes */
+function hashWith(changes) {
+  const fields = Object.entries({ ...currentView(), ...changes }).filter(([, value]) => value);
+  return `#${new URLSearchParams(fields)}`;
+}
+
 /** @param {Partial<View>} changes @param {{replace?: boolean}} [how] */
 export function change(changes, { replace = false } = {}) {
-  const fields = Object.entries({ ...currentView(), ...changes }).filter(([, value]) => value);
-  const hash = `#${new URLSearchParams(fields)}`;
+  const hash = hashWith(changes);
   if (hash === location.hash) return;
   history[replace ? "replaceState" : "pushState"](null, "", hash);
+  isRevisited = false;
   listener();
 }
+
+/**
+ * Clears a field that names what the profile lacks, or it would come back with a later profile.
+ * Nothing that is shown changes.
+ * @param {"zoom" | "function"} field
+ */
+export function drop(field) {
+  history.replaceState(null, "", hashWith({ [field]: "" }));
+}
+
+/** Whether the user came to this view with the browser's Back or Forward button. */
+export const cameByHistory = () => isRevisited;
 
 /** @param {() => void} callback */
 export function onChange(callback) {
   listener = callback;
-  addEventListener("popstate", callback);
+  addEventListener("popstate", () => {
+    isRevisited = true;
+    callback();
+  });
 }
 
 /** @param {string} text @returns {Span | undefined} */

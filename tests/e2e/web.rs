@@ -1,9 +1,11 @@
-//! The web page, in Chromium.
+//! The web page, in Chromium and, with `--full`, in Firefox.
+
+mod history;
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{HOSTILE, Lab, assert_near, now, sleep};
+use crate::support::{Browser, HOSTILE, Lab, assert_near, now, sleep};
 
 fn during(action: impl FnOnce()) -> [i64; 2] {
     let began = now();
@@ -23,9 +25,38 @@ fn build_programs(lab: &Lab) {
 }
 
 #[test]
+fn the_page_reads_a_stored_history() {
+    read_stored_history(&lab!(parallel), Browser::Chromium);
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn firefox_reads_a_stored_history() {
+    read_stored_history(&lab!(parallel), Browser::Firefox);
+}
+
+#[test]
 fn an_engineer_finds_what_grew_and_takes_it_to_perfview() {
-    let lab = lab!();
-    build_programs(&lab);
+    look_back_at_incident(&lab!(), Browser::Chromium);
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn an_engineer_does_the_same_in_firefox() {
+    look_back_at_incident(&lab!(), Browser::Firefox);
+}
+
+fn read_stored_history(lab: &Lab, browser: Browser) {
+    let window = history::write(&lab.path("data"));
+    let daemon = lab.daemon_under("env TZ=UTC", "--name none --http 0");
+    let facts = json!({
+        "link": daemon.link(), "from": window.from, "to": window.to, "template": history::TEMPLATE,
+    });
+    lab.browse_in(browser, "stored", &facts.to_string());
+}
+
+fn look_back_at_incident(lab: &Lab, browser: Browser) {
+    build_programs(lab);
     for (name, id) in [("checkout", "c1"), ("search", "c2")] {
         let path = format!("var/lib/docker/containers/{id:0<64}/config.v2.json");
         lab.write(&path, json!({"Name": name}).to_string());
@@ -62,7 +93,7 @@ fn an_engineer_finds_what_grew_and_takes_it_to_perfview() {
         "link": daemon.link(), "hostile": HOSTILE,
         "started": started, "quiet": quiet, "incident": incident, "stall": stall,
     });
-    let selected = lab.browse("incident", &facts.to_string()).json();
+    let selected = lab.browse_in(browser, "incident", &facts.to_string()).json();
 
     let expected =
         daemon.export(&format!("--container checkout --from {} --to {}", selected[0], selected[1]));

@@ -1,22 +1,47 @@
-// Debian's Chromium, and ways to look at the page as a user does.
+// Debian's Chromium or Firefox, and ways to look at the page as a user does.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { mkdirSync, readdirSync, renameSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
+import { resolve } from "node:path";
+import { setTimeout } from "node:timers/promises";
 
 /** Finds what `cargo xtask test` installed, through NODE_PATH. */
 export const require = createRequire(import.meta.url);
 
+const PROGRAM = process.env.PROFILER_TEST_BROWSER ?? "chromium";
+const TIMEOUT = 30_000;
+const DOWNLOADS = resolve("downloads");
+
+function launch() {
+  const { chromium, firefox } = require("playwright-core");
+  const executablePath = execFileSync("which", [PROGRAM], { encoding: "utf8" }).trim();
+  if (PROGRAM === "chromium") {
+    const onlyLoopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
+    return chromium.launch({
+      executablePath,
+      args: ["--disable-gpu", "--disable-quic", onlyLoopback],
+    });
+  }
+  mkdirSync(DOWNLOADS, { recursive: true });
+  // This channel speaks WebDriver BiDi, and so needs no patched build of Firefox.
+  const firefoxUserPrefs = {
+    "network.dns.disabled": true,
+    // Without a screen no window is active, and fields would get no focus or change events.
+    "focusmanager.testmode": true,
+  };
+  return firefox.launch({
+    executablePath,
+    channel: "moz-firefox",
+    firefoxUserPrefs,
+    downloadsPath: DOWNLOADS,
+  });
+}
+
 /** Fails if a page logs an error, opens a dialog, or asks for anything outside `origin`. */
 export async function withBrowser(origin, use) {
-  const browser = await require("playwright-core").chromium.launch({
-    executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: [
-      "--disable-gpu",
-      "--disable-quic",
-      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ],
-  });
+  const browser = await launch();
   try {
     // A zone that is not the daemon's, and not a whole hour from it.
     const context = await browser.newContext({
@@ -25,7 +50,7 @@ export async function withBrowser(origin, use) {
       // The tests make their own authority.
       ignoreHTTPSErrors: true,
     });
-    context.setDefaultTimeout(30_000);
+    context.setDefaultTimeout(TIMEOUT);
     const faults = [];
     context.on("weberror", (it) => faults.push(it.error().stack));
     context.on("dialog", (it) => (faults.push(`a dialog: ${it.message()}`), it.dismiss()));
@@ -47,6 +72,17 @@ export async function withBrowser(origin, use) {
   }
 }
 
+/** Runs a step of a test. If it fails, this prints what the page showed. */
+export async function runStep(step, page, ...rest) {
+  try {
+    await step(page, ...rest);
+  } catch (error) {
+    const text = await page.innerText("body");
+    console.error(`${step.name} failed at ${page.url()}\n${text.slice(0, 1500)}`);
+    throw error;
+  }
+}
+
 /** Waits until every part of the page shows the current view. */
 export async function settle(page) {
   await page.locator('#timeline-card[aria-busy="false"]').waitFor({ state: "attached" });
@@ -59,10 +95,47 @@ export async function press(page, name) {
 }
 
 export async function enter(page, id, text) {
-  await page.fill(id, text);
+  // Firefox counts a field as changed only if a key was pressed in it.
+  await page.fill(id, text.slice(0, -1));
+  await page.keyboard.type(text.slice(-1));
   await page.press(id, "Enter");
   await settle(page);
 }
+
+export async function startDownload(page, extension) {
+  await press(page, "Download");
+  await page.locator("#formats").getByText(extension, { exact: true }).click();
+}
+
+/**
+ * Call it before the download starts. It moves the file to `saved` plus the extension, and gives
+ * the name that the page chose.
+ */
+export async function savedFile(page, extension) {
+  if (PROGRAM === "chromium") {
+    const isWanted = (it) => it.suggestedFilename().endsWith(extension);
+    const download = await page.waitForEvent("download", isWanted);
+    await download.saveAs(`saved${extension}`);
+    return download.suggestedFilename();
+  }
+  // Playwright tells of no download in Firefox, which keeps a file empty until it is whole.
+  const isWhole = (name) => name.endsWith(extension) && statSync(`${DOWNLOADS}/${name}`).size > 0;
+  for (const end = Date.now() + TIMEOUT; Date.now() < end; await setTimeout(50)) {
+    const name = readdirSync(DOWNLOADS).find(isWhole);
+    if (!name) continue;
+    renameSync(`${DOWNLOADS}/${name}`, `saved${extension}`);
+    return name;
+  }
+  assert.fail(`no ${extension} file was saved`);
+}
+
+export async function download(page, extension) {
+  const [name] = await Promise.all([savedFile(page, extension), startDownload(page, extension)]);
+  return name;
+}
+
+/** Waits until an element is in sight and has this text, or text that matches. */
+export const waitForText = (page, id, hasText) => page.locator(id, { hasText }).waitFor();
 
 /** The text of each cell of each row. */
 export const rows = (page, id) =>

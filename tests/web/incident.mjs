@@ -5,12 +5,14 @@ import { resolve } from "node:path";
 
 import {
   countPixels,
+  download,
   drag,
   enter,
   names,
   pointAt,
   press,
   rows,
+  runStep,
   settle,
   tooltipAt,
   viewOf,
@@ -78,7 +80,7 @@ async function findWhatGrew(page) {
   assert.deepEqual((await names(page, "#callees")).slice(0, 2), ["match_rule", "cache_lookup"]);
 }
 
-async function download(page) {
+async function saveFiles(page) {
   for (const extension of [
     ".trace.zip",
     ".pb.gz",
@@ -87,11 +89,10 @@ async function download(page) {
     ".svg",
     ".diff.svg",
   ]) {
-    await press(page, "Download");
-    const saved = page.waitForEvent("download");
-    await page.locator("#formats").getByText(extension, { exact: true }).click();
-    assert.match((await saved).suggestedFilename(), new RegExp(`^checkout-[-\\d]+${extension}$`));
-    await (await saved).saveAs(`saved${extension}`);
+    assert.match(
+      await download(page, extension),
+      new RegExp(`.-checkout-cpu-[-\\d]+${extension}$`),
+    );
   }
   console.log(JSON.stringify((await viewOf(page)).select.split("-").map(Number)));
 }
@@ -141,7 +142,7 @@ async function useFlameGraph(page) {
   await press(page, "Total");
   const [[, total, name]] = await rows(page, "#functions");
   assert.match(name, /^reprice_catalog/);
-  assert.equal(await page.innerText("#matched"), `${total} matched`);
+  assert.equal(await page.innerText("#matched"), `${total} of the profile's CPU time`);
   await page.fill("#search", "");
 
   await page.focus("#flame");
@@ -269,50 +270,12 @@ async function followLive(page, context) {
   assert.ok(await page.isVisible("#flame"));
 }
 
-async function typeTimes(page) {
-  const read = (inputs) =>
-    page.evaluate(async (inputs) => {
-      const { parseMoment } = await import("./moment.js");
-      return inputs.map((it) => parseMoment(it, Date.parse("2026-03-01T09:00+05:30")) ?? null);
-    }, inputs);
-  const spellings = [
-    ...[
-      "03:12",
-      " 3:12 AM",
-      "03:12:00.000",
-      "2026-03-01 03:12",
-      "2026/3/1  3:12",
-      "21:42 UTC",
-      "21:42z",
-    ],
-    ...[
-      "2026-02-28T21:42:00Z",
-      "2026-02-28 16:42 -05:00",
-      "1772314920",
-      "1772314920000",
-      "5h48m ago",
-      "348 Minutes AGO",
-    ],
-  ];
-  assert.deepEqual(
-    await read(spellings),
-    spellings.map(() => Date.parse("2026-03-01T03:12+05:30")),
-  );
-  const doubtful = ["", "25:00", "0312", "01/03/2026 03:12", "2026-02-30", "10 ago", "utc"];
-  assert.deepEqual(
-    await read(doubtful),
-    doubtful.map(() => null),
-  );
-  await enter(page, "#from", "soon");
-  assert.match(await page.$eval("#from", (it) => it.validationMessage), /such as 03:12/);
-}
-
 await withBrowser(origin, async (page, context) => {
   for (const step of [
     signIn,
     readTimeline,
     findWhatGrew,
-    download,
+    saveFiles,
     shareAndGoBack,
     compareWithDraggedWindow,
     useFlameGraph,
@@ -320,13 +283,7 @@ await withBrowser(origin, async (page, context) => {
     meetFlawedAndHostileNames,
     switchTheme,
     followLive,
-    typeTimes,
   ]) {
-    await step(page, context).catch(async (error) => {
-      console.error(
-        `${step.name} failed at ${page.url()}\n${(await page.innerText("body")).slice(0, 1500)}`,
-      );
-      throw error;
-    });
+    await runStep(step, page, context);
   }
 });

@@ -10,7 +10,7 @@ await withBrowser(link, async (page) => {
   await page.getByText("This page needs its link or token").waitFor();
   for (const wrong of [token.toLowerCase(), "пароль"]) {
     await enter(page, "#link", wrong);
-    assert.ok(await page.isVisible("#sign-in"));
+    assert.match(await page.innerText("#sign-in"), /That was refused/);
   }
   await enter(page, "#link", ` ${token} `);
   await page.reload();

@@ -10,14 +10,29 @@ pub fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 
+#[derive(Clone, Copy)]
+pub enum Browser {
+    Chromium,
+    Firefox,
+}
+
 impl Lab {
     /// Runs a script of `tests/web`, which drives Chromium.
     #[track_caller]
     pub fn browse(&self, script: &str, argument: &str) -> Outcome {
+        self.browse_in(Browser::Chromium, script, argument)
+    }
+
+    #[track_caller]
+    pub fn browse_in(&self, browser: Browser, script: &str, argument: &str) -> Outcome {
+        let (program, tools) = match browser {
+            Browser::Chromium => ("chromium", "web-tools"),
+            Browser::Firefox => ("firefox-esr", "firefox-tools"),
+        };
         self.write("argument", argument);
         self.run(&format!(
-            "NODE_PATH=$TOOLS/web-tools/node_modules timeout 300 $TOOLS/node-22/bin/node \
-             $SOURCE/web/{script}.mjs \"$(cat argument)\""
+            "PROFILER_TEST_BROWSER={program} NODE_PATH=$TOOLS/{tools}/node_modules \
+             timeout 300 $TOOLS/node-22/bin/node $SOURCE/web/{script}.mjs \"$(cat argument)\""
         ))
     }
 }

@@ -14,7 +14,7 @@ mod process;
 mod stored;
 mod turn;
 
-pub use browser::{HOSTILE, now};
+pub use browser::{Browser, HOSTILE, now};
 pub use cgroup::Cgroup;
 pub use checks::{assert_near, eventually, sleep};
 pub use container::Container;

@@ -10,6 +10,7 @@ mod derived_rules;
 mod diff;
 mod doctor;
 mod dotnet;
+mod drill_down;
 mod faults;
 mod fleet;
 mod formats;

@@ -131,7 +131,7 @@ impl Service {
         let base_window = base.map(|window| convert::window(Some(window))).transpose();
         let base_window = base_window.map_err(|error| convert::status(&error))?;
         self.spawn_query(selection, detail, move |service, selection, progress, reply| {
-            let profile = &service.nonempty_profile(selection, progress, reply)?;
+            let profile = &mut service.nonempty_profile(selection, progress, reply)?;
             let read_base = |window| {
                 Base::read(&*service.history, profile, window, progress, &|| reply.is_abandoned())
             };
@@ -165,6 +165,7 @@ impl Service {
         let errors = reply.0.clone();
         let work = query_thread::spawn(&errors, move || {
             let _permit = permit;
+            let progress = query::settle(&*service.history, &mut selection)?.or(progress);
             query(&service, &selection, progress.as_ref(), &reply)
         });
         // A client takes the end of the stream for success, so a panic must be reported too.

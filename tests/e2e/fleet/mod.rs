@@ -1,6 +1,7 @@
 //! Shipping to ClickHouse, and queries over it.
 
 mod collisions;
+mod comparisons;
 mod events;
 mod lines;
 mod same_answers;

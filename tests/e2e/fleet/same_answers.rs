@@ -140,6 +140,9 @@ fn suite(lab: &Lab, url: &str) {
     }
     for command in [
         format!("top -n 1000 {cut}"),
+        format!("top -n 1000 {whole} --threads --focus heavy --focus /^in_thread$/ --sort total"),
+        format!("top -n 1000 {whole} --ignore heavy --no-inline"),
+        format!("top {whole} --callers heavy"),
         format!("ps --thread-time {whole}"),
         format!("ps --thread-time {cut}"),
         format!("top -n 1000 --thread-time {cut} --name dozer"),

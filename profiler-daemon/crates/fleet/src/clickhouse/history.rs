@@ -12,10 +12,10 @@ use std::{
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use history::store::{
-    GroupBy, History, LeafDetail, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor,
+    GroupBy, History, HostTime, LeafDetail, Overview, Row, ScanRequest, Snapshot, SnapshotVisitor,
     StackDetail,
 };
-use model::{Process, Reason, Refusal, Thread, TimedEvent, Window};
+use model::{Filter, Process, Reason, Refusal, Thread, TimedEvent, Window};
 use sys::lock;
 
 use super::{
@@ -23,6 +23,7 @@ use super::{
     coverage::Coverage,
     events,
     frames::NameTables,
+    host_times,
     hosts::Hosts,
     owners,
     owners::KeyFilter,
@@ -84,6 +85,20 @@ impl Fleet {
             self.has_tables.store(true, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// Runs `read` on the part of `window` that is not past the retention, if there is any.
+    fn ask<T>(
+        &self,
+        window: Window,
+        read: impl FnOnce(Window) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let window = window.younger_than(self.retention);
+        if window.millis() <= 0 {
+            return Ok(vec![]);
+        }
+        self.prepare()?;
+        read(window).inspect_err(|_| self.has_tables.store(false, Ordering::Relaxed))
     }
 
     /// ClickHouse has no transactions, so the statements are run again if a duplicate block arrived
@@ -327,6 +342,15 @@ impl History for Fleet {
 
     fn delay_millis(&self) -> Option<i64> {
         Some(30_000)
+    }
+
+    fn host_times(&self, window: Window, filter: &Filter) -> Result<Vec<HostTime>> {
+        self.ask(window, |window| host_times::read(&self.client, window, filter))
+    }
+
+    fn shipped_until(&self, since: i64, filter: &Filter) -> Result<Vec<(String, i64)>> {
+        let recent = Window { from: since, to: model::now() };
+        self.ask(recent, |recent| host_times::shipped_until(&self.client, recent, filter))
     }
 }
 

@@ -74,7 +74,7 @@ impl Hosts {
     }
 }
 
-fn name(host: &Process) -> &str {
+pub fn name(host: &Process) -> &str {
     host.label(label::HOST).unwrap_or("")
 }
 

@@ -11,6 +11,7 @@ mod coverage;
 mod events;
 mod frames;
 mod history;
+mod host_times;
 mod hosts;
 mod keys;
 mod names;

@@ -17,7 +17,7 @@ use super::{
 /// About 1 GiB.
 const MAX_SUMS: usize = 8_000_000;
 /// Duplicates are looked for two hours at a time. For 10,000 hosts that takes the server about 1 GiB.
-const SLOTS_AT_ONCE: i64 = 480;
+pub const SLOTS_AT_ONCE: i64 = 480;
 
 /// The blocks that were inserted more than once, by their number of copies. That happens only if an
 /// insert lands after its sender has given up on it.

@@ -1,5 +1,5 @@
 //! A profile beside that of another window, its base. The base's times are scaled as if both
-//! windows were equally long.
+//! had been watched equally long, and a file that an upgrade has renamed has one name in both.
 
 use std::cmp::Reverse;
 
@@ -12,7 +12,10 @@ use super::{
     functions::{Function, rank_functions, rank_idle, rank_threads, rank_types, rank_waiters},
     merge,
     profile::{Profile, StateTimes, Weight},
+    renames::follow_renames,
+    scale::scale,
     selection::{Selection, Sort},
+    settle::settle,
 };
 use crate::store::History;
 
@@ -23,20 +26,26 @@ pub struct Base {
 }
 
 impl Base {
-    /// Reads `window` with the filter of `profile`.
+    /// Reads `window` with the filter of `profile`. If that has several versions of a file, they may be merged.
     pub fn read(
         history: &dyn History,
-        profile: &Profile,
+        profile: &mut Profile,
         window: Window,
         progress: Option<&Progress>,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
-        let selection = Selection { window, ..profile.selection.clone() };
-        let base = merge::profile(history, &selection, progress, is_cancelled)?;
+        let mut selection = Selection { window, ..profile.selection.clone() };
+        let settled = settle(history, &mut selection)?;
+        let progress = settled.as_ref().or(progress);
+        let read =
+            |selection: &Selection| merge::profile(history, selection, progress, is_cancelled);
+        let mut base = read(&selection)?;
         if base.watched_millis == 0 || !base.was_recorded() {
             let why = why_empty(history, &base, None)?;
             return Err(Refusal::Empty(format!("nothing to compare with: {why}")).into());
         }
+        scale(history, profile, &mut base, read)?;
+        follow_renames(profile, &mut base)?;
         Ok(Self { profile: base, scaled_to_millis: profile.watched_millis })
     }
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use model::{EventKind, EventKinds, Listening, printable};
+use model::{EventKind, EventKinds, Listening, Process, label, printable};
 
 use super::selection::Selection;
 use crate::store::Snapshot;
@@ -18,27 +18,59 @@ enum Flaw {
     Estimated,
 }
 
+/// The processes of one host that run the same thing. They last across restarts, as a process does not.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Program {
+    name: String,
+    app: Option<String>,
+    host: Option<String>,
+}
+
+impl Program {
+    pub fn of(process: &Process) -> Self {
+        let [app, host] = [label::APP, label::HOST].map(|key| process.label(key).map(Into::into));
+        Self { name: process.name.clone(), app, host }
+    }
+}
+
+impl std::fmt::Display for Program {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}", self.app.as_ref().unwrap_or(&self.name))?;
+        self.host.iter().try_for_each(|host| write!(out, " on {host}"))
+    }
+}
+
 pub struct Coverage {
     kind: EventKind,
     /// Whether any of the selected processes was listened to.
     pub was_recorded: bool,
     /// By the name and the PID of a process.
     flawed_millis: BTreeMap<(String, u32, Flaw), u64>,
+    /// The time for which each was at work and not heard, and that for which it was heard.
+    program_millis: BTreeMap<Program, [u64; 2]>,
 }
 
 impl Coverage {
     pub fn new(kind: EventKind) -> Self {
-        Self { kind, was_recorded: false, flawed_millis: BTreeMap::new() }
+        Self {
+            kind,
+            was_recorded: false,
+            flawed_millis: BTreeMap::new(),
+            program_millis: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, selection: &Selection, snapshot: &Snapshot) {
         for (process, event) in selection.events(snapshot) {
             let Some(listening) = event.listening() else { continue };
-            self.was_recorded |= EventKinds(listening.recorded).has(self.kind);
+            let is_heard = EventKinds(listening.recorded).has(self.kind);
+            let millis = event.span().within(selection.window).millis().max(0) as u64;
+            self.was_recorded |= is_heard;
+            self.program_millis.entry(Program::of(process)).or_default()[usize::from(is_heard)] +=
+                millis;
             if let Some(flaw) = self.flaw(listening) {
                 let key = (process.name.clone(), process.pid, flaw);
-                *self.flawed_millis.entry(key).or_default() +=
-                    event.span().within(selection.window).millis().max(0) as u64;
+                *self.flawed_millis.entry(key).or_default() += millis;
             }
         }
     }
@@ -53,6 +85,18 @@ impl Coverage {
         } else {
             has(listening.estimated).then_some(Flaw::Estimated)
         }
+    }
+
+    /// For each program, the share of its time at work in which it was heard.
+    pub fn heard_shares(&self) -> BTreeMap<Program, f64> {
+        let share = |&[missed, heard]: &[u64; 2]| match missed < SHORTEST_MISSING_MILLIS {
+            true => 1.0,
+            false => heard as f64 / (heard + missed) as f64,
+        };
+        self.program_millis
+            .iter()
+            .map(|(program, millis)| (program.clone(), share(millis)))
+            .collect()
     }
 
     pub fn is_estimate(&self) -> bool {

@@ -51,6 +51,7 @@ pub fn profile(
     if let Some(coverage) = coverage {
         profile.has_events = coverage.was_recorded;
         profile.is_estimate = coverage.is_estimate();
+        profile.heard_shares = coverage.heard_shares();
         profile.warnings.extend(coverage.notes());
     }
     profile.warnings.extend(source_notes);
@@ -75,6 +76,7 @@ struct Merger {
     watched: Vec<Window>,
     /// The sampling period of the latest partition that recorded waits.
     wait_period: Option<u64>,
+    watched_with_waits: Vec<Window>,
     /// Spans all the partitions that did not record waits.
     without_waits: Option<Window>,
     containers: ContainerMatch,
@@ -171,6 +173,7 @@ impl Merger {
         self.watched.extend(&snapshot.watched);
         if snapshot.wait_period.is_some() {
             self.wait_period = snapshot.wait_period;
+            self.watched_with_waits.extend(&snapshot.watched);
         } else {
             let windows = snapshot.watched.iter().copied().chain(self.without_waits);
             self.without_waits = windows.reduce(Window::union);
@@ -235,10 +238,13 @@ impl Merger {
             unnamed_nanos: 0,
         });
         let watched = Watched::new(self.watched, progress, selection.window);
+        let with_waits = Watched::new(self.watched_with_waits, None, selection.window);
+        let with_waits = if self.without_waits.is_some() { &with_waits } else { &watched };
         let mut profile = Profile {
             selection: selection.clone(),
             watched: watched.whole(),
             watched_millis: watched.millis_within(Window::ALL),
+            wait_millis: with_waits.millis_within(Window::ALL),
             cpu_samples: entries.iter().map(|entry| entry.weight.samples).sum(),
             has_waits: self.wait_period.is_some(),
             counts: self.counts,

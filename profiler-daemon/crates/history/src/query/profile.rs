@@ -1,10 +1,10 @@
 //! The samples of a window, added up.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use model::{Counts, Frame, Node, Process, Reason, SampleType, ThreadState, Window};
 
-use super::selection::Selection;
+use super::{coverage::Program, selection::Selection};
 use crate::store::Row;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,6 +74,8 @@ pub struct Profile {
     pub watched: Window,
     /// The length of `watched` without its gaps. Rates divide by this, so a gap does not look idle.
     pub watched_millis: u64,
+    /// The part of that in which waits were recorded.
+    pub wait_millis: u64,
     /// A wait counts as many samples as the same time on a CPU would have produced.
     pub weight: Weight,
     pub cpu_samples: u64,
@@ -83,6 +85,8 @@ pub struct Profile {
     /// For a `SampleType`: whether any selected process was listened to, and whether only in part.
     pub has_events: bool,
     pub is_estimate: bool,
+    /// For a `SampleType`: for how much of its time at work each program was listened to.
+    pub heard_shares: BTreeMap<Program, f64>,
     pub counts: Counts,
     pub warnings: Vec<String>,
     pub processes: Vec<ProcessTotals>,

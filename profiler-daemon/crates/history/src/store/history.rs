@@ -24,6 +24,26 @@ pub trait History: Send + Sync {
     fn delay_millis(&self) -> Option<i64> {
         None
     }
+
+    /// For a fleet: how long each host that matches the filter's labels was watched in `window`.
+    fn host_times(&self, _window: Window, _filter: &Filter) -> Result<Vec<HostTime>> {
+        Ok(vec![])
+    }
+
+    /// For a fleet: the name of each such host that has history after `since`, and where that ends.
+    fn shipped_until(&self, _since: i64, _filter: &Filter) -> Result<Vec<(String, i64)>> {
+        Ok(vec![])
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct HostTime {
+    pub name: String,
+    pub watched_millis: u64,
+    /// The part of that in which waits were recorded.
+    pub wait_millis: u64,
+    /// Whether a process that matches the filter ran there in the window.
+    pub has_match: bool,
 }
 
 /// An outer error ends the scan. An inner one means that this part is damaged, and the scan goes on.

@@ -55,7 +55,7 @@ mod writer;
 
 pub use format::{CounterRecord, EventRecord, EventRecords, Row, without_suspends};
 pub use history::{
-    GroupBy, History, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail,
+    GroupBy, History, HostTime, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail,
 };
 pub use reader::Reader;
 pub use recorder::Recorder;

@@ -7,11 +7,15 @@ use model::printable;
 pub const ELLIPSIS: char = '…';
 const GAP: &str = "  ";
 /// Rather than cut texts any further, a table loses columns. The last column holds the main name.
-const NARROWEST_TEXT: usize = 10;
+const NARROWEST_TEXT: usize = 15;
 const NARROWEST_LAST: usize = 24;
 /// Shorter headings, for when the table is too wide.
 const ABBREVIATIONS: [(&str, &str); 2] =
     [("UNINTERRUPTIBLE", "UNINTERR"), ("WAITING_FOR_CPU", "RUNNABLE")];
+/// The columns that are missed least, in the order in which they go. Then go the last numbers.
+const EXPENDABLE: [&str; 7] = ["SAMPLES", "NS_PID", "UNIT", "MODULE", "TRUNCATED", "POD", "APP"];
+/// A last column with this heading holds sentences, which are wrapped and never cut.
+const SENTENCES: &str = "MEANING";
 
 struct Column {
     /// The heading comes first.
@@ -44,10 +48,33 @@ pub fn lines(rows: &[Vec<String>], numbers: usize, max_width: usize) -> Vec<Stri
     }
     columns.iter_mut().for_each(Column::measure);
     if total(columns.iter().map(|it| it.width)) > max_width {
+        if let [others @ .., last] = &columns[..]
+            && last.cells[0] == SENTENCES
+        {
+            return with_wrapped(others, last, max_width);
+        }
         fit(&mut columns, max_width);
     }
     let line = |row| Vec::from_iter(columns.iter().map(|it| it.cell(row))).join(GAP);
     (0..rows.len()).map(line).collect()
+}
+
+fn with_wrapped(columns: &[Column], sentences: &Column, max_width: usize) -> Vec<String> {
+    let mut lines = vec![];
+    for (row, sentence) in sentences.cells.iter().enumerate() {
+        let mut line: String = columns.iter().map(|column| column.cell(row) + GAP).collect();
+        let indent = measure_text_width(&line);
+        for word in sentence.split(' ') {
+            let used = measure_text_width(&line);
+            if used > indent && used + measure_text_width(word) > max_width {
+                lines.push(line.trim_end().into());
+                line = " ".repeat(indent);
+            }
+            line = line + word + " ";
+        }
+        lines.push(line.trim_end().into());
+    }
+    lines
 }
 
 fn total(widths: impl Iterator<Item = usize>) -> usize {
@@ -61,11 +88,11 @@ fn fit(columns: &mut Vec<Column>, max_width: usize) {
             column.measure();
         }
     }
-    while columns.len() > 2 && total(narrowest(columns).into_iter()) > max_width {
-        // A count of samples repeats a share, so it is missed least.
-        let samples = columns.iter().position(|it| it.cells[0] == "SAMPLES");
-        let last_number = columns.iter().rposition(|it| it.is_number).filter(|&index| index > 1);
-        columns.remove(samples.or(last_number).unwrap_or(columns.len() - 2));
+    while total(narrowest(columns).into_iter()) > max_width {
+        let with_heading = |heading: &&str| columns.iter().position(|it| it.cells[0] == *heading);
+        let last_number = columns.iter().rposition(|it| it.is_number).filter(|&index| index > 0);
+        let Some(index) = EXPENDABLE.iter().find_map(with_heading).or(last_number) else { break };
+        columns.remove(index);
     }
     // What is left over goes to the last column first.
     let narrowest = narrowest(columns);
@@ -137,4 +164,11 @@ fn a_table_fits_any_width_and_keeps_its_numbers_and_methods() {
         assert!(width < 40 || row(width).contains("::add("), "{}", row(width));
     }
     assert!(row(60).contains("1.50 s") && !row(60).contains("1500"));
+}
+
+#[test]
+fn sentences_are_wrapped() {
+    let rows = [["COUNT", "COUNTER", "MEANING"], ["7", "ring_full", "the ring buffer was full"]];
+    let lines = lines(&rows.map(|row| row.map(String::from).to_vec()), 1, 33);
+    assert_eq!(lines[1..], ["    7  ring_full  the ring buffer", "                  was full"]);
 }

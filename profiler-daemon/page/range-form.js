@@ -55,7 +55,9 @@ async function apply() {
   } catch (error) {
     if (signal.aborted) return;
     const reason = sentence(inPageTerms(/** @type {Error} */ (error).message));
-    showError(`${reason} The page still shows the range from before.`);
+    showError(
+      `${reason} The page still shows the range from before, and Escape brings that back here.`,
+    );
   }
   form.ariaBusy = "false";
 }

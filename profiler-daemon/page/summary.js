@@ -11,7 +11,13 @@ export const spanOfWindow = (window) => ({ from: window.from_unix_ms, to: window
 
 /** @param {Result | undefined} result */
 export function showSummary(result) {
-  fill(byId("headline"), ...(result ? headline(result) : []));
+  // The notes say more, but a total that is short must not pass for the whole.
+  const isArriving = result?.summary.warnings.some((it) => /still (be )?arriving/.test(it));
+  fill(
+    byId("headline"),
+    ...(result ? headline(result) : []),
+    isArriving && make("span", { className: "more" }, " · the end is still arriving"),
+  );
   const base = result?.comparison?.base;
   const notes = [
     ...(result ? notesOf(result.summary) : []),

@@ -30,6 +30,8 @@ function launch() {
     "network.dns.disabled": true,
     // Without a screen no window is active, and fields would get no focus or change events.
     "focusmanager.testmode": true,
+    // The panel of downloads would take the focus from the page.
+    "browser.download.alwaysOpenPanel": false,
   };
   return firefox.launch({
     executablePath,

@@ -11,6 +11,7 @@ export async function anOldLinkSignsNobodyOut(page, { open, context, link }) {
   await other.goto(`${new URL(link).origin}/#token=${OLD_TOKEN}`);
   await waitForText(other, "#functions", "deep_leaf");
   await other.close();
+  await page.bringToFront();
   await press(page, "Inverted");
   assert.ok(await page.isHidden("#sign-in"));
 }

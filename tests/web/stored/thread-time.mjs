@@ -13,7 +13,7 @@ export async function aThreadThatOnlyWaitsIsListedAndSuggested(page, { open }) {
     ["thread", "101"],
     ["process", "dozer"],
   ]) {
-    await page.focus(`#${field}`);
+    await page.click(`#${field}`);
     await page.locator(`#${field}-list [value="${value}"]`).waitFor({ state: "attached" });
   }
   await page.click("#threads tbody tr");

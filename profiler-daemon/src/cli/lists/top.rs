@@ -80,7 +80,7 @@ pub async fn top(arguments: TopArguments) -> Result<()> {
     drop(bar);
 
     if tables.is_empty() {
-        let json = json.then(|| lists_json(&lists, &summary, rows));
+        let json = json.then(|| lists_json(&lists, &summary, selection.sort(), rows));
         return show(&summary, json, || print_lists(&lists, &summary, rows));
     }
     let json = json.then(|| tables.iter().flat_map(|table| table.json(&summary)).collect());
@@ -108,11 +108,12 @@ async fn list(
 fn lists_json(
     lists: &proto::ListFunctionsResponse,
     summary: &proto::Summary,
+    sort: proto::Sort,
     rows: usize,
 ) -> Value {
     let to_json = |function| in_unit(function_json(function), summary);
     let functions = match summary.thread_time {
-        true => waiters_json(lists, rows),
+        true => waiters_json(lists, sort, rows),
         false => lists.functions.iter().map(to_json).collect(),
     };
     let others = lists.types.iter().chain(lists.threads.iter().take(rows));
@@ -120,12 +121,19 @@ fn lists_json(
 }
 
 /// The rows of the table come first, and then any other function that ranks by its plain self time.
-fn waiters_json(lists: &proto::ListFunctionsResponse, rows: usize) -> Vec<Value> {
+fn waiters_json(
+    lists: &proto::ListFunctionsResponse,
+    sort: proto::Sort,
+    rows: usize,
+) -> Vec<Value> {
     let all = [&lists.waiters, &lists.idle, &lists.functions];
     let [waiters, idle, functions] =
         all.map(|list| list.iter().map(|it| (&it.frame, it)).collect::<HashMap<_, _>>());
     let mut seen = HashSet::new();
-    let listed = all.into_iter().flat_map(|list| list.iter().take(rows));
+    let [of_table, of_idle, plain] = all.map(|list| list.iter().take(rows));
+    // Rows with no self time only fill the table up, and must not pass functions that have some.
+    let of_table = of_table.filter(|it| it.self_time_ns > 0 || sort == proto::Sort::Total);
+    let listed = of_table.chain(of_idle).chain(plain);
     let row = |frame| {
         let mut value = function_json(functions.get(frame)?);
         let waiter = waiters.get(frame);

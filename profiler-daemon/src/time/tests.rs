@@ -180,7 +180,8 @@ fn no_mix_of_parts_panics() {
     let moments = Vec::from_iter((0..50_000).filter_map(|_| moment()));
     let clock = clock("Europe/Berlin");
     let ends = moments.windows(2).filter_map(|pair| clock.resolve_end(&pair[0], &pair[1]).ok());
-    assert!(ends.map(|end| clock.show(end)).count() > 1000);
+    let shown = Vec::from_iter(ends.map(|end| clock.show(end)));
+    assert!(shown.len() > 1000);
 }
 
 #[test]

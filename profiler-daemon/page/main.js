@@ -1,12 +1,13 @@
 // Asks for what the view needs, and hands each answer to its part of the page.
 
-/** @import {Calls, FlameGraph, Functions, Groups, Status, Timeline} from "./messages.js" */
+/** @import {Calls, Explanation, FlameGraph, Functions, Groups, Status, Timeline} from "./messages.js" */
 /** @import {ProfileRequest} from "./requests.js" */
 /** @import {View} from "./view.js" */
 import { Failure, Query, now } from "./api.js";
 import { showControls } from "./controls.js";
 import { byId, inputById } from "./dom.js";
 import { offerDownloads } from "./downloads.js";
+import { showFindings, showFindingsFailure, showFindingsPanel } from "./findings.js";
 import { showFlame } from "./flame.js";
 import { HOUR } from "./format.js";
 import { showCalls, showFunctionPanel, showLines, showLinesFailure } from "./function-panel.js";
@@ -50,9 +51,10 @@ const queries = {
   functions: /** @type {Query<Functions>} */ (new Query("ListFunctions")),
   "call-tables": /** @type {Query<Calls>} */ (new Query("ListCalls")),
   lines: /** @type {Query<Functions>} */ (new Query("ListFunctions")),
+  findings: /** @type {Query<Explanation>} */ (new Query("Explain")),
 };
 const { "timeline-card": timeline, "flame-card": flame, "call-tables": calls } = queries;
-const { groups, threads, functions, lines } = queries;
+const { groups, threads, functions, lines, findings } = queries;
 /** @type {Query<Status>} */
 const status = new Query("GetStatus");
 let updating = new AbortController();
@@ -76,6 +78,7 @@ async function update(isRefresh = false) {
     return result;
   };
   showControls(view, isRefresh);
+  showFindingsPanel(view);
   placeBands();
   try {
     // The first answer also sets our offset from the host's clock.
@@ -88,6 +91,7 @@ async function update(isRefresh = false) {
     wasOutage = error instanceof Failure && error.isOutage;
     if (!timeline.isAnswered) showTimeline(undefined);
     showSummary(undefined);
+    byId("findings").hidden = true;
     showProblem(error, view, retry);
     // Failed queries are forgotten, so that the next change of the view sends them again.
     forgetUnanswered([status, ...Object.values(queries)]);
@@ -108,10 +112,11 @@ async function load(view, answer) {
     max_buckets: MAX_BUCKETS,
     max_groups: MAX_SERIES,
     gc_pauses: true,
+    throttling: true,
   });
   flame.want({ ...asked, inverted: view.inverted !== "", max_nodes: MAX_NODES });
   // The tables must wait for the new graph's window, and what they were asking for is of no use.
-  if (!flame.isAnswered) forgetUnanswered([groups, threads, functions, calls, lines]);
+  if (!flame.isAnswered) forgetUnanswered([groups, threads, functions, calls, lines, findings]);
 
   showTimeline(await answer(timeline));
   const graph = await answer(flame);
@@ -122,10 +127,23 @@ async function load(view, answer) {
   offerDownloads(request.base !== undefined, request);
 
   functions.want(request);
+  if (view.explain) await loadFindings(request, answer);
   await loadGroups(view, request, graph, answer);
   const ranked = await answer(functions);
   showFunctions(ranked, view);
   await loadFunction(view, request, ranked, answer);
+}
+
+/** @param {ProfileRequest} request @param {Ask} answer */
+async function loadFindings({ selection: { window, filter }, base }, answer) {
+  findings.want({ selection: { window, filter }, base });
+  try {
+    showFindings(await answer(findings));
+  } catch (error) {
+    // It tells all processes apart, so only this query may be too large.
+    if (!(error instanceof Failure) || error.status !== 429) throw error;
+    showFindingsFailure(error);
+  }
 }
 
 /** @param {View} view @param {ProfileRequest} request @param {FlameGraph} graph @param {Ask} answer */

@@ -32,8 +32,12 @@ export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
  * @typedef {Timed & {name: string, filter: Filter | null}} Group
  * @typedef {Result & {groups: Group[]}} Groups
  * @typedef {{from_unix_ms: number, watched_ms: number, lost_samples: number, time_ns: number[],
- *   other_time_ns: number, gc_pause_ns: number}} Bucket
+ *   other_time_ns: number, gc_pause_ns: number, throttled_ns: number}} Bucket
  * @typedef {{summary: Summary, bucket_ms: number, groups: Group[], buckets: Bucket[]}} Timeline
+ * @typedef {{window: Window, filter: Filter, thread_time: boolean, sample_type: number,
+ *   focus: string[]}} Selection
+ * @typedef {{summary: string, selection: Selection, base: Window | null}} Finding
+ * @typedef {Result & {findings: Finding[], overview: string, unexamined: string[]}} Explanation
  * @typedef {{stored_window: Window | null, fleet: boolean}} Status
  */
 

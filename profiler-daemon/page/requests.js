@@ -52,6 +52,24 @@ function filterOf(view) {
   };
 }
 
+/** The reverse of `filterOf`. @param {Filter} filter @returns {Partial<View>} */
+export function viewOfFilter({ pids, tids, names, containers, pods, labels }) {
+  const valueOf = (/** @type {string} */ key) => labels.find((it) => it.key === key)?.value ?? "";
+  const others = labels.filter(({ key }) => key !== "app" && key !== "host");
+  return {
+    process: pids.join() || processField(names[0]),
+    thread: tids.join(),
+    container: containers[0] ?? "",
+    pod: pods[0] ?? "",
+    app: valueOf("app"),
+    host: valueOf("host"),
+    labels: others.map(({ key, value }) => `${key}=${value}`).join(),
+  };
+}
+
+/** The star keeps a name that is a number from being read as a PID. @param {string} name */
+const processField = (name) => (parseIds(name) ? `${name}*` : name);
+
 /** @param {View} view @param {Span} span */
 export function selectionOf(view, span) {
   return { window: toWindow(span), filter: filterOf(view) };
@@ -100,11 +118,7 @@ export function narrowTo({ tids, names, containers, pods, labels }) {
     // With a container, ids mean those seen inside it, so the earlier ones are cleared.
     change({ container: containers[0], pod: pods[0] ?? "", process: "", app: "", thread: "" });
   } else if (names.length) {
-    // The star keeps a name that is a number from being read as a PID.
-    change({
-      process: parseIds(names[0]) ? `${names[0]}*` : names[0],
-      app: labels[0]?.value ?? "",
-    });
+    change({ process: processField(names[0]), app: labels[0]?.value ?? "" });
   } else if (labels.length) {
     change({ host: labels[0].value });
   } else {

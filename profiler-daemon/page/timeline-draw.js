@@ -102,11 +102,15 @@ export function drawTimeline(timeline, colours, range, width, height) {
       );
       below += rate;
     });
-    // Pauses hang from the top, and reach half way down where they took all the time.
-    const paused = Math.min(bucket.gc_pause_ns / 1e6 / (to - from), 1);
-    context.fillStyle = ink().pause;
-    const length = Math.ceil((paused * (bottom - top)) / 2);
-    context.fillRect(xOf(from), top, Math.max(xOf(to) - xOf(from), 1), length);
+    // Pauses and throttling hang from the top, and reach half way down where they took all the time.
+    const stalls = { [ink().pause]: bucket.gc_pause_ns, [ink().throttled]: bucket.throttled_ns };
+    let edge = top;
+    for (const [colour, nanos] of Object.entries(stalls)) {
+      const length = Math.ceil((Math.min(nanos / 1e6 / (to - from), 1) * (bottom - top)) / 2);
+      context.fillStyle = colour;
+      context.fillRect(xOf(from), edge, Math.max(xOf(to) - xOf(from), 1), length);
+      edge += length;
+    }
   });
 }
 

@@ -79,11 +79,13 @@ function showLegend() {
   const buckets = timeline?.buckets ?? [];
   const lost = buckets.reduce((sum, it) => sum + it.lost_samples, 0);
   const paused = buckets.reduce((sum, it) => sum + it.gc_pause_ns, 0);
+  const throttled = buckets.reduce((sum, it) => sum + it.throttled_ns, 0);
   refill(
     byId("legend"),
     ...(groups ?? []),
     buckets.some((it) => it.other_time_ns) && make("span", {}, swatch(ink().other), "others"),
     paused > 0 && make("span", {}, swatch(ink().pause), `${duration(paused)} of GC pauses`),
+    throttled > 0 && make("span", {}, swatch(ink().throttled), `${duration(throttled)} throttled`),
     lost > 0 &&
       make(
         "span",
@@ -133,6 +135,11 @@ function describeBucket(event) {
       swatch(ink().pause),
       `${duration(bucket.gc_pause_ns)} `,
       quiet("paused for garbage collection"),
+    ],
+    bucket.throttled_ns > 0 && [
+      swatch(ink().throttled),
+      `${duration(bucket.throttled_ns)} `,
+      quiet("throttled by a CPU limit"),
     ],
     unwatched > 0 && [
       `No history for ${duration(unwatched * 1e6)}: the profiler was not running, or could not write.`,

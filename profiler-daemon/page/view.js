@@ -22,6 +22,7 @@ const FIELDS = /** @type {const} */ ([
   "thread",
   "time", // "thread" for thread time, or alloc, exception or lock.
   "by", // container, thread or host.
+  "explain", // Whether the findings are shown.
   "inverted",
   "frames", // "lines", or "no-inline".
   "search",

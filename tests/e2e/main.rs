@@ -11,6 +11,7 @@ mod diff;
 mod doctor;
 mod dotnet;
 mod drill_down;
+mod explain;
 mod faults;
 mod fleet;
 mod formats;

@@ -134,7 +134,7 @@ pub fn summary(profile: &Profile) -> proto::Summary {
             Some(SampleType::Allocation) => proto::SampleType::Alloc,
             Some(SampleType::Exception) => proto::SampleType::Exception,
             Some(SampleType::Lock) => proto::SampleType::Lock,
-            Some(SampleType::Pause) | None => proto::SampleType::Unspecified,
+            Some(SampleType::Pause | SampleType::Throttle) | None => proto::SampleType::Unspecified,
         }
         .into(),
         estimated: profile.is_estimate,

@@ -13,6 +13,7 @@ mod client;
 mod collectors;
 mod convert;
 mod export;
+mod findings;
 mod live;
 mod query_thread;
 mod reply;
@@ -28,6 +29,7 @@ mod watch;
 pub mod proto;
 
 pub use client::{Client, connect, connect_in_process};
+pub use findings::shell_option;
 pub use live::Live;
 pub use server::serve;
 pub use server_url::{DEFAULT_PORT, ServerUrl};

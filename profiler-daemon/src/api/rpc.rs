@@ -9,7 +9,7 @@ use history::{
 use tonic::{Request, Response, Status};
 
 use super::{
-    collectors, convert, export, proto,
+    collectors, convert, export, findings, proto,
     proto::profiler_server::Profiler,
     reply::Stream,
     service::{Service, Streamed},
@@ -26,6 +26,7 @@ impl Profiler for Service {
     type ListGroupsStream = Stream<proto::ListGroupsResponse>;
     type GetTimelineStream = Stream<proto::GetTimelineResponse>;
     type ListCollectorsStream = Stream<proto::ListCollectorsResponse>;
+    type ExplainStream = Stream<proto::ExplainResponse>;
     type WatchStream = Stream<proto::WatchResponse>;
     type ExportStream = Stream<proto::ExportResponse>;
 
@@ -139,6 +140,24 @@ impl Profiler for Service {
                 let found =
                     query::collections(&*service.history, selection, progress, is_cancelled)?;
                 collectors::send(found, reply)
+            },
+        )
+        .await
+    }
+
+    async fn explain(
+        &self,
+        request: Request<proto::ExplainRequest>,
+    ) -> Streamed<proto::ExplainResponse> {
+        let proto::ExplainRequest { selection, base } = request.into_inner();
+        let proto::Selection { window, filter, .. } = selection.unwrap_or_default();
+        let selection = Some(proto::Selection { window, filter, ..Default::default() });
+        self.spawn_query(
+            selection,
+            Granularity::Full,
+            move |service, selection, progress, reply| {
+                let base = base.map(|window| convert::window(Some(window))).transpose()?;
+                findings::send(service, selection, base, progress, reply)
             },
         )
         .await

@@ -177,7 +177,7 @@ impl Service {
         Ok(Response::new(stream))
     }
 
-    fn nonempty_profile<T>(
+    pub(super) fn nonempty_profile<T>(
         &self,
         selection: &Selection,
         progress: Option<&Progress>,

@@ -51,6 +51,7 @@ pub fn resolution(request: &proto::GetTimelineRequest) -> Result<Resolution, Sta
         max_groups,
         has_pauses: request.gc_pauses,
         has_waits: request.waits,
+        has_throttling: request.throttling,
     })
 }
 
@@ -227,6 +228,7 @@ pub fn timeline(timeline: Timeline, reply: &Reply<proto::GetTimelineResponse>) -
         time_ns: bucket.nanos,
         other_time_ns: bucket.other_nanos,
         gc_pause_ns: bucket.paused_nanos,
+        throttled_ns: bucket.throttled_nanos,
     });
     let summary = proto::Summary {
         window: Some(timeline.selection.window.into()),

@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::{
-    daemon, diff, doctor, export, gc, lists, manual, perfcollect, record, review::Review, serve,
-    ship, status, watch,
+    daemon, diff, doctor, explain, export, gc, lists, manual, perfcollect, record, review::Review,
+    serve, ship, status, watch,
 };
 
 /// An always-on eBPF profiler for Linux
@@ -20,6 +20,8 @@ pub enum Command {
     Collect(perfcollect::Arguments),
     /// Write a time window as a flame graph, or for PerfView, pprof or speedscope
     Export(export::Arguments),
+    /// Say what was wrong in a time window, and how to see the evidence
+    Explain(explain::Arguments),
     /// List the functions that used the most CPU, or allocated, threw or waited for locks
     Top(lists::TopArguments),
     /// List the processes that were sampled
@@ -55,6 +57,7 @@ impl Command {
             Self::Diff(arguments) => arguments.review(review),
             Self::Export(arguments) => arguments.review(review),
             Self::Top(arguments) => arguments.review(review),
+            Self::Explain(arguments) => arguments.review(review),
             Self::Gc(arguments) => arguments.review(review),
             Self::Record(arguments) => arguments.review(),
             Self::Ps(arguments) => arguments.query.review(review),

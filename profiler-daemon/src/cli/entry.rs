@@ -5,8 +5,8 @@ use std::{error::Error, io, process::ExitCode};
 use anyhow::Result;
 
 use super::{
-    command::Command, daemon, diff, doctor, export, gc, lists, manual, perfcollect, record, report,
-    review::Review, serve, settings, ship, status, usage::Usage, watch,
+    command::Command, daemon, diff, doctor, explain, export, gc, lists, manual, perfcollect,
+    record, report, review::Review, serve, settings, ship, status, usage::Usage, watch,
 };
 use crate::net::{self, Token};
 
@@ -45,6 +45,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Top(args) => lists::top(args).await,
         Command::Ps(args) => lists::ps(args).await,
         Command::Diff(args) => diff::run(args).await,
+        Command::Explain(args) => explain::run(args).await,
         Command::Gc(args) => gc::run(args).await,
         Command::Watch(args) => watch::run(args).await,
         Command::Status(args) => status::run(args).await,

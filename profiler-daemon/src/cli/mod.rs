@@ -13,6 +13,7 @@ mod defaults;
 mod diff;
 mod doctor;
 mod entry;
+mod explain;
 mod export;
 mod filter;
 mod frames;

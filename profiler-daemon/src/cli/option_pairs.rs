@@ -111,7 +111,7 @@ enum Outcome {
 }
 use Outcome::{Refused, Warns, Works};
 
-const QUERIES: &[&str] = &["export", "top", "ps", "diff", "gc", "watch", "status"];
+const QUERIES: &[&str] = &["export", "top", "ps", "diff", "gc", "explain", "watch", "status"];
 const SERVERS: &[&str] = &["run", "serve"];
 const SHIPPERS: &[&str] = &["run", "serve", "ship"];
 const CLIENT_TLS: &[&str] = &["--server-ca", "--client-cert", "--client-key"];

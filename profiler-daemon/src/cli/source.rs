@@ -55,6 +55,23 @@ impl Source {
         ]
     }
 
+    /// These options as they would be typed, with a space before each.
+    pub fn as_options(&self) -> String {
+        let paths = [
+            ("socket", &self.socket),
+            ("data-dir", &self.data_dir),
+            ("server-ca", &self.server_ca),
+            ("client-cert", &self.client_cert),
+            ("client-key", &self.client_key),
+            ("token-file", &self.token_file),
+        ];
+        let paths = paths.into_iter().filter_map(|(option, path)| {
+            Some(api::shell_option(option, &path.as_ref()?.to_string_lossy()))
+        });
+        let server = self.server.iter().map(|url| api::shell_option("server", url));
+        server.chain(paths).chain(self.insecure.then(|| " --insecure".into())).collect()
+    }
+
     pub fn review(&self, review: &mut Review) -> Result<()> {
         let sources = self.given();
         at_most_one(&sources, "a query has one source; keep one of them")?;

@@ -16,6 +16,7 @@ const FILES: &[(&str, &str)] = &files![
     "dom.js",
     "downloads.js",
     "filter-controls.js",
+    "findings.js",
     "flame-draw.js",
     "flame-search.js",
     "flame-text.js",

@@ -34,6 +34,7 @@ pub fn router(service: Service) -> Router {
         .route("/api/ListCalls", streamed!(list_calls))
         .route("/api/ListGroups", streamed!(list_groups))
         .route("/api/ListCollectors", streamed!(list_collectors))
+        .route("/api/Explain", streamed!(explain))
         .route("/api/GetStatus", post(status))
         .route("/api/ReadTimes", post(times::read))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))

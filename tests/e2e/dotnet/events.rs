@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{compile, start, threads_of_traces};
-use crate::support::{Daemon, Folded, Lab, Running, assert_near, eventually, now, sleep};
+use crate::{
+    explain::assert_explained,
+    support::{Daemon, Folded, Lab, Running, assert_near, eventually, now, sleep},
+};
 
 const RENDER: &str = "*Checkout.Render(int32);System.Byte[];";
 const CACHE: &str = "*Checkout.Cache(int32);Node;";
@@ -179,6 +182,12 @@ fn check_storms(version: &str, phases: &[(&str, &str, &str, &str)]) {
         profile.assert_share(hottest, 0.6);
         let gc = &lab.run(&format!("profiler gc --json {query}")).json()[0];
         assert_collections(&gc["collections_by_generation"], &gc["pause_ns"], &counters);
+        let (finding, function) = match phase {
+            "throws" => ("exceptions", "Checkout.Reserve"),
+            "allocations" => ("gc", "Checkout.Render"),
+            _ => ("lock_contention", "Checkout.Enter"),
+        };
+        assert_explained(&lab, &query, finding, function);
         if phase == "allocations" {
             let said = lab.run(&format!("profiler export {query} -o a.folded")).stderr;
             assert!(said.contains("is garbage collection"), "{said}");
@@ -228,6 +237,21 @@ fn a_starved_pool_shows_and_missing_events_are_explained() {
     daemon.ask(&format!("gc --pid {}", closed.pid())).fails(1, why);
     daemon.export(&format!("--pid {}", closed.pid())).assert_share("*Checkout*", 0.3);
     daemon.ask("top --type alloc").fails(1, "--dotnet-events left them out; add alloc to it");
+}
+
+#[test]
+fn a_starved_pool_and_a_lock_are_explained_with_their_calls() {
+    let lab = lab!();
+    let mut apps = [start_faults(&lab, "", "10", "starvation convoy")];
+    let daemon = lab.daemon(&format!("--thread-time --pid {}", apps[0].pid()));
+    let windows = [(); 2].map(|()| {
+        let from = now();
+        run_phase(&daemon, &mut apps);
+        format!("--data-dir data --from {from} --to {}", now())
+    });
+    daemon.stop();
+    assert_explained(&lab, &windows[0], "thread_pool_starvation", "Checkout.FetchPrices");
+    assert_explained(&lab, &windows[1], "lock_contention", "Checkout.Enter");
 }
 
 #[test]

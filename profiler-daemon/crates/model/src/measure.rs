@@ -14,21 +14,30 @@ pub enum SampleType {
     /// Nanoseconds for which the garbage collector paused a process. These have no stack. They repeat
     /// what the timed events say, in a form that a timeline can add up quickly.
     Pause = 19,
+    /// Nanoseconds for which the CPU limit of a process's cgroup held it up. These have no stack either.
+    Throttle = 20,
 }
 
 impl SampleType {
     pub const WITH_STACKS: [Self; 3] = [Self::Allocation, Self::Exception, Self::Lock];
 
     pub fn from_code(code: u32) -> Option<Self> {
-        Self::WITH_STACKS.into_iter().chain([Self::Pause]).find(|&it| it as u32 == code)
+        let mut all = Self::WITH_STACKS.into_iter().chain([Self::Pause, Self::Throttle]);
+        all.find(|&it| it as u32 == code)
     }
 
-    pub fn event_kind(self) -> EventKind {
+    pub fn has_stacks(self) -> bool {
+        Self::WITH_STACKS.contains(&self)
+    }
+
+    /// `None` if it does not come from a runtime.
+    pub fn event_kind(self) -> Option<EventKind> {
         match self {
-            Self::Allocation => EventKind::Allocation,
-            Self::Exception => EventKind::Exception,
-            Self::Lock => EventKind::Lock,
-            Self::Pause => EventKind::Collection,
+            Self::Allocation => Some(EventKind::Allocation),
+            Self::Exception => Some(EventKind::Exception),
+            Self::Lock => Some(EventKind::Lock),
+            Self::Pause => Some(EventKind::Collection),
+            Self::Throttle => None,
         }
     }
 
@@ -39,6 +48,7 @@ impl SampleType {
             Self::Exception => ("exceptions", "count"),
             Self::Lock => ("lock_time", "nanoseconds"),
             Self::Pause => ("pause_time", "nanoseconds"),
+            Self::Throttle => ("throttled_time", "nanoseconds"),
         }
     }
 }

@@ -121,6 +121,8 @@ reasons! {
         "addresses lack inlined functions and lines, since their debug information was gone, damaged or too large; see the daemon's log";
     EventsLost = 72, "events_lost", Other,
         "events of .NET processes were dropped, since they came faster than they were read; totals of --type and `profiler gc` may be too low";
+    CpuLimitUnseen = 73, "cpu_limit_unseen", Other,
+        "times that the CPU limit of a busy cgroup could not be read, so that its throttling is not recorded; see docs/explain.md";
 }
 
 impl Reason {
@@ -129,6 +131,7 @@ impl Reason {
     pub fn concerns_host(self, has_waits: bool) -> bool {
         match self {
             Self::WaitsOfUnknownThreads | Self::TooManyThreads | Self::SweepFailed => has_waits,
+            Self::CpuLimitUnseen => false,
             _ => matches!(self.effect(), Effect::Lost | Effect::Other),
         }
     }

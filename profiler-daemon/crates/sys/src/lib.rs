@@ -13,6 +13,7 @@
 //! among queries. [`priority`] keeps sampling ahead of an overloaded host.
 
 mod clock;
+mod cpu_limit;
 mod job;
 mod lock;
 pub mod memory;
@@ -29,6 +30,7 @@ mod waker;
 mod workers;
 
 pub use clock::{Clock, MILLISECOND, ManualClock, SECOND};
+pub use cpu_limit::{CpuLimit, Throttled};
 pub use job::{Job, Pending};
 pub use lock::lock;
 pub use pid_view::PidView;

@@ -48,6 +48,8 @@ static class Checkout
         for (int round = 0; round < 100; round++) { Throw(); Thread.Sleep(5); }
     }
 
+    [MethodImpl(Kept)] static void FetchPrices() { Thread.Sleep(3000); Thread.Sleep(1); }
+
     static void For(double seconds, Action<int> work)
     {
         var clock = Stopwatch.StartNew();
@@ -73,9 +75,10 @@ static class Checkout
             case "throws": For(5, _ => Throw()); break;
             case "allocations": For(5, round => { Render(round); Cache(round); }); break;
             case "locks": OnThreads(16, () => For(5, _ => { Enter(() => Thread.Sleep(0)); Enter(() => Thread.SpinWait(500)); Thread.Yield(); })); break;
+            case "convoy": OnThreads(4, () => For(2, _ => Enter(() => Thread.Sleep(5)))); break;
             case "starvation":
-                var sleepers = new Task[Environment.ProcessorCount + 4];
-                for (int i = 0; i < sleepers.Length; i++) sleepers[i] = Task.Run(() => Thread.Sleep(2000));
+                var sleepers = new Task[Environment.ProcessorCount + 6];
+                for (int i = 0; i < sleepers.Length; i++) sleepers[i] = Task.Run(FetchPrices);
                 Task.WaitAll(sleepers);
                 break;
         }

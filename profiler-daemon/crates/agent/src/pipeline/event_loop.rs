@@ -217,6 +217,7 @@ impl<S: Source> EventLoop<S> {
         self.governor.update(now);
         self.stages.settle_names(None);
         self.stages.settle_waits(false);
+        self.stages.record_throttling();
         if self.stages.output.wants_sources() {
             self.stages.hurry_sources();
         }

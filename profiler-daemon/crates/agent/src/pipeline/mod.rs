@@ -17,6 +17,7 @@ mod selector;
 mod stack;
 mod stages;
 mod subject;
+mod throttling;
 mod unnamed;
 mod walk;
 mod young;

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use model::{
-    Counts, EventDetail, Frame, FrameKind, OnCommit, Reason, SampleHead, Sink, ThreadState,
-    TimedEvent, Window,
+    Counts, EventDetail, Frame, FrameKind, OnCommit, Reason, SampleHead, SampleType, Sink,
+    ThreadState, TimedEvent, Window,
 };
 use profiler_common::SampleHeader;
 use runtimes::{Measure, UnnamedCode};
@@ -118,6 +118,19 @@ impl Output {
         });
         let (process, unnamed) = (shared.clone(), unnamed.collect());
         self.unnamed.add(UnnamedSample { process, time, destination, frames, unnamed });
+    }
+
+    pub fn add_throttled(&mut self, process: &Rc<model::Process>, time: u64, nanos: u64) {
+        let head = SampleHead {
+            time: unix_millis(time, self.unix_offset),
+            tid: 0,
+            ns_tid: 0,
+            thread_name: [0; 16],
+            state: ThreadState::Running,
+            weight_ns: nanos,
+            duration_ns: 0,
+        };
+        self.sink.add_measure(SampleType::Throttle, process, &head, &[]);
     }
 
     pub fn add_event(

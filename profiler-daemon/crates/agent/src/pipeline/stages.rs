@@ -13,6 +13,7 @@ use super::{
     pending::{PendingSample, PendingSamples, SampleContext},
     selector::{Selector, Verdict},
     subject::Subject,
+    throttling::Throttling,
     walk::Walker,
     young::YoungProcesses,
 };
@@ -38,6 +39,7 @@ pub struct Stages {
     walker: Walker,
     pub output: Output,
     listened: Listened,
+    throttling: Throttling,
     pending: PendingSamples,
     /// False once the pipeline has run out of time to stop.
     pub may_wait: bool,
@@ -62,7 +64,9 @@ impl Stages {
         let Environment { clock, proc_fs, workers, registry, max_pending_bytes, .. } = environment;
         let inspector = Inspector::new(proc_fs.clone(), clock, registry);
         let files = Files::new(workers.clone(), proc_fs.clone(), clock, registry);
+        let period_ns = options.capture.period_ns();
         Self {
+            throttling: Throttling::new(period_ns, workers.clone(), proc_fs.clone(), clock),
             table: Table::new(proc_fs.clone(), registry),
             inspections: Inspections::new(inspector, workers.clone(), clock, registry),
             listened: Listened::new(options.filter.clone()),
@@ -80,7 +84,7 @@ impl Stages {
                 clock,
             ),
             walker: Walker::new(files, host, registry, options.attach),
-            output: Output::new(sink, options.capture.period_ns(), clock.unix_offset()),
+            output: Output::new(sink, period_ns, clock.unix_offset()),
             pending: PendingSamples::new(max_pending_bytes),
             may_wait: true,
             sleepers: Sleepers::new(workers.clone(), proc_fs, clock),
@@ -279,6 +283,9 @@ impl Stages {
             }
             self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
             self.listened.note(&context.process, sampled);
+            if context.wait.is_none() {
+                self.throttling.note(sampled, &mut self.counts);
+            }
         }
         Ok(())
     }
@@ -318,6 +325,10 @@ impl Stages {
             ending.is_some_and(|at| self.listened.finish() && now < at + LAST_EVENTS);
         self.listened.collect(ending.unwrap_or(now), &mut self.output, &mut self.counts);
         self.output.settle_names(now, ending, !self.may_wait, &mut self.counts) || awaits_events
+    }
+
+    pub fn record_throttling(&mut self) {
+        self.throttling.record(&mut self.output, &mut self.counts);
     }
 
     /// Asks for the source lines of all that has been sampled, without the usual delays.

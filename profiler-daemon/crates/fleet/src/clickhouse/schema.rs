@@ -102,6 +102,7 @@ pub enum Kind {
     Exception = 17,
     Lock = 18,
     Pause = 19,
+    Throttle = 20,
 }
 
 impl Kind {
@@ -112,6 +113,7 @@ impl Kind {
             Some(SampleType::Exception) => Self::Exception,
             Some(SampleType::Lock) => Self::Lock,
             Some(SampleType::Pause) => Self::Pause,
+            Some(SampleType::Throttle) => Self::Throttle,
         }
     }
 

@@ -62,7 +62,9 @@ impl<'a> Parts<'a> {
         };
         let key =
             |row: &Row| (batch.threads[row.thread as usize].0, kind(row), row.thread, row.stack);
-        let measures = block.measures.iter().filter(|row| row.kind != SampleType::Pause as u32);
+        let has_stack =
+            |row: &&Row| SampleType::from_code(row.kind).is_some_and(SampleType::has_stacks);
+        let measures = block.measures.iter().filter(has_stack);
         let mut rows = Vec::from_iter(block.rows.iter().chain(measures).copied());
         rows.sort_by_key(key);
         let mut windows = BTreeMap::new();

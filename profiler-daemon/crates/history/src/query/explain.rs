@@ -41,7 +41,7 @@ pub fn why_empty(
         format!(
             "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"
         )
-    } else if let Some(kind) = sample_type.map(|it| it.event_kind()) {
+    } else if let Some(kind) = sample_type.and_then(|it| it.event_kind()) {
         match profile.has_events {
             true => format!("the processes that were listened to had no {} events", kind.name()),
             false => how_to_record(kind),

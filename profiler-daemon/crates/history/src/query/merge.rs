@@ -34,7 +34,7 @@ pub fn profile(
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Profile> {
     let mut merger = Merger { stacks: StackTable::new(selection), ..Merger::default() };
-    let mut coverage = selection.sample_type.map(|it| Coverage::new(it.event_kind()));
+    let mut coverage = selection.sample_type.and_then(|it| it.event_kind()).map(Coverage::new);
     let damage = history.scan(&selection.scan_request(is_cancelled), &mut |snapshot| {
         merger.ensure_room()?;
         coverage.iter_mut().for_each(|coverage| coverage.add(selection, snapshot));

@@ -20,6 +20,7 @@ mod coverage;
 #[cfg(test)]
 mod drill_down_tests;
 mod explain;
+mod findings;
 mod flame_graph;
 mod frame_view;
 mod functions;
@@ -56,6 +57,7 @@ pub use collections::{Collections, ProcessCollections, collections};
 pub use compare::{Base, Compared, ComparedFunction, ComparedWeight};
 pub(crate) use coverage::Coverage;
 pub use explain::{Sampling, why_empty};
+pub use findings::{Evidence, Explanation, Finding, FindingKind, Sources, View, explain};
 pub use flame_graph::FlameGraph;
 pub use frame_view::FrameView;
 pub use functions::rank_functions;

@@ -114,7 +114,7 @@ impl Profile {
         match self.selection.sample_type {
             None => weight.samples,
             Some(SampleType::Allocation | SampleType::Exception) => weight.nanos,
-            Some(SampleType::Lock | SampleType::Pause) => weight.nanos.saturating_add(500) / 1000,
+            Some(_) => weight.nanos.saturating_add(500) / 1000,
         }
     }
 
@@ -123,7 +123,7 @@ impl Profile {
             None => "samples",
             Some(SampleType::Allocation) => "bytes",
             Some(SampleType::Exception) => "throws",
-            Some(SampleType::Lock | SampleType::Pause) => "µs",
+            Some(_) => "µs",
         }
     }
 
@@ -136,6 +136,7 @@ impl Profile {
             Some(SampleType::Exception) => "Exceptions",
             Some(SampleType::Lock) => "Lock waits",
             Some(SampleType::Pause) => "Pauses",
+            Some(SampleType::Throttle) => "Throttling",
         }
     }
 }

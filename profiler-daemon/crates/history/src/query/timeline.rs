@@ -48,6 +48,8 @@ pub struct Resolution {
     pub has_pauses: bool,
     /// Whether time off a CPU counts too.
     pub has_waits: bool,
+    /// Whether throttling is wanted, which takes another scan.
+    pub has_throttling: bool,
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +62,7 @@ pub struct Bucket {
     pub other_nanos: u64,
     /// Of all selected processes together.
     pub paused_nanos: u64,
+    pub throttled_nanos: u64,
 }
 
 #[derive(Default)]
@@ -136,21 +139,25 @@ pub fn timeline(
     }
     let mut timeline = builder.finish(resolution.max_groups, progress);
     timeline.warnings.extend(damage);
-    if resolution.has_pauses {
+    let stalls = [
+        (resolution.has_pauses, SampleType::Pause),
+        (resolution.has_throttling, SampleType::Throttle),
+    ];
+    for (_, stall) in stalls.into_iter().filter(|(is_wanted, _)| *is_wanted) {
         let request = ScanRequest {
-            sample_type: Some(SampleType::Pause),
+            sample_type: Some(stall),
             group_by: GroupBy::Hosts,
             waits: false,
             ..request
         };
-        history.scan(&request, &mut |snapshot| Ok(timeline.add_pauses(snapshot)))?;
+        history.scan(&request, &mut |snapshot| Ok(timeline.add_stalls(stall, snapshot)))?;
     }
     Ok(timeline)
 }
 
 impl Timeline {
-    /// A pause that is longer than what is left of its bucket goes on in the next.
-    fn add_pauses(&mut self, snapshot: &Snapshot) -> Result<()> {
+    /// Adds pauses or throttling. One that is longer than what is left of its bucket goes on in the next.
+    fn add_stalls(&mut self, stall: SampleType, snapshot: &Snapshot) -> Result<()> {
         let selected = self.selection.threads(snapshot);
         let size = self.bucket_millis;
         snapshot.for_each_batch(|rows| {
@@ -163,7 +170,11 @@ impl Timeline {
                     self.buckets[first..].iter_mut().take_while(|it| it.from < pause.span().to)
                 {
                     let part = pause.within(Window { from: bucket.from, to: bucket.from + size });
-                    bucket.paused_nanos = bucket.paused_nanos.saturating_add(part.weight_ns);
+                    let sum = match stall {
+                        SampleType::Pause => &mut bucket.paused_nanos,
+                        _ => &mut bucket.throttled_nanos,
+                    };
+                    *sum = sum.saturating_add(part.weight_ns);
                 }
             }
             Ok(())

@@ -152,7 +152,7 @@ proptest! {
     fn a_timeline_has_each_sample_in_its_bucket(samples in samples(), from in 0_i64..900, len in 1_i64..999, max_buckets in 2_usize..120) {
         let (_folder, reader) = store(&samples);
         let window = Window { from: START + from, to: START + from + len };
-        let resolution = Resolution { grouping: Grouping::Process, max_buckets, max_groups: 2, has_pauses: false, has_waits: false };
+        let resolution = Resolution { grouping: Grouping::Process, max_buckets, max_groups: 2, has_pauses: false, has_waits: false, has_throttling: false };
         let found = timeline(&reader, &select(window), resolution, None, &|| false).unwrap();
         prop_assert!(found.buckets.len() <= max_buckets);
         let listed: Vec<_> = found.groups.iter().map(|it| it.0.name(&Filter::default())).collect();

@@ -151,6 +151,10 @@ impl<'a> Classified<'a> {
     pub fn new(frame: &'a Frame) -> Self {
         Self { frame, role: role(frame), waits_on_queue: has_function(WAITS_ON_QUEUE, frame) }
     }
+
+    pub fn is_application(self) -> bool {
+        self.role == Role::Application
+    }
 }
 
 fn role(frame: &Frame) -> Role {
@@ -183,7 +187,7 @@ fn is_built_in(frame: &Frame) -> bool {
         && !frame.name.contains("::")
 }
 
-fn has_function(list: &str, frame: &Frame) -> bool {
+pub(super) fn has_function(list: &str, frame: &Frame) -> bool {
     let name = function(&frame.name);
     list.split(' ').any(|item| match item.split_once('!') {
         Some((module, item)) => *module == *frame.module && is_listed(item, name),

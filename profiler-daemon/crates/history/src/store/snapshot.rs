@@ -137,8 +137,8 @@ impl Snapshot {
             _ => vec![],
         };
         let has_stacks = match detail {
-            Detail::Minutes | Detail::NoRows | Detail::Measures(SampleType::Pause) => false,
-            Detail::Measures(_) => !samples.is_empty(),
+            Detail::Minutes | Detail::NoRows => false,
+            Detail::Measures(sample_type) => sample_type.has_stacks() && !samples.is_empty(),
             _ => true,
         };
         let needs_blocks =

@@ -138,7 +138,7 @@ proptest! {
             let mut folded = vec![];
             Export { format: Format::Folded, name: "", profile: &with(Granularity::Stacks), history: &reader }.write(&mut folded, |_| Ok(())).unwrap();
             let processes = BTreeMap::from_iter(with(Granularity::Processes).processes.iter().map(|it| (it.process.pid, it.weight)));
-            let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3, has_pauses: false, has_waits: false };
+            let resolution = Resolution { grouping: Grouping::Process, max_buckets: 4, max_groups: 3, has_pauses: false, has_waits: false, has_throttling: false };
             let timeline = query::timeline(&reader, &selection, resolution, None, &|| false).unwrap();
             assert!(timeline.bucket_millis >= 60_000);
             let buckets = Vec::from_iter(timeline.buckets.into_iter().map(|it| it.nanos));

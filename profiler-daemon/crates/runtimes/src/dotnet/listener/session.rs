@@ -296,7 +296,7 @@ impl<'a> Session<'a> {
     fn report_sums(&mut self, index: usize, sums: Vec<Sum>) {
         let kind = self.channels[index].kind;
         let mut types = SampleType::WITH_STACKS.into_iter();
-        let Some(sample_type) = types.find(|it| it.event_kind() == kind) else { return };
+        let Some(sample_type) = types.find(|it| it.event_kind() == Some(kind)) else { return };
         let now = self.now();
         let measure = |Sum { key, time, value }| {
             Report::Measure(Measure {

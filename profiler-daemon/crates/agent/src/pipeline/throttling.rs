@@ -1,0 +1,122 @@
+//! Records for how long the CPU limit of each cgroup held up its processes.
+//!
+//! Only a cgroup that uses CPU time can reach its limit, so the samples say which ones to read.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use model::{Counts, Reason};
+use sys::{Clock, CpuLimit, Job, MILLISECOND, ProcFs, SECOND, Throttled, Workers};
+
+use super::output::Output;
+use crate::process::Sampled;
+
+/// Each one that has a limit keeps a file or two open.
+const MAX_CGROUPS: usize = 2048;
+/// The limits of a cgroup are looked up once it has used this much CPU time.
+const LEAST_USE: u64 = 50 * MILLISECOND;
+/// A limit can be changed, and a cgroup's key can be used again.
+const LIMITS_LIFE: u64 = 60 * SECOND;
+/// The time is known only as a sum. It is spread over the last second, in at most so many rows.
+const MAX_ROWS: u64 = 10;
+
+/// It gives `None` if the limits cannot be seen, and fails if the process has ended.
+type Lookup = Job<std::io::Result<Option<Vec<CpuLimit>>>>;
+
+struct Cgroup {
+    limits: Vec<CpuLimit>,
+    lookup: Option<Lookup>,
+    expires_at: u64,
+    /// Since its limits were last read.
+    used_ns: u64,
+    last_seen: u64,
+    /// The process that was sampled last, with its start time. The cgroup's time counts as that one's.
+    process: (Rc<model::Process>, u64),
+}
+
+pub struct Throttling {
+    /// By `Task::cgroups`.
+    cgroups: HashMap<u64, Cgroup>,
+    period_ns: u64,
+    workers: Workers,
+    proc_fs: ProcFs,
+    clock: Clock,
+}
+
+impl Throttling {
+    pub fn new(period_ns: u64, workers: Workers, proc_fs: ProcFs, clock: Clock) -> Self {
+        Self { cgroups: HashMap::default(), period_ns, workers, proc_fs, clock }
+    }
+
+    /// Takes note of a sample of CPU time.
+    pub fn note(&mut self, sampled: &Sampled, counts: &mut Counts) {
+        let key = sampled.task.cgroups;
+        let process = (sampled.about.clone(), sampled.task.start_time);
+        if self.cgroups.len() >= MAX_CGROUPS && !self.cgroups.contains_key(&key) {
+            return counts.add(Reason::CpuLimitUnseen, 1);
+        }
+        let cgroup = self.cgroups.entry(key).or_insert_with(|| Cgroup {
+            limits: vec![],
+            lookup: None,
+            expires_at: 0,
+            used_ns: 0,
+            last_seen: 0,
+            process: process.clone(),
+        });
+        cgroup.used_ns += self.period_ns;
+        cgroup.last_seen = sampled.last_seen;
+        cgroup.process = process;
+    }
+
+    /// Call it about once a second.
+    pub fn record(&mut self, output: &mut Output, counts: &mut Counts) {
+        let now = self.clock.now();
+        self.cgroups.retain(|_, cgroup| now < cgroup.last_seen + LIMITS_LIFE);
+        for cgroup in self.cgroups.values_mut() {
+            cgroup.finish_lookup(counts);
+            let is_expired =
+                now >= cgroup.expires_at && cgroup.used_ns >= LEAST_USE && cgroup.lookup.is_none();
+            let may_be_throttled = cgroup.limits.iter().any(|it| 2 * cgroup.used_ns >= it.quota_ns);
+            if is_expired || may_be_throttled {
+                cgroup.record(now, output);
+            }
+            if is_expired {
+                let (pid, ticks) = (cgroup.process.0.pid, self.clock.ticks(cgroup.process.1));
+                let proc_fs = self.proc_fs.clone();
+                cgroup.limits.clear();
+                cgroup.expires_at = now + LIMITS_LIFE;
+                cgroup.lookup = Some(self.workers.run(move || {
+                    let found = proc_fs.same_process(pid, ticks);
+                    CpuLimit::find(&found.ok_or(std::io::ErrorKind::NotFound)?.0)
+                }));
+            }
+        }
+    }
+}
+
+impl Cgroup {
+    fn finish_lookup(&mut self, counts: &mut Counts) {
+        let Some(Ok(outcome)) = self.lookup.as_ref().map(Job::poll) else { return };
+        self.lookup = None;
+        match outcome {
+            Some(Ok(Some(limits))) => self.limits = limits,
+            Some(Ok(None)) => counts.add(Reason::CpuLimitUnseen, 1),
+            // The next process that is sampled may last longer.
+            Some(Err(_)) | None => self.expires_at = 0,
+        }
+    }
+
+    fn record(&mut self, now: u64, output: &mut Output) {
+        self.used_ns = 0;
+        let found: Option<Vec<_>> = self.limits.iter_mut().map(CpuLimit::take_throttled).collect();
+        if found.is_none() {
+            self.expires_at = 0;
+        }
+        let Throttled { nanos, periods } = found.into_iter().flatten().max().unwrap_or_default();
+        let rows = periods.min(MAX_ROWS);
+        for row in 0..rows {
+            let time = now.saturating_sub(SECOND) + row * SECOND / rows;
+            output.add_throttled(&self.process.0, time, nanos / rows);
+        }
+    }
+}

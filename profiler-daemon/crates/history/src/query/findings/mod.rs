@@ -1,0 +1,109 @@
+//! Says what was wrong in a window, by plain rules. `docs/explain.md` lists them.
+//!
+//! [`explain`] reads the window's profiles one after another, and hands each to the rules that need
+//! it. Each rule judges a `Service`, which is all processes of one program in one container, and may
+//! add a [`Finding`]. `signs` tells what a stack is doing, and `call_path` finds the path that accounts
+//! for most of an amount.
+
+mod call_path;
+mod collector;
+mod cpu;
+mod finding;
+mod kernel;
+mod runtime_events;
+mod service;
+mod signs;
+#[cfg(test)]
+mod tests;
+mod throttling;
+mod unexamined;
+mod waits;
+
+use anyhow::Result;
+use model::{Frame, Progress, Refusal, SampleType, Window};
+
+pub use self::finding::{Evidence, Finding, FindingKind, View};
+use self::{finding::Findings, service::Services};
+use super::{
+    compare::{Base, Compared},
+    merge,
+    profile::Profile,
+    selection::Selection,
+};
+use crate::store::History;
+
+const MAX_FINDINGS: usize = 8;
+/// Less history than this before the window is probably a program's start, and no fair base.
+const SHORTEST_BASE_MILLIS: u64 = 2000;
+
+/// Where the profiles come from.
+pub struct Sources<'a> {
+    pub history: &'a dyn History,
+    pub progress: Option<&'a Progress>,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+    /// The name to show to people.
+    pub readable_name: fn(&Frame) -> String,
+}
+
+pub struct Explanation {
+    /// The weightiest first.
+    pub findings: Vec<Finding>,
+    /// What used the most CPU time, whether or not that is wrong.
+    pub overview: String,
+    /// What could not be looked at, and why.
+    pub unexamined: Vec<String>,
+    pub base: Option<Base>,
+}
+
+impl Sources<'_> {
+    fn profile(&self, selection: &Selection) -> Result<Profile> {
+        merge::profile(self.history, selection, self.progress, self.is_cancelled)
+    }
+
+    fn of_type(&self, cpu: &Profile, sample_type: SampleType) -> Result<Profile> {
+        self.profile(&Selection { sample_type: Some(sample_type), ..cpu.selection.clone() })
+    }
+
+    /// Without a window, the time before is taken, if there is history of it.
+    fn base(&self, cpu: &mut Profile, window: Option<Window>) -> Result<Option<Base>> {
+        let own = cpu.selection.window;
+        let mut read = |window| Base::read(self.history, cpu, window, self.progress, self.is_cancelled);
+        if let Some(window) = window {
+            return read(window).map(Some);
+        }
+        match read(Window { from: (own.from - own.millis()).max(0), to: own.from }) {
+            Ok(base) => Ok((base.profile.watched_millis >= SHORTEST_BASE_MILLIS).then_some(base)),
+            Err(error) if matches!(error.downcast_ref(), Some(Refusal::Empty(_))) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// `cpu` is the window's CPU time, by process and stack.
+pub fn explain(sources: &Sources<'_>, cpu: &Profile, base: Option<Window>) -> Result<Explanation> {
+    let base = sources.base(cpu, base)?;
+    let cpu = &*cpu;
+    let services = Services::of(Compared { profile: cpu, base: base.as_ref() });
+    let mut found = Findings::new(cpu, sources);
+
+    // A rule that knows the cause comes before those that would only report its effects.
+    throttling::find(sources, &services, &mut found)?;
+    let waits = cpu.has_waits.then(|| Selection { thread_time: true, ..cpu.selection.clone() });
+    let waits = waits.map(|selection| sources.profile(&selection)).transpose()?;
+    let waits = waits.as_ref().map(Services::without_base);
+    runtime_events::find(sources, cpu, waits.as_ref().unwrap_or(&services), &mut found)?;
+    collector::find(&services, &mut found);
+    waits.iter().for_each(|waits| waits::find(waits, &mut found));
+    kernel::find(&services, &mut found);
+    cpu::find_rises(&services, &mut found);
+
+    let overview = cpu::overview(&services, &found);
+    let mut unexamined = unexamined::list(sources, cpu, base.is_some())?;
+    let mut findings = found.list;
+    findings.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    if let more @ 1.. = findings.len().saturating_sub(MAX_FINDINGS) {
+        unexamined.push(format!("{more} lesser findings: a filter would show them"));
+        findings.truncate(MAX_FINDINGS);
+    }
+    Ok(Explanation { findings, overview, unexamined, base })
+}

@@ -74,7 +74,7 @@ impl CodeMap {
     /// make room. Returns how many names were dropped.
     pub fn insert(&mut self, start: u64, len: u64, name: &str, handover: Handover) -> u64 {
         let Some(end) = start.checked_add(len).filter(|_| len > 0) else { return 0 };
-        let name = &name[..name.floor_char_boundary(Frame::MAX_NAME_BYTES)];
+        let name = &*Frame::cut_name(name);
         self.tick += 1;
         if let Some(same) = self.live.get_mut(&start)
             && same.end == end

@@ -106,7 +106,7 @@ fn wait(mut helper: Child, gives_up: impl Fn() -> bool) -> Result<Option<ExitSta
 fn share_texts(reply: Reply) -> Vec<Source> {
     let mut texts = HashSet::<Arc<str>>::default();
     let mut share = |text: &str| {
-        let text = &text[..text.floor_char_boundary(Frame::MAX_NAME_BYTES)];
+        let text = &*Frame::cut_name(text);
         texts.get(text).cloned().unwrap_or_else(|| {
             let shared = Arc::<str>::from(text);
             texts.insert(shared.clone());

@@ -10,6 +10,7 @@ static TARGET: LazyLock<fn(&[u8])> =
         Ok("nettrace") => runtimes::fuzz::nettrace,
         Ok("perf-map") => runtimes::fuzz::perf_map,
         Ok("partition") => history::store::fuzz::partition,
+        Ok("pprof") => history::import::fuzz::pprof,
         _ => panic!("run this with `cargo xtask fuzz`"),
     });
 

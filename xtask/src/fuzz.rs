@@ -24,6 +24,8 @@ pub enum Target {
     PerfMap,
     /// The rows and names in a partition
     Partition,
+    /// The pprof files that `diff` reads
+    Pprof,
 }
 
 /// Inputs that reach new code are kept for the next run. One that fails is written beside them.

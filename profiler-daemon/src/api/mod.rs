@@ -14,6 +14,7 @@ mod collectors;
 mod convert;
 mod export;
 mod findings;
+mod files;
 mod live;
 mod query_thread;
 mod reply;
@@ -30,6 +31,8 @@ pub mod proto;
 
 pub use client::{Client, connect, connect_in_process};
 pub use findings::shell_option;
+pub use convert::selection;
+pub use files::{join_functions, rank_files};
 pub use live::Live;
 pub use server::serve;
 pub use server_url::{DEFAULT_PORT, ServerUrl};

@@ -26,7 +26,7 @@ pub enum Command {
     Top(lists::TopArguments),
     /// List the processes that were sampled
     Ps(lists::PsArguments),
-    /// Rank functions by how their self time changed from one window to another
+    /// Rank functions by how their self time changed between two windows or two pprof files
     Diff(diff::Arguments),
     /// Show the garbage collections of .NET processes, their JIT time and their thread pools
     Gc(gc::Arguments),

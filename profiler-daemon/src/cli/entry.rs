@@ -71,5 +71,8 @@ fn report_failure(error: &anyhow::Error) -> ExitCode {
         Some(status) => report::say(&format!("error: {}", status.message())),
         None => report::say(&format!("error: {error:#}")),
     }
+    if error.is::<diff::Regression>() {
+        return ExitCode::from(3);
+    }
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }

@@ -1,8 +1,8 @@
 //! `profiler export`, and the writing of files for `record`.
 
 use std::{
-    io::Write,
-    os::unix::fs::PermissionsExt,
+    io::{BufWriter, Write},
+    os::unix::fs::{PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -103,6 +103,18 @@ impl Output {
         format!("cannot write {}", self.path.display())
     }
 
+    fn announce(&self, size: ByteSize) {
+        let next = match self.format {
+            Format::Svg => " Open it in a browser.",
+            Format::TraceZip => " Open the zip itself in PerfView, without unpacking it.",
+            Format::Nettrace => " Open it in PerfView 3.1.21 or later.",
+            Format::Pprof => " Open it with `go tool pprof`.",
+            Format::Speedscope => " Open it in speedscope.",
+            _ => "",
+        };
+        report::say(&format!("Wrote {} ({size}).{next}", self.path.display()));
+    }
+
     /// A file beside the output, which is renamed to it once it is complete.
     fn temporary_file(&self) -> Result<NamedTempFile> {
         ensure!(!self.path.is_dir(), "{}: it is a folder", self.cannot_write());
@@ -122,7 +134,11 @@ impl Output {
 }
 
 /// Outputs whose paths have been found to be writable.
-pub struct Outputs(Vec<Output>);
+pub struct Outputs {
+    files: Vec<Output>,
+    /// A user and a group, if the files are not to be our own.
+    owner: Option<(u32, u32)>,
+}
 
 impl OutputArguments {
     pub fn review(&self, frames: &FrameArguments) -> Result<()> {
@@ -142,11 +158,43 @@ impl Outputs {
     /// Tries each path, so that a bad one is reported before a recording and not after it.
     pub fn prepare(outputs: Vec<Output>) -> Result<Self> {
         outputs.iter().try_for_each(|output| output.temporary_file().map(drop))?;
-        Ok(Self(outputs))
+        Ok(Self { files: outputs, owner: None })
+    }
+
+    pub fn give_to(&mut self, user: u32, group: u32) {
+        self.owner = Some((user, group));
+    }
+
+    /// Gives a complete file its name.
+    fn finish(&self, output: &Output, file: NamedTempFile) -> Result<()> {
+        // Some file systems have no owners. The profile is worth more than its owner.
+        if let Some((user, group)) = self.owner
+            && let Err(error) = fchown(file.as_file(), Some(user), Some(group))
+        {
+            report::say(&format!("warning: cannot give you {}: {error}", output.path.display()));
+        }
+        file.as_file().sync_all().with_context(|| output.cannot_write())?;
+        file.persist(&output.path).with_context(|| output.cannot_write())?;
+        Ok(())
+    }
+
+    /// For contents that do not come from a query.
+    pub fn write_with(&self, write: impl Fn(&mut dyn Write) -> Result<()>) -> Result<()> {
+        for output in &self.files {
+            let file = output.temporary_file()?;
+            let mut buffered = BufWriter::new(file.as_file());
+            let written = write(&mut buffered).and_then(|()| Ok(buffered.flush()?));
+            drop(buffered);
+            written.with_context(|| output.cannot_write())?;
+            let size = ByteSize(file.as_file().metadata()?.len());
+            self.finish(output, file)?;
+            output.announce(size);
+        }
+        Ok(())
     }
 
     pub fn folder(&self) -> &Path {
-        self.0[0].folder()
+        self.files[0].folder()
     }
 
     pub async fn write(&self, client: Client, selection: proto::Selection) -> Result<()> {
@@ -161,7 +209,7 @@ impl Outputs {
         base: Option<proto::Window>,
     ) -> Result<()> {
         let mut printed = vec![];
-        for output in &self.0 {
+        for output in &self.files {
             let mut file = output.temporary_file()?;
             let bar = report::progress("{spinner} {msg} {bytes} {elapsed}", true)
                 .with_message(output.path.display().to_string());
@@ -178,8 +226,7 @@ impl Outputs {
                 file.as_file_mut().write_all(&part.data).with_context(|| output.cannot_write())?;
                 bar.inc(part.data.len() as u64);
             }
-            file.as_file().sync_all().with_context(|| output.cannot_write())?;
-            file.persist(&output.path).with_context(|| output.cannot_write())?;
+            self.finish(output, file)?;
             let size = ByteSize(bar.position());
             drop(bar);
 
@@ -192,15 +239,7 @@ impl Outputs {
                     printed.push(line);
                 }
             }
-            let next = match output.format {
-                Format::Svg => " Open it in a browser.",
-                Format::TraceZip => " Open the zip itself in PerfView, without unpacking it.",
-                Format::Nettrace => " Open it in PerfView 3.1.21 or later.",
-                Format::Pprof => " Open it with `go tool pprof`.",
-                Format::Speedscope => " Open it in speedscope.",
-                _ => "",
-            };
-            report::say(&format!("Wrote {} ({size}).{next}", output.path.display()));
+            output.announce(size);
         }
         Ok(())
     }

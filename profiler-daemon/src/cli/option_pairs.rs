@@ -32,6 +32,7 @@ const SAMPLES: &[&[&str]] = &[
         "--base-to 2026-03-01T02:00Z",
         "--output a.svg",
         "--limit 5",
+        "--fail-over 5%",
         "--json",
         "--interval 2s",
         "--type alloc",
@@ -131,6 +132,7 @@ const SPECIAL_PAIRS: &[(Names, Names, Names, Outcome)] = &[
         Refused,
     ),
     (&["top"], &["--sort"], &["--callers", "--callees"], Warns),
+    (&["diff"], &["--fail-over"], &["--lines"], Refused),
     (QUERIES, &["--socket"], &["--data-dir"], Refused),
     (QUERIES, &["--socket", "--data-dir"], &["--server"], Refused),
     (QUERIES, &["--socket", "--data-dir", "--server http://host"], CLIENT_TLS, Warns),
@@ -157,7 +159,8 @@ fn commands() -> Vec<(String, Vec<&'static str>)> {
             continue;
         }
         let mut samples = vec![];
-        for argument in command.get_arguments() {
+        // The files of `diff` replace many of its options, and are tested in `diff`.
+        for argument in command.get_arguments().filter(|it| name != "diff" || !it.is_positional()) {
             let option = format!("--{}", argument.get_long().unwrap_or_default());
             let mut own = SAMPLES.concat();
             own.retain(|sample| option_of(sample) == option);

@@ -105,7 +105,10 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
     let user = arguments.user()?;
     let Arguments { outputs, command, sampling, frames, symbols, .. } = arguments;
     let mut interrupts = Interrupts::catch()?;
-    let outputs = outputs.prepare()?;
+    let mut outputs = outputs.prepare()?;
+    if let Some(caller) = user.as_ref().filter(|user| Some(user.id) == accounts::sudo_caller()) {
+        outputs.give_to(caller.id, caller.group);
+    }
     let folder = scratch_folder(&outputs)?;
     let debug_files = symbols.open(folder.path().into())?;
     let filter = sampling.filter.get();

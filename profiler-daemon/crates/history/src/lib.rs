@@ -6,12 +6,13 @@
 //!
 //! A [`query`] scans a `History`, and adds up the samples that a [`query::Selection`] picks into a
 //! [`query::Profile`]. Flame graphs and rankings are made from that, and so are the file formats in
-//! [`export`].
+//! [`export`]. [`import`] reads one of those formats back.
 //!
 //! This crate is not public API: it changes whenever the daemon needs it to. The stored format is
 //! stable, and `docs/storage.md` describes it.
 
 mod budget;
 pub mod export;
+pub mod import;
 pub mod query;
 pub mod store;

@@ -93,16 +93,7 @@ async fn list(
     limit: u32,
 ) -> Result<proto::ListFunctionsResponse> {
     let request = proto::ListFunctionsRequest { selection: Some(selection), limit, base: None };
-    let mut stream = client.list_functions(request).await?.into_inner();
-    let mut whole = stream.message().await?.unwrap_or_default();
-    while let Some(part) = stream.message().await? {
-        whole.functions.extend(part.functions);
-        whole.types.extend(part.types);
-        whole.threads.extend(part.threads);
-        whole.waiters.extend(part.waiters);
-        whole.idle.extend(part.idle);
-    }
-    Ok(whole)
+    crate::api::join_functions(client.list_functions(request).await?.into_inner()).await
 }
 
 fn lists_json(

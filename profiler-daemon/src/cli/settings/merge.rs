@@ -101,6 +101,10 @@ fn query_settings<'a>(
     given: &ArgMatches,
     environment: &Environment,
 ) -> Result<Vec<Setting<'a>>> {
+    // `diff` of two files has no source.
+    if command.get_positionals().any(|file| is_given(given, file)) {
+        return Ok(vec![]);
+    }
     let is_source = |flag: &Arg| SOURCES.contains(&key(flag));
     let given_source = flags(command).find(|flag| is_source(flag) && is_given(given, flag));
     let mirrored = flags(command).filter(|flag| query_variables().any(|name| name == key(flag)));

@@ -45,20 +45,20 @@ impl StackFilter {
         all.enumerate().map(|(index, (option, pattern))| (1 << index, option, pattern))
     }
 
-    pub(super) fn matches(&self, frame: &Frame) -> Matches {
+    pub(crate) fn matches(&self, frame: &Frame) -> Matches {
         let readable = self.readable_name.and_then(|readable_name| readable_name(frame));
         let names = || [&*frame.name].into_iter().chain(readable.as_deref());
         let matching = self.patterns().filter(|(.., it)| names().any(|name| it.matches(name)));
         matching.map(|(bit, ..)| bit).sum()
     }
 
-    pub(super) fn keeps(&self, stack: Matches) -> bool {
+    pub(crate) fn keeps(&self, stack: Matches) -> bool {
         let is_ignored = stack >> self.focus.len() != 0;
         !is_ignored && (self.focus.is_empty() || stack != 0)
     }
 
     /// `seen` is what the stacks matched, of which `kept` out of `whole` was kept.
-    pub(super) fn notes(&self, seen: Matches, kept: u64, whole: u64) -> Vec<String> {
+    pub(crate) fn notes(&self, seen: Matches, kept: u64, whole: u64) -> Vec<String> {
         let unmatched = self.patterns().filter(|(bit, ..)| seen & bit == 0);
         let mut notes = Vec::from_iter(unmatched.map(|(_, option, pattern)| {
             let hint = match pattern.lacks_slashes() {

@@ -67,7 +67,8 @@ impl Sources<'_> {
     /// Without a window, the time before is taken, if there is history of it.
     fn base(&self, cpu: &mut Profile, window: Option<Window>) -> Result<Option<Base>> {
         let own = cpu.selection.window;
-        let mut read = |window| Base::read(self.history, cpu, window, self.progress, self.is_cancelled);
+        let mut read =
+            |window| Base::read(self.history, cpu, window, self.progress, self.is_cancelled);
         if let Some(window) = window {
             return read(window).map(Some);
         }
@@ -80,7 +81,11 @@ impl Sources<'_> {
 }
 
 /// `cpu` is the window's CPU time, by process and stack.
-pub fn explain(sources: &Sources<'_>, cpu: &Profile, base: Option<Window>) -> Result<Explanation> {
+pub fn explain(
+    sources: &Sources<'_>,
+    cpu: &mut Profile,
+    base: Option<Window>,
+) -> Result<Explanation> {
     let base = sources.base(cpu, base)?;
     let cpu = &*cpu;
     let services = Services::of(Compared { profile: cpu, base: base.as_ref() });

@@ -77,7 +77,7 @@ fn assert_alike(what: &str, local: &Value, fleet: &Value) {
     let number = |it: Option<&Value>| {
         it.map_or(Some(0.0), |it| it.as_f64().or_else(|| it.as_str()?.parse().ok()))
     };
-    let has_waits = what.contains("thread-time");
+    let has_waits = what.contains("thread-time") || what.contains(r#""waits":true"#);
     for key in ours.keys().chain(theirs.keys()) {
         let (ours, theirs) = (ours.get(key), theirs.get(key));
         let tolerance = match (has_waits, key.ends_with("_ns")) {
@@ -176,6 +176,7 @@ fn suite(lab: &Lab, url: &str) {
         ("GetTimeline", json!({"grouping": "GROUPING_HOST", "max_buckets": 8})),
         ("GetTimeline", json!({"grouping": "GROUPING_CONTAINER", "max_buckets": 8})),
         ("GetTimeline", json!({"grouping": "GROUPING_THREAD", "max_groups": 100})),
+        ("GetTimeline", json!({"grouping": "GROUPING_THREAD", "max_buckets": 2, "waits": true})),
     ] {
         request["selection"] = selection.clone();
         let call = format!(

@@ -85,7 +85,7 @@ fn command(
 ) -> String {
     let mut line = match view {
         View::Cpu => "profiler top --sort total".into(),
-        View::Changes => "profiler diff".into(),
+        View::Changes => "profiler diff --sort total".into(),
         View::ThreadTime => "profiler top --thread-time".into(),
         View::OfType(it) => {
             format!("profiler top --type {}", it.event_kind().map_or("cpu", |it| it.name()))

@@ -176,7 +176,7 @@ fn commands() -> Vec<(String, Vec<&'static str>)> {
 fn line(command: &str, samples: &[&str]) -> String {
     let required = match command {
         "export" | "record" => "--output a.svg",
-        "diff" => "--base-from 2026-03-01T01:00Z --base-to 2026-03-01T02:00Z",
+        "diff" | "explain" => "--base-from 2026-03-01T01:00Z --base-to 2026-03-01T02:00Z",
         _ => "",
     };
     let has = |option: &str| samples.iter().any(|sample| option_of(sample) == option);

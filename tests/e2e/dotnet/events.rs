@@ -242,7 +242,7 @@ fn a_starved_pool_shows_and_missing_events_are_explained() {
 #[test]
 fn a_starved_pool_and_a_lock_are_explained_with_their_calls() {
     let lab = lab!();
-    let mut apps = [start_faults(&lab, "", "10", "starvation convoy")];
+    let mut apps = [start_faults(&lab, "", "10", "blocking convoy")];
     let daemon = lab.daemon(&format!("--thread-time --pid {}", apps[0].pid()));
     let windows = [(); 2].map(|()| {
         let from = now();

@@ -48,7 +48,7 @@ static class Checkout
         for (int round = 0; round < 100; round++) { Throw(); Thread.Sleep(5); }
     }
 
-    [MethodImpl(Kept)] static void FetchPrices() { Thread.Sleep(3000); Thread.Sleep(1); }
+    [MethodImpl(Kept)] static int FetchPrices() { Task.Delay(1000).Wait(); return 1; }
 
     static void For(double seconds, Action<int> work)
     {
@@ -61,6 +61,13 @@ static class Checkout
         var threads = new Thread[count];
         for (int i = 0; i < count; i++) (threads[i] = new Thread(work)).Start();
         foreach (var thread in threads) thread.Join();
+    }
+
+    static void OnPool(int count, Action work)
+    {
+        var tasks = new Task[count];
+        for (int i = 0; i < count; i++) tasks[i] = Task.Run(work);
+        Task.WaitAll(tasks);
     }
 
     static void Run(string phase)
@@ -76,11 +83,8 @@ static class Checkout
             case "allocations": For(5, round => { Render(round); Cache(round); }); break;
             case "locks": OnThreads(16, () => For(5, _ => { Enter(() => Thread.Sleep(0)); Enter(() => Thread.SpinWait(500)); Thread.Yield(); })); break;
             case "convoy": OnThreads(4, () => For(2, _ => Enter(() => Thread.Sleep(5)))); break;
-            case "starvation":
-                var sleepers = new Task[Environment.ProcessorCount + 6];
-                for (int i = 0; i < sleepers.Length; i++) sleepers[i] = Task.Run(FetchPrices);
-                Task.WaitAll(sleepers);
-                break;
+            case "starvation": OnPool(Environment.ProcessorCount + 4, () => Thread.Sleep(2000)); break;
+            case "blocking": OnPool(8 * Environment.ProcessorCount, () => FetchPrices()); break;
         }
     }
 

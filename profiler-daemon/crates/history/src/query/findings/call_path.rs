@@ -50,13 +50,12 @@ pub fn of_change<'a>(stacks: &[Stack<'a>], base: &[Stack<'a>]) -> Option<CallPat
     let usual = |parts: &[Part<'a>], pick: &dyn Fn(Stack<'a>) -> Option<&'a Frame>| {
         heaviest(parts, pick).filter(|it| it.1 >= LARGE_PART * amount).map(|it| it.0)
     };
-    let inside =
-        |stack| Vec::from_iter(function_frames(stack).into_iter().take_while(|it| !is_it(it)));
+    let inside = |stack| {
+        let frames = function_frames(stack).into_iter().take_while(|it| !is_it(it));
+        Vec::from_iter(frames.filter(is_telling))
+    };
     let callee = usual(&parts, &|stack| inside(stack).last().copied());
-    let leaf = usual(&parts, &|stack| {
-        let mut frames = inside(stack).into_iter();
-        frames.find(|it| it.kind != FrameKind::Kernel && !it.is_unnamed())
-    });
+    let leaf = usual(&parts, &|stack| inside(stack).first().copied());
     let mut frames = vec![];
     for depth in 0..MAX_CALLERS {
         let caller = |stack| callers(stack, function).get(depth).copied();
@@ -74,8 +73,11 @@ fn function_frames(stack: Stack<'_>) -> Vec<&Frame> {
     stack.frames().map(|it| it.frame).filter(|it| it.kind != FrameKind::Marker).collect()
 }
 
+fn is_telling(frame: &&Frame) -> bool {
+    frame.kind != FrameKind::Kernel && !frame.is_unnamed()
+}
+
 fn user_frames(stack: Stack<'_>) -> Vec<&Frame> {
-    let is_telling = |it: &&Frame| it.kind != FrameKind::Kernel && !it.is_unnamed();
     function_frames(stack).into_iter().filter(is_telling).collect()
 }
 

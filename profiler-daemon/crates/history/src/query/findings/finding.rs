@@ -2,7 +2,7 @@
 
 use model::{Filter, Frame, Process, SampleType, printable};
 
-use super::{Sources, call_path::CallPath, service::ServiceKey};
+use super::{call_path::CallPath, service::ServiceKey, sources::Sources};
 use crate::query::profile::Profile;
 
 /// Names in C++ can fill a page.

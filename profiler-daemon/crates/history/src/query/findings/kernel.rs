@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     call_path,
     finding::{Claim, FindingKind, Findings, View, percent},
-    service::{Estimate, Place, Service, Services},
+    service::{Estimate, Place, Service, Services, describe},
     signs::Sign,
 };
 
@@ -40,7 +40,7 @@ fn starts(service: &Service<'_>) -> usize {
     BTreeSet::from_iter(seen.iter().map(|it| it.process().id)).len()
 }
 
-fn find_storm<'a>(neighbours: &[&Service<'a>], found: &mut Findings) {
+fn find_storm(neighbours: &[&Service<'_>], found: &mut Findings) {
     let is_short = |it: &&Service<'_>| {
         it.total().amount <= SHORT_NANOS * it.processes.len() as f64 && starts(it) > 0
     };
@@ -55,14 +55,16 @@ fn find_storm<'a>(neighbours: &[&Service<'a>], found: &mut Findings) {
         "At least {count} short processes took {weight:.2} CPUs, most of all {}.",
         short[0].name()
     );
-    let forks = |it: &Service<'a>| it.matching(|stack| stack.has(Sign::Fork));
-    let parents = neighbours.iter().map(|it| (Estimate::of(forks(it)).amount, it));
-    let parent = parents.filter(|it| it.0 > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
-    let mut path = None;
-    if let Some((_, parent)) = parent {
-        sentence += &format!(" {} forked most.", parent.name());
-        path = call_path::of(&forks(parent)).map(|path| (path, "of its forking is"));
+    let mut forks = BTreeMap::<u64, Vec<_>>::new();
+    for stack in neighbours.iter().flat_map(|it| it.matching(|stack| stack.has(Sign::Fork))) {
+        forks.entry(stack.process().id).or_default().push(stack);
     }
+    let most =
+        forks.values().max_by_key(|stacks| Estimate::of(stacks.iter().copied()).amount as u64);
+    if let Some(stacks) = most {
+        sentence += &format!(" {} forked most.", describe([stacks[0].process()]));
+    }
+    let path = most.and_then(|it| call_path::of(it)).map(|path| (path, "of its forking is"));
     let (kind, process) = (FindingKind::ShortProcesses, short[0].processes[0]);
     found.add(Claim { kind, process, sentence, path, view: View::Processes, weight });
     found.in_storms.extend(short.iter().map(|it| it.processes[0].clone()));

@@ -13,6 +13,7 @@ mod kernel;
 mod runtime_events;
 mod service;
 mod signs;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod throttling;
@@ -20,30 +21,20 @@ mod unexamined;
 mod waits;
 
 use anyhow::Result;
-use model::{Frame, Progress, Refusal, SampleType, Window};
+use model::Window;
 
-pub use self::finding::{Evidence, Finding, FindingKind, View};
 use self::{finding::Findings, service::Services};
+pub use self::{
+    finding::{Evidence, Finding, FindingKind, View},
+    sources::Sources,
+};
 use super::{
     compare::{Base, Compared},
-    merge,
     profile::Profile,
     selection::Selection,
 };
-use crate::store::History;
 
 const MAX_FINDINGS: usize = 8;
-/// Less history than this before the window is probably a program's start, and no fair base.
-const SHORTEST_BASE_MILLIS: u64 = 2000;
-
-/// Where the profiles come from.
-pub struct Sources<'a> {
-    pub history: &'a dyn History,
-    pub progress: Option<&'a Progress>,
-    pub is_cancelled: &'a dyn Fn() -> bool,
-    /// The name to show to people.
-    pub readable_name: fn(&Frame) -> String,
-}
 
 pub struct Explanation {
     /// The weightiest first.
@@ -53,31 +44,6 @@ pub struct Explanation {
     /// What could not be looked at, and why.
     pub unexamined: Vec<String>,
     pub base: Option<Base>,
-}
-
-impl Sources<'_> {
-    fn profile(&self, selection: &Selection) -> Result<Profile> {
-        merge::profile(self.history, selection, self.progress, self.is_cancelled)
-    }
-
-    fn of_type(&self, cpu: &Profile, sample_type: SampleType) -> Result<Profile> {
-        self.profile(&Selection { sample_type: Some(sample_type), ..cpu.selection.clone() })
-    }
-
-    /// Without a window, the time before is taken, if there is history of it.
-    fn base(&self, cpu: &mut Profile, window: Option<Window>) -> Result<Option<Base>> {
-        let own = cpu.selection.window;
-        let mut read =
-            |window| Base::read(self.history, cpu, window, self.progress, self.is_cancelled);
-        if let Some(window) = window {
-            return read(window).map(Some);
-        }
-        match read(Window { from: (own.from - own.millis()).max(0), to: own.from }) {
-            Ok(base) => Ok((base.profile.watched_millis >= SHORTEST_BASE_MILLIS).then_some(base)),
-            Err(error) if matches!(error.downcast_ref(), Some(Refusal::Empty(_))) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
 }
 
 /// `cpu` is the window's CPU time, by process and stack.

@@ -5,10 +5,11 @@ use bytesize::ByteSize;
 use model::{Refusal, SampleType, ThreadState};
 
 use super::{
-    Sources, call_path,
+    call_path,
     finding::{Claim, FindingKind, Findings, View, percent},
     service::{Service, ServiceKey, Services, Stack, describe},
     signs::Sign,
+    sources::Sources,
     waits::{LEAST_THREADS, lock_sentence},
 };
 use crate::query::{

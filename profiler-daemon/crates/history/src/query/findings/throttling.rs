@@ -6,9 +6,10 @@ use anyhow::Result;
 use model::{Process, SampleType, label};
 
 use super::{
-    Sources, call_path,
+    call_path,
     finding::{Claim, FindingKind, Findings, View, percent},
     service::{ServiceKey, Services, describe},
+    sources::Sources,
 };
 
 const LEAST_SHARE: f64 = 0.05;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use model::{EventKind, Reason};
 
-use super::Sources;
+use super::sources::Sources;
 use crate::{
     query::{coverage::Coverage, profile::Profile},
     store::{Events, GroupBy, ScanRequest},

@@ -6,7 +6,7 @@ use model::EventKind;
 
 use super::{
     decoder::Decoder,
-    governor::rest_after_throws,
+    governor,
     tally::{self, Sum, Tally},
 };
 use crate::dotnet::{ipc::Subscription, trace_reader::TraceReader};
@@ -109,8 +109,7 @@ impl Channel {
         self.cost_share = self.heard.cost_ns as f64 / length;
         let sums = self.take_sums();
         self.rate = tally::total(&sums) as f64 / length;
-        let is_exception = self.kind == EventKind::Exception;
-        self.rests_until = stopped + if is_exception { rest_after_throws(self.rate) } else { 0 };
+        self.rests_until = stopped + governor::rest(self.kind, self.rate);
         if let Some(gap) = self.gap.as_mut().filter(|_| was_slice) {
             gap.counter = gap.counter.map(|before| before.saturating_add(tally::total(&sums)));
         }

@@ -18,9 +18,11 @@ const TRACE_COST: u64 = 4 * MILLISECOND;
 const SLICE_COST: u64 = 8 * MILLISECOND;
 /// A trace takes about this long to stop. Meanwhile each throw still costs this much.
 const STOPPING_TIME: u64 = 100 * MILLISECOND;
-const UNSENT_THROW_COST: f64 = 1500.0;
+const UNSENT_THROW_COST: f64 = 5000.0;
 /// Even if the process does nothing but throw, one stop in this time costs it under 1%.
 const LONGEST_REST: u64 = 10 * SECOND;
+/// In a storm of allocations the collections, which are never paused, take most of the allowance.
+const REST_OF_ALLOCATIONS: u64 = 4 * SECOND;
 const SHORTEST_SLICE: u64 = 5 * MILLISECOND;
 
 pub struct Governor {
@@ -72,9 +74,16 @@ impl Governor {
     }
 }
 
-/// How long exceptions stay paused after a stop, at `rate` throws in a nanosecond, so that the stop
-/// takes half of the allowance. As a debt, its cost would keep the other kinds paused too.
-pub fn rest_after_throws(rate: f64) -> u64 {
-    let cost = rate * STOPPING_TIME as f64 * UNSENT_THROW_COST;
-    ((2.0 * cost * ONE_PART_IN as f64) as u64).min(LONGEST_REST)
+/// How long a kind stays paused at least, after a stop at `rate` events in a nanosecond. It is for
+/// costs that, as a debt, would keep the other kinds paused too.
+pub fn rest(kind: EventKind, rate: f64) -> u64 {
+    match kind {
+        EventKind::Allocation => REST_OF_ALLOCATIONS,
+        EventKind::Exception => {
+            // The stop may take half of the allowance.
+            let cost = rate * STOPPING_TIME as f64 * UNSENT_THROW_COST;
+            ((2.0 * cost * ONE_PART_IN as f64) as u64).min(LONGEST_REST)
+        }
+        _ => 0,
+    }
 }

@@ -6,7 +6,7 @@ use sys::{MILLISECOND, SECOND, Waker, lock};
 
 use super::{
     decoder::{Decoded, Decoder, decode_any},
-    governor::{Governor, rest_after_throws},
+    governor::{Governor, rest},
     session::Session,
     shared::Context,
     subscriptions::THROW,
@@ -54,8 +54,8 @@ fn a_storm_costs_a_hundredth_of_the_process_or_of_a_core() {
 
 #[test]
 fn exceptions_rest_longer_the_more_are_thrown() {
-    let rest_ms = |per_second: f64| rest_after_throws(per_second / 1e9).div_ceil(MILLISECOND);
-    assert_eq!([0.0, 1000.0, 100_000.0, 1e7].map(rest_ms), [0, 30, 3000, 10_000]);
+    let rest_ms = |per_second: f64| rest(Exception, per_second / 1e9).div_ceil(MILLISECOND);
+    assert_eq!([0.0, 1000.0, 50_000.0, 1e7].map(rest_ms), [0, 100, 5000, 10_000]);
 }
 
 #[test]

@@ -24,6 +24,7 @@ const pressFrames = segments(
     ["", "Functions"],
     ["lines", "Lines"],
     ["no-inline", "No inlined"],
+    ["threads", "Threads"],
   ],
   (frames) => change({ frames, zoom: "", function: "" }),
 );

@@ -1,4 +1,4 @@
-// The fields for host, labels, container, process and thread, and what they suggest.
+// The fields for host, labels, container, process, thread and functions, and what they suggest.
 
 /** @import {Group} from "./messages.js" */
 /** @import {View} from "./view.js" */
@@ -9,7 +9,15 @@ import { groupsRequest, profileRequest } from "./requests.js";
 import { NO_FILTERS, change, currentView } from "./view.js";
 
 const MAX_SUGGESTIONS = 100;
-const FIELDS = /** @type {const} */ (["host", "labels", "container", "process", "thread"]);
+const FIELDS = /** @type {const} */ ([
+  "host",
+  "labels",
+  "container",
+  "process",
+  "thread",
+  "focus",
+  "ignore",
+]);
 /**
  * A click on a group also sets filters that have no field. Each is cleared when this field changes.
  */
@@ -19,6 +27,8 @@ const CLEARED_WITH = {
   container: { pod: "" },
   process: { app: "" },
   thread: {},
+  focus: {},
+  ignore: {},
 };
 let suggesting = new AbortController();
 
@@ -32,7 +42,7 @@ export function showFilterControls(view) {
 
 /** @param {typeof FIELDS[number]} field */
 async function suggest(field) {
-  if (field === "labels") return;
+  if (field === "labels" || field === "focus" || field === "ignore") return;
   suggesting.abort();
   suggesting = new AbortController();
   const view = { ...currentView(), ...CLEARED_WITH[field], [field]: "" };

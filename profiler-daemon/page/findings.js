@@ -19,7 +19,10 @@ export function showFindingsPanel(view) {
 /** @param {Explanation} explanation */
 export function showFindings({ findings, overview, unexamined, comparison }) {
   const base = comparison && period(spanOfWindow(comparison.base.window));
-  const notes = unexamined.map((note) => `Not looked at: ${inPageTerms(note)}`);
+  const notes = [
+    ...(comparison?.base.warnings ?? []).map((note) => `In the base, ${inPageTerms(note)}`),
+    ...unexamined.map((note) => `Not looked at: ${inPageTerms(note)}`),
+  ];
   refill(
     byId("findings"),
     findings.length > 0
@@ -50,6 +53,8 @@ function evidenceOf({ selection, base }) {
     against: base ? spanText(spanOfWindow(base)) : "",
     time: type ?? (selection.thread_time ? "thread" : ""),
     search: selection.focus[0] ?? "",
+    focus: "",
+    ignore: "",
     zoom: "",
     function: "",
   };

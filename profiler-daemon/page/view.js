@@ -20,11 +20,13 @@ const FIELDS = /** @type {const} */ ([
   "process",
   "app",
   "thread",
+  "focus", // A pattern for functions, as is the next.
+  "ignore",
   "time", // "thread" for thread time, or alloc, exception or lock.
   "by", // container, thread or host.
   "explain", // Whether the findings are shown.
   "inverted",
-  "frames", // "lines", or "no-inline".
+  "frames", // "lines", "no-inline" or "threads".
   "search",
   "zoom", // The key of a node of the flame graph.
   "function", // The key of a frame.
@@ -42,6 +44,8 @@ export const NO_FILTERS = {
   process: "",
   app: "",
   thread: "",
+  focus: "",
+  ignore: "",
 };
 
 /** @type {() => void} */

@@ -18,7 +18,10 @@ await withBrowser(new URL(link).origin, async (page) => {
   assert.ok(await page.isHidden("#findings"));
   await press(page, "Explain");
   const finding = page.locator("#findings li", { hasText: "throttled" });
-  assert.match(await finding.innerText(), /^shop\d+ \(PID \d+\).* was throttled by its CPU limit .* render_report/);
+  assert.match(
+    await finding.innerText(),
+    /^shop\d+ \(PID \d+\).* was throttled by its CPU limit .* render_report/,
+  );
   assert.match(await page.innerText("#findings"), /Not looked at: pauses, exceptions/);
 
   await finding.getByRole("button").click();

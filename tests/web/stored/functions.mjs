@@ -26,6 +26,17 @@ export async function aSearchLeadsToItsMatches(page, { open }) {
   assert.match(await page.innerText("#next-match"), /^Match 1 of 2/);
 }
 
+export async function focusAndIgnoreChooseStacks(page, { open }) {
+  await open({ process: "shop" });
+  await enter(page, "#focus", "SHOP_total");
+  assert.deepEqual(await names(page, "#functions"), ["shop_total", "main"]);
+  await open({ process: "shop", ignore: "level_*" });
+  assert.match(await page.innerText("#headline"), / 2,400 samples/);
+  await press(page, "Threads");
+  await scrollTo(page, 0);
+  assert.match(await tooltipAt(page, await spot(page, 3, 0.5)), /^main/);
+}
+
 export async function aBadPatternIsNotAMiss(page, { open }) {
   await open();
   await enter(page, "#search", "/deep_(/");

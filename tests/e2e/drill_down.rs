@@ -62,12 +62,15 @@ fn thread_time_names_the_function_that_waits_and_sets_an_idle_pool_apart() {
     let daemon = lab.daemon(&format!("--thread-time --pid {}", program.pid()));
     let mut rows = Value::Null;
     eventually("every thread has its stack", || {
-        let answer = daemon.ask("top --thread-time --json");
+        let answer = daemon.ask("top --thread-time --json -n 0");
         rows = if answer.code == Some(0) { answer.json() } else { Value::Null };
         ["update_stock", "borrow_connection", "worker"]
             .iter()
             .all(|it| rows.to_string().contains(it))
     });
+    assert!(rows[0]["self_time_ns"].as_u64() > Some(0));
+    assert_eq!(names(&daemon.ask("top --thread-time --json -n 1").json()).len(), 1);
+    rows.as_array_mut().unwrap().sort_by_key(|it| std::cmp::Reverse(it["app_time_ns"].as_u64()));
     assert_eq!(names(&rows)[..2], ["update_stock", "borrow_connection"]);
     assert!(
         rows[0]["self_time_ns"] == 0 && rows[0]["app_states"]["sleeping_ns"].as_u64() > Some(0)

@@ -50,6 +50,10 @@ impl Clock {
         else {
             return self.resolve(end);
         };
+        // Such a start has no date that the user would think of.
+        if matches!(start.0, Form::Ago(_) | Form::UnixMillis(0)) {
+            return self.resolve(&Moment(Form::Civil(end.clone())));
+        }
         let mut end = end.clone();
         if let (Day::Unstated, None, Form::Civil(start)) = (end.day, &end.zone, &start.0) {
             end.zone = start.zone.clone();

@@ -160,6 +160,14 @@ fn an_end_takes_what_it_lacks_from_the_start() {
 }
 
 #[test]
+fn an_end_is_the_most_recent_if_its_start_has_no_date() {
+    let (clock, end) = (clock("Europe/Berlin"), "09:00".parse().unwrap());
+    for start in ["3d ago", "0"] {
+        assert_eq!(clock.resolve_end(&end, &start.parse().unwrap()), clock.resolve(&end));
+    }
+}
+
+#[test]
 fn an_unknown_zone_matters_only_to_local_times() {
     for name in ["", "Mars/Olympus", "Etc/Unknown", "../UTC"] {
         let read = |text: &str| Clock::in_zone(NOW, name).resolve(&text.parse().unwrap());

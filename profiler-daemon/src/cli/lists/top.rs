@@ -1,6 +1,6 @@
 //! `profiler top`
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::Result;
 use clap::Args;
@@ -80,7 +80,7 @@ pub async fn top(arguments: TopArguments) -> Result<()> {
     drop(bar);
 
     if tables.is_empty() {
-        let json = json.then(|| lists_json(&lists, &summary, selection.sort(), rows));
+        let json = json.then(|| lists_json(&lists, &summary, rows));
         return show(&summary, json, || print_lists(&lists, &summary, rows));
     }
     let json = json.then(|| tables.iter().flat_map(|table| table.json(&summary)).collect());
@@ -99,42 +99,31 @@ async fn list(
 fn lists_json(
     lists: &proto::ListFunctionsResponse,
     summary: &proto::Summary,
-    sort: proto::Sort,
     rows: usize,
 ) -> Value {
     let to_json = |function| in_unit(function_json(function), summary);
     let functions = match summary.thread_time {
-        true => waiters_json(lists, sort, rows),
+        true => waiters_json(lists, rows),
         false => lists.functions.iter().map(to_json).collect(),
     };
     let others = lists.types.iter().chain(lists.threads.iter().take(rows));
     functions.into_iter().chain(others.map(to_json)).collect()
 }
 
-/// The rows of the table come first, and then any other function that ranks by its plain self time.
-fn waiters_json(
-    lists: &proto::ListFunctionsResponse,
-    sort: proto::Sort,
-    rows: usize,
-) -> Vec<Value> {
-    let all = [&lists.waiters, &lists.idle, &lists.functions];
-    let [waiters, idle, functions] =
-        all.map(|list| list.iter().map(|it| (&it.frame, it)).collect::<HashMap<_, _>>());
-    let mut seen = HashSet::new();
-    let [of_table, of_idle, plain] = all.map(|list| list.iter().take(rows));
-    // Rows with no self time only fill the table up, and must not pass functions that have some.
-    let of_table = of_table.filter(|it| it.self_time_ns > 0 || sort == proto::Sort::Total);
-    let listed = of_table.chain(of_idle).chain(plain);
-    let row = |frame| {
-        let mut value = function_json(functions.get(frame)?);
-        let waiter = waiters.get(frame);
+/// The functions that rank by their plain time, each with what the table says of it.
+fn waiters_json(lists: &proto::ListFunctionsResponse, rows: usize) -> Vec<Value> {
+    let [waiters, idle] = [&lists.waiters, &lists.idle]
+        .map(|list| list.iter().map(|it| (&it.frame, it)).collect::<HashMap<_, _>>());
+    let row = |function: &proto::Function| {
+        let mut value = function_json(function);
+        let waiter = waiters.get(&function.frame);
         value["app_time_ns"] = json!(waiter.map_or(0, |it| it.self_time_ns));
         let states = waiter.and_then(|it| it.self_states).unwrap_or_default();
         value["app_states"] = report::states_json(Some(states));
-        value["idle_time_ns"] = json!(idle.get(frame).map_or(0, |it| it.self_time_ns));
-        Some(value)
+        value["idle_time_ns"] = json!(idle.get(&function.frame).map_or(0, |it| it.self_time_ns));
+        value
     };
-    listed.map(|it| &it.frame).filter(|frame| seen.insert(*frame)).filter_map(row).collect()
+    lists.functions.iter().take(rows).map(row).collect()
 }
 
 fn print_lists(

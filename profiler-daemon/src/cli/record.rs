@@ -224,6 +224,11 @@ fn spawn(
 fn run_as(command: &mut Command, user: &User) {
     command.envs([("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]);
     let (id, group) = (Uid::from_raw(user.id), Gid::from_raw(user.group));
+    if !id.is_root() {
+        // The kernel drops capabilities only on a change from root.
+        // SAFETY: between fork and exec this makes one system call, and takes no lock.
+        unsafe { command.pre_exec(|| Ok(rustix::thread::clear_ambient_capability_set()?)) };
+    }
     // A profiler that runs with capabilities may be this user already, and unable to set groups.
     if id == geteuid() && !id.is_root() {
         return;

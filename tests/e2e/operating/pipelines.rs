@@ -29,6 +29,11 @@ fn a_command_runs_as_the_user_that_is_asked_for() {
         assert_eq!(lab.run("stat -c %U out.folded").stdout.trim(), owner);
     }
 
+    // With this bit a change of user keeps capabilities, as it does for a profiler that is not root.
+    let capable = "setpriv --securebits +no_setuid_fixup --inh-caps +kill --ambient-caps +kill";
+    let status = record(capable, "--user nobody -- grep CapEff /proc/self/status").stdout;
+    assert_eq!(status, "CapEff:\t0000000000000000\n");
+
     record("", "--user -- true").fails(2, "needs a name or an id");
     record("", "--user nobody").fails(2, "needs -- COMMAND");
     for name in ["no-such-user", "4294967295", "4294967296"] {

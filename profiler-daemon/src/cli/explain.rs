@@ -62,7 +62,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     } else {
         print(&answer)?;
     }
-    report::caveats(&answer.summary.unwrap_or_default()).iter().for_each(|line| report::say(line));
+    let base = answer.comparison.and_then(|it| it.base);
+    report::say_caveats(&answer.summary.unwrap_or_default(), base.as_ref());
     Ok(())
 }
 

@@ -128,6 +128,13 @@ pub fn caveats(summary: &proto::Summary) -> Vec<String> {
     counters.chain(summary.warnings.iter().map(|warning| format!("note: {warning}"))).collect()
 }
 
+/// Those of a window, and then those of its base.
+pub fn say_caveats(summary: &proto::Summary, base: Option<&proto::Summary>) {
+    let of_base = base.into_iter().flat_map(caveats);
+    let of_base = of_base.map(|line| line.replacen(": ", ": in the base, ", 1));
+    caveats(summary).into_iter().chain(of_base).for_each(|line| say(&line));
+}
+
 /// How much it matters that frames lack a name for the reason `flaw`, and in which binaries.
 fn own_unnamed(summary: &proto::Summary, flaw: &str) -> String {
     const MAX_BINARIES: usize = 3;

@@ -11,7 +11,7 @@
 
 #define KEPT __attribute__((noipa))
 
-enum { THREADS = 4, BYTES = 8 << 20 };
+enum { THREADS = 8, BYTES = 8 << 20 };
 
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
 static char report[BYTES];

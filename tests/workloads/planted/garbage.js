@@ -9,6 +9,6 @@ function openSessions() {
 
 console.log("ready");
 process.stdin.on("data", () => {
-  for (const end = Date.now() + 3000; Date.now() < end; ) openSessions();
+  for (const end = Date.now() + 3000; Date.now() < end;) openSessions();
   console.log("done");
 });

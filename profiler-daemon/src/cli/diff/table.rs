@@ -120,10 +120,7 @@ pub fn print(ranking: &Ranking, heading: &Heading, sort: Sort, json: bool) -> Re
         }
         print_list(&ranking.functions, "FUNCTION")?;
     }
-    report::caveats(&summary).iter().for_each(|line| report::say(line));
-    report::caveats(&base)
-        .iter()
-        .for_each(|line| report::say(&line.replacen(": ", ": in the base, ", 1)));
+    report::say_caveats(&summary, Some(&base));
     Ok(())
 }
 

@@ -19,6 +19,7 @@ const LEAST_USE: u64 = 50 * MILLISECOND;
 const LIMITS_LIFE: u64 = 60 * SECOND;
 /// The time is known only as a sum. It is spread over the last second, in at most so many rows.
 const MAX_ROWS: u64 = 10;
+const LONGEST_GAP: u64 = 2500 * MILLISECOND;
 
 /// It gives `None` if the limits cannot be seen, and fails if the process has ended.
 type Lookup = Job<std::io::Result<Option<Vec<CpuLimit>>>>;
@@ -29,6 +30,7 @@ struct Cgroup {
     expires_at: u64,
     /// Since its limits were last read.
     used_ns: u64,
+    read_at: u64,
     last_seen: u64,
     /// The process that was sampled last, with its start time. The cgroup's time counts as that one's.
     process: (Rc<model::Process>, u64),
@@ -60,6 +62,7 @@ impl Throttling {
             lookup: None,
             expires_at: 0,
             used_ns: 0,
+            read_at: 0,
             last_seen: 0,
             process: process.clone(),
         });
@@ -74,10 +77,9 @@ impl Throttling {
         self.cgroups.retain(|_, cgroup| now < cgroup.last_seen + LIMITS_LIFE);
         for cgroup in self.cgroups.values_mut() {
             cgroup.finish_lookup(counts);
-            let is_expired =
-                now >= cgroup.expires_at && cgroup.used_ns >= LEAST_USE && cgroup.lookup.is_none();
-            let may_be_throttled = cgroup.limits.iter().any(|it| 2 * cgroup.used_ns >= it.quota_ns);
-            if is_expired || may_be_throttled {
+            let is_in_use = cgroup.used_ns >= LEAST_USE || !cgroup.limits.is_empty();
+            let is_expired = now >= cgroup.expires_at && is_in_use && cgroup.lookup.is_none();
+            if is_expired || cgroup.used_ns > 0 && !cgroup.limits.is_empty() {
                 cgroup.record(now, output);
             }
             if is_expired {
@@ -107,13 +109,16 @@ impl Cgroup {
     }
 
     fn record(&mut self, now: u64, output: &mut Output) {
-        self.used_ns = 0;
+        // After a quiet time, others under the same limit may have caused the sum long ago.
+        let is_recent = now < self.read_at + LONGEST_GAP
+            || self.limits.iter().any(|it| 2 * self.used_ns >= it.quota_ns);
+        (self.used_ns, self.read_at) = (0, now);
         let found: Option<Vec<_>> = self.limits.iter_mut().map(CpuLimit::take_throttled).collect();
         if found.is_none() {
             self.expires_at = 0;
         }
         let Throttled { nanos, periods } = found.into_iter().flatten().max().unwrap_or_default();
-        let rows = periods.min(MAX_ROWS);
+        let rows = if is_recent { periods.min(MAX_ROWS) } else { 0 };
         for row in 0..rows {
             let time = now.saturating_sub(SECOND) + row * SECOND / rows;
             output.add_throttled(&self.process.0, time, nanos / rows);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use model::{Frame, FrameKind};
+use model::{Frame, FrameKind, Process, label};
 use regex_lite::Regex;
 
 use super::{notes::first_few, profile::Profile, rebuild::rebuild};
@@ -62,16 +62,28 @@ pub fn follow_renames(window: &mut Profile, base: &mut Profile) -> Result<()> {
     }
     base.warnings.extend(first_few(notes, "files"));
 
-    // A process is named after its file. The window's names stay, since filters are made from them.
-    let kept = process_names(window);
-    let renames = renames(kept.clone(), process_names(base));
-    for totals in &mut base.processes {
-        let name = &mut totals.process.name;
-        if let Some(new) = renames.get(name).filter(|_| !kept.contains(&**name)) {
-            *name = new.to_string();
+    // Processes and apps are named after files. The window's names stay, since filters are made from them.
+    rename_processes(window, base, |it| Some(&it.name), |it, name| it.name = name);
+    let set_app = |it: &mut Process, name| drop(it.labels.insert(label::APP.into(), name));
+    rename_processes(window, base, |it| it.label(label::APP), set_app);
+    Ok(())
+}
+
+fn rename_processes(
+    window: &Profile,
+    base: &mut Profile,
+    get: fn(&Process) -> Option<&str>,
+    set: fn(&mut Process, String),
+) {
+    let kept = BTreeSet::from_iter(window.processes.iter().filter_map(|it| get(&it.process)));
+    let old = base.processes.iter().filter_map(|it| get(&it.process));
+    let renames = renames(kept.clone(), old.collect());
+    for process in base.processes.iter_mut().map(|totals| &mut totals.process) {
+        let gone = get(process).filter(|name| !kept.contains(name));
+        if let Some(new) = gone.and_then(|name| renames.get(name)) {
+            set(process, new.to_string());
         }
     }
-    Ok(())
 }
 
 /// An offset means nothing in another build, so a frame with no name keeps its file.
@@ -81,10 +93,6 @@ fn can_match(frame: &Frame, kind: FrameKind) -> bool {
 
 fn modules(profile: &Profile, kind: FrameKind) -> BTreeSet<&str> {
     profile.frames.iter().filter(|it| can_match(it, kind)).map(|frame| &*frame.module).collect()
-}
-
-fn process_names(profile: &Profile) -> BTreeSet<&str> {
-    profile.processes.iter().map(|totals| &*totals.process.name).collect()
 }
 
 fn rename_modules(

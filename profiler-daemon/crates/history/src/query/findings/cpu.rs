@@ -23,7 +23,7 @@ pub fn find_rises(services: &Services<'_>, found: &mut Findings) {
         let has_risen = now.exceeds(before)
             && now.amount >= LEAST_FACTOR * before.amount
             && weight >= LEAST_CPUS;
-        if !has_risen || found.is_in_storm(process) {
+        if !has_risen || found.in_storms.contains(&process.id) {
             continue;
         }
         let (name, [now, before]) = (service.name(), [now, before].map(|it| found.rate(it.amount)));

@@ -1,5 +1,7 @@
 //! One thing that was wrong, and the list that the rules add to.
 
+use std::collections::BTreeSet;
+
 use model::{Filter, Frame, Process, SampleType, printable};
 
 use super::{call_path::CallPath, service::ServiceKey, sources::Sources};
@@ -7,6 +9,8 @@ use crate::query::profile::Profile;
 
 /// Names in C++ can fill a page.
 const MAX_NAME_CHARS: usize = 120;
+/// Each new finding is compared with all that are kept.
+const MAX_CANDIDATES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingKind {
@@ -82,10 +86,13 @@ pub struct Claim<'a> {
 
 pub struct Findings {
     pub list: Vec<Finding>,
-    /// A process of each program whose time a storm of short processes accounts for.
-    pub in_storms: Vec<Process>,
-    /// For how long the window was watched.
+    /// How many were dropped to keep the list short.
+    pub dropped: usize,
+    /// The ids of the processes whose time a storm of short ones accounts for.
+    pub in_storms: BTreeSet<u64>,
+    /// For how long the window was watched, and for how long with thread time.
     pub seconds: f64,
+    wait_seconds: f64,
     filter: Filter,
     readable_name: fn(&Frame) -> String,
 }
@@ -94,16 +101,29 @@ impl Findings {
     pub fn new(cpu: &Profile, sources: &Sources<'_>) -> Self {
         Self {
             list: vec![],
-            in_storms: vec![],
+            dropped: 0,
+            in_storms: BTreeSet::new(),
+            wait_seconds: cpu.wait_millis.max(1) as f64 / 1000.0,
             seconds: cpu.watched_millis.max(1) as f64 / 1000.0,
             filter: cpu.selection.filter.clone(),
             readable_name: sources.readable_name,
         }
     }
 
-    /// CPUs or threads, for a time in nanoseconds.
+    /// CPUs or threads, for a time in nanoseconds. Use `wait_rate` for a wait of thread time.
     pub fn rate(&self, nanos: f64) -> f64 {
         nanos / 1e9 / self.seconds
+    }
+
+    pub fn wait_rate(&self, nanos: f64) -> f64 {
+        nanos / 1e9 / self.wait_seconds
+    }
+
+    /// Sorts the list, and drops all but the weightiest `count`.
+    pub fn keep(&mut self, count: usize) {
+        self.list.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+        self.dropped += self.list.len().saturating_sub(count);
+        self.list.truncate(count);
     }
 
     pub fn has(&self, kind: FindingKind, process: &Process) -> bool {
@@ -118,10 +138,6 @@ impl Findings {
             || place.is_some()
                 && (self.list.iter())
                     .any(|it| it.kind == kind && ServiceKey::of(&it.process).place == place)
-    }
-
-    pub fn is_in_storm(&self, process: &Process) -> bool {
-        self.in_storms.iter().any(|it| ServiceKey::of(it) == ServiceKey::of(process))
     }
 
     /// Lets such a finding, if there is one, rank with at least `weight`.
@@ -156,6 +172,7 @@ impl Findings {
             return;
         }
         self.list.retain(|it| !is_same(it));
+        self.keep(MAX_CANDIDATES);
         let on_path = path.as_ref().map(|(path, of_what)| self.describe(path, of_what));
         let path = path.map(|(path, _)| path);
         let frames = path.iter().flat_map(|path| &path.frames);

@@ -28,7 +28,7 @@ pub fn find(services: &Services<'_>, found: &mut Findings) {
     all.iter().for_each(|(key, service)| places.entry(key.place).or_default().push(service));
     places.values().for_each(|neighbours| find_storm(neighbours, found));
     for service in all.values() {
-        if !found.is_in_storm(service.processes[0]) {
+        if !found.in_storms.contains(&service.processes[0].id) {
             find_kernel_time(service, found);
         }
     }
@@ -67,7 +67,7 @@ fn find_storm(neighbours: &[&Service<'_>], found: &mut Findings) {
     let path = most.and_then(|it| call_path::of(it)).map(|path| (path, "of its forking is"));
     let (kind, process) = (FindingKind::ShortProcesses, short[0].processes[0]);
     found.add(Claim { kind, process, sentence, path, view: View::Processes, weight });
-    found.in_storms.extend(short.iter().map(|it| it.processes[0].clone()));
+    found.in_storms.extend(short.iter().flat_map(|it| &it.processes).map(|it| it.id));
 }
 
 fn find_kernel_time(service: &Service<'_>, found: &mut Findings) {

@@ -70,11 +70,9 @@ pub fn explain(
 
     let overview = cpu::overview(&services, &found);
     let mut unexamined = unexamined::list(sources, cpu, base.is_some())?;
-    let mut findings = found.list;
-    findings.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    if let more @ 1.. = findings.len().saturating_sub(MAX_FINDINGS) {
+    found.keep(MAX_FINDINGS);
+    if let more @ 1.. = found.dropped {
         unexamined.push(format!("{more} lesser findings: a filter would show them"));
-        findings.truncate(MAX_FINDINGS);
     }
-    Ok(Explanation { findings, overview, unexamined, base })
+    Ok(Explanation { findings: found.list, overview, unexamined, base })
 }

@@ -7,7 +7,7 @@ use model::{Refusal, SampleType, ThreadState};
 use super::{
     call_path,
     finding::{Claim, FindingKind, Findings, View, percent},
-    service::{Service, ServiceKey, Services, Stack, describe},
+    service::{Service, ServiceKey, Services, Stack, describe, most_of_one_process},
     signs::Sign,
     sources::Sources,
     waits::{LEAST_THREADS, lock_sentence},
@@ -100,7 +100,7 @@ fn find_starvation(it: &ProcessCollections, threads: Option<&Service<'_>>, found
     };
     let blocked =
         at_work(&|stack| ![ThreadState::Running, ThreadState::Runnable].contains(&stack.state()));
-    let blocked_threads = found.rate(blocked.iter().map(|stack| stack.amount).sum());
+    let blocked_threads = found.wait_rate(blocked.iter().map(|stack| stack.amount).sum());
     let (path, view) = match call_path::of(&blocked) {
         Some(path) => (Some((path, "of its workers' blocked time is")), View::ThreadTime),
         None => {
@@ -120,7 +120,7 @@ fn find_starvation(it: &ProcessCollections, threads: Option<&Service<'_>>, found
 
 fn find_throws(service: &Service<'_>, found: &mut Findings) {
     let rate = service.total().amount / found.seconds;
-    if rate < LEAST_THROWS_PER_SECOND * service.processes.len() as f64 {
+    if most_of_one_process(&service.stacks) / found.seconds < LEAST_THROWS_PER_SECOND {
         return;
     }
     found.add(Claim {
@@ -139,7 +139,7 @@ fn find_throws(service: &Service<'_>, found: &mut Findings) {
 
 fn find_lock(service: &Service<'_>, found: &mut Findings) {
     let weight = found.rate(service.total().amount);
-    if weight >= LEAST_THREADS {
+    if found.rate(most_of_one_process(&service.stacks)) >= LEAST_THREADS {
         found.add(Claim {
             kind: FindingKind::Lock,
             process: service.processes[0],

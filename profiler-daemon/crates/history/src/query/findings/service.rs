@@ -132,6 +132,13 @@ impl<'a> Stack<'a> {
     }
 }
 
+/// The amount of the process that has most. Unlike their sum, it does not grow with healthy replicas.
+pub fn most_of_one_process(stacks: &[Stack<'_>]) -> f64 {
+    let mut sums = BTreeMap::<u64, f64>::new();
+    stacks.iter().for_each(|it| *sums.entry(it.process().id).or_default() += it.amount);
+    sums.into_values().fold(0.0, f64::max)
+}
+
 /// A sum of samples, with the variance that sampling gives it.
 #[derive(Clone, Copy, Default)]
 pub struct Estimate {

@@ -8,7 +8,7 @@ use super::{Explanation, FindingKind, Sources, explain};
 use crate::{
     query::{
         Selection, profile,
-        test_store::{START, seconds},
+        test_store::{START, Store, seconds},
     },
     store::{Limits, Reader, Recorder, Writer},
 };
@@ -54,16 +54,16 @@ impl History {
         self.0.commit(START + 1000 * end, vec![]);
         self.0.finish().unwrap();
         let folder = self.1;
-        move |from, to| {
-            let history = &Reader::open(folder.path(), None).unwrap();
-            let (progress, is_cancelled) = (None, &|| false);
-            let selection = Selection { window: seconds(from, to), ..Selection::default() };
-            let mut cpu = profile(history, &selection, progress, is_cancelled).unwrap();
-            let readable_name = |frame: &Frame| frame.name.to_string();
-            explain(&Sources { history, progress, is_cancelled, readable_name }, &mut cpu, None)
-                .unwrap()
-        }
+        move |from, to| explain_from(&Reader::open(folder.path(), None).unwrap(), from, to)
     }
+}
+
+fn explain_from(history: &Reader, from: i64, to: i64) -> Explanation {
+    let (progress, is_cancelled) = (None, &|| false);
+    let selection = Selection { window: seconds(from, to), ..Selection::default() };
+    let mut cpu = profile(history, &selection, progress, is_cancelled).unwrap();
+    let readable_name = |frame: &Frame| frame.name.to_string();
+    explain(&Sources { history, progress, is_cancelled, readable_name }, &mut cpu, None).unwrap()
 }
 
 fn kinds(explanation: &Explanation) -> Vec<FindingKind> {
@@ -151,4 +151,26 @@ fn reclaim_is_told_from_the_page_faults_above_it() {
     history.add(0, &process(1, "shop", "web"), stack, 400);
     let summary = history.finish(10)(0, 10).findings.remove(0).summary;
     assert!(summary.contains("(0.40 CPUs) in the kernel, reclaiming memory"), "{summary}");
+}
+
+#[test]
+fn an_upgrade_that_renames_the_app_is_no_rise() {
+    let mut history = History::new();
+    for (second, id, app) in [(0, 1, "shop-1.0.0.jar"), (10, 2, "shop-1.0.1.jar")] {
+        let mut version = process(id, "vm", "web");
+        Rc::make_mut(&mut version).labels.insert(label::APP.into(), app.into());
+        history.add(second, &version, "main;serve", 1000);
+    }
+    assert_eq!(kinds(&history.finish(20)(10, 20)), []);
+}
+
+#[test]
+fn waits_count_against_the_time_in_which_they_were_recorded() {
+    let store = Store::new();
+    store.run(seconds(0, 99), false, |run| run.add(0, "shop;main;serve", 100));
+    let wait = "shop;main;update;libc.so.6!pthread_mutex_lock;[sleeping]";
+    store.run(seconds(99, 100), true, |run| run.add(99, wait, 2000));
+    let found = explain_from(&store.reader(), 0, 100);
+    assert!(found.findings[0].summary.contains("had 2.0 threads waiting for a lock"));
+    assert!(found.unexamined.iter().any(|it| it.starts_with("waits in part of the window")));
 }

@@ -12,6 +12,7 @@ use crate::{
 const NO_BASE: &str = "changes: there is no history just before this window; choose a base";
 const NO_WAITS: &str = "waiting for a CPU, locks outside .NET, and most blocking calls: thread time \
                         was not recorded; start the daemon with --thread-time";
+const FEW_WAITS: &str = "waits in part of the window: thread time was not recorded throughout";
 const NO_EVENTS: &str =
     "pauses, exceptions and thread pools: only .NET reports these, and no such process was heard";
 const NO_LIMITS: &str = "the throttling of some processes: the daemon could not see their cgroups; \
@@ -36,6 +37,7 @@ pub fn list(sources: &Sources<'_>, cpu: &Profile, has_base: bool) -> Result<Vec<
     let notes = [
         (!has_base, NO_BASE),
         (!cpu.has_waits, NO_WAITS),
+        (cpu.has_waits && cpu.wait_millis < cpu.watched_millis, FEW_WAITS),
         (coverages.iter().all(|it| !it.was_recorded), NO_EVENTS),
         (has_unseen_limits, NO_LIMITS),
     ];

@@ -5,7 +5,7 @@ use model::ThreadState;
 use super::{
     call_path,
     finding::{Claim, FindingKind, Findings, View},
-    service::{Estimate, Service, Services},
+    service::{Estimate, Service, Services, most_of_one_process},
     signs::Sign,
 };
 
@@ -32,8 +32,8 @@ fn find_lock(service: &Service<'_>, found: &mut Findings) {
     let stacks = service.matching(|it| {
         it.state() == ThreadState::Sleeping && it.has(Sign::Lock) && !it.has(Sign::Condition)
     });
-    let weight = found.rate(Estimate::of(stacks.iter().copied()).amount);
-    if weight >= LEAST_THREADS && !found.has(kind, process) {
+    let weight = found.wait_rate(Estimate::of(stacks.iter().copied()).amount);
+    if found.wait_rate(most_of_one_process(&stacks)) >= LEAST_THREADS && !found.has(kind, process) {
         let sentence = lock_sentence(service, weight);
         let path = call_path::of(&stacks).map(|path| (path, "of the waiting is"));
         found.add(Claim { kind, process, sentence, path, view: View::ThreadTime, weight });
@@ -47,7 +47,7 @@ pub fn lock_sentence(service: &Service<'_>, threads: f64) -> String {
 fn find_cpu_wait(service: &Service<'_>, busiest: &Service<'_>, found: &mut Findings) {
     let (kind, process) = (FindingKind::CpuWait, service.processes[0]);
     let stacks = service.matching(|it| it.state() == ThreadState::Runnable);
-    let weight = found.rate(Estimate::of(stacks.iter().copied()).amount);
+    let weight = found.wait_rate(Estimate::of(stacks.iter().copied()).amount);
     let cpus = found.rate(running(service));
     // A thread that is throttled waits for a CPU too.
     if weight < LEAST_THREADS.max(LEAST_WAIT_FOR_CPU * cpus)

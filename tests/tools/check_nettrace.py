@@ -101,7 +101,8 @@ class Tables:
             layout += {21: "V", 23: "S"}[described.number("B")]
         option, version = row.part().unpack("BB")
         check(option == 9 and key not in self.types and not row.has_more(), "a type")
-        self.types[key] = (number, PAYLOADS[number, version]) if provider == RUNTIME else (name, layout)
+        is_runtime = provider == RUNTIME
+        self.types[key] = (number, PAYLOADS[number, version]) if is_runtime else (name, layout)
 
     def events(self, block: Reader) -> Iterator[Event]:
         size, flags, first, last = block.unpack("HHQQ")

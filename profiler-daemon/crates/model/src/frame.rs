@@ -131,6 +131,13 @@ impl Frame {
         self.location.as_ref().map(|location| location.address.unwrap_or(location.function_start))
     }
 
+    /// As `address`, if that is in [`Build::mapping`]. A program can also run code from other parts of
+    /// its file, as .NET does, and a reader would refuse or misread such an address.
+    pub fn mapped_address(&self) -> Option<u64> {
+        let (addresses, _) = self.location.as_ref()?.build.mapping();
+        self.address().filter(|address| addresses.contains(address))
+    }
+
     /// The functions that it stands for, innermost first. The last is the frame's own.
     pub fn lines(&self) -> Vec<Line> {
         let mut lines = self.source().map_or(vec![], |source| source.to_vec());
@@ -249,4 +256,11 @@ fn only_a_name_that_was_cut_ends_in_a_mark() {
     let cut = name_of(&format!("{longest}x"));
     assert_eq!(*cut, "é".repeat(2046) + "…");
     assert_eq!(name_of(&cut), cut);
+}
+
+#[test]
+fn an_address_outside_the_code_is_not_exported() {
+    let build = Arc::new(Build { code: 0x1000..0x2000, ..Build::default() });
+    let at = |start| Frame::new(FrameKind::Native, "f", "a", None).in_build(build.clone(), start);
+    assert_eq!([0x1010, 0x7000].map(|start| at(start).mapped_address()), [Some(0x1010), None]);
 }

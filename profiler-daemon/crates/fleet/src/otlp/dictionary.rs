@@ -127,7 +127,7 @@ impl Dictionary {
             kind.map(|it| self.attribute("profile.frame.type", Value::StringValue(it.into())));
         let location = Location {
             mapping_index: self.mapping(frame),
-            address: frame.address().unwrap_or(0),
+            address: frame.mapped_address().unwrap_or(0),
             lines: frame.lines().iter().map(|line| self.line(line)).collect(),
             attribute_indices: kind.into_iter().collect(),
         };

@@ -131,7 +131,7 @@ fn add_locations(head: &mut Pprof, profile: &Profile, strings: &mut Strings) {
             Line { function_id, line: line.line.into() }
         };
         let lines = profile.selection.view.lines_of(frame).into_iter().map(line).collect();
-        let address = frame.address().unwrap_or(0);
+        let address = frame.mapped_address().unwrap_or(0);
         let mapping_id = mappings[&mapping_key(frame)] as u64 + 1;
         head.location.push(Location { id, mapping_id, address, line: lines });
     }

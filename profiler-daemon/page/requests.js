@@ -84,6 +84,7 @@ export function profileRequest(view) {
     sample_type: Object.entries(SampleType).find(([name]) => name === view.time)?.[1] ?? 0,
     lines: view.frames === "lines",
     no_inline: view.frames === "no-inline",
+    settle: true,
     threads: view.frames === "threads",
     focus: view.focus ? [view.focus] : [],
     ignore: view.ignore ? [view.ignore] : [],

@@ -43,6 +43,7 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
     Ok(Selection {
         sample_type,
         sort,
+        settles: selection.settle,
         stack_filter: StackFilter::new(&selection.focus, &selection.ignore, readable_name)?,
         window: window(selection.window)?,
         filter: filter(selection.filter)?,

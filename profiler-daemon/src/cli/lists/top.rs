@@ -65,6 +65,8 @@ pub async fn top(arguments: TopArguments) -> Result<()> {
     let wanted = Vec::from_iter(wanted.into_iter().filter_map(|(side, name)| Some((side, name?))));
     // Both of these look functions up that may rank anywhere.
     let needs_all = !wanted.is_empty() || json && selection.thread_time;
+    // The calls come from further requests, which must see the same samples.
+    selection.settle = !wanted.is_empty();
     let rows = if limit == 0 { usize::MAX } else { limit as usize };
 
     let bar = report::progress("{spinner} {elapsed}", true);

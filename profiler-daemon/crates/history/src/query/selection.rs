@@ -17,6 +17,8 @@ pub struct Selection {
     pub granularity: Granularity,
     pub view: FrameView,
     pub sort: Sort,
+    /// Whether a fleet's window is to end where its hosts have shipped.
+    pub settles: bool,
 }
 
 /// The time by which functions are ranked.

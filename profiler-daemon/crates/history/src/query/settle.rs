@@ -9,15 +9,17 @@ use crate::store::History;
 /// A host that has shipped nothing of this last stretch of time is taken to be gone.
 const LOOK_BACK_MILLIS: i64 = 120_000;
 
-/// Cuts off the end of the selection's window if it is still arriving. For a fleet, the result stands
-/// in for a daemon's progress, and holds the warnings. Otherwise it is `None`.
+/// Cuts off the end of the window if it is still arriving, and the selection asks for that. For a fleet,
+/// the result stands in for a daemon's progress, and holds the warnings. Otherwise it is `None`.
 pub fn settle(history: &dyn History, selection: &mut Selection) -> Result<Option<Progress>> {
     let Some(delay) = history.delay_millis() else { return Ok(None) };
     let now = model::now();
     let mut notes = vec![];
     if selection.window.to > now - LOOK_BACK_MILLIS {
         let hosts = history.shipped_until(now - LOOK_BACK_MILLIS, &selection.filter)?;
-        notes = cut(&mut selection.window, &hosts, now - delay);
+        // A host that has just stopped looks like a slow one, so a cut can hide what has all arrived.
+        let due = if selection.settles { now - delay } else { i64::MAX };
+        notes = cut(&mut selection.window, &hosts, due);
     }
     let warnings = notes.into_iter().map(|text| StoreWarning { window: selection.window, text });
     Ok(Some(Progress { complete_until: now, warnings: warnings.collect(), ..Progress::default() }))

@@ -57,7 +57,7 @@ impl Sideband {
     pub fn read_into(&mut self, records: &mut VecDeque<Record>, clock: Clock) {
         let before = records.len();
         for buffer in self.buffers.values_mut() {
-            buffer.take(&mut self.scratch);
+            let was_full = buffer.take(&mut self.scratch);
             if self.scratch.is_empty() {
                 continue;
             }
@@ -74,7 +74,7 @@ impl Sideband {
                 rest = later;
             }
             // The kernel reports a loss only with the next record that fits, which may be long after.
-            if self.scratch.len() + LARGEST_RECORD > BUFFER_BYTES {
+            if was_full {
                 records.push_back(Record { time: last_time, change: Change::Lost { until: now } });
             }
         }
@@ -190,26 +190,28 @@ impl Buffer {
         Some(seen_at.elapsed().saturating_sub(second.saturating_sub(had_run)))
     }
 
-    /// Replaces `bytes` with the unread records, and frees their room.
-    fn take(&mut self, bytes: &mut Vec<u8>) {
+    /// Replaces `bytes` with the unread records, and frees their room. Says whether it had run out.
+    fn take(&mut self, bytes: &mut Vec<u8>) -> bool {
         bytes.clear();
         // SAFETY: the mapping lives as long as `self`. The kernel shares only the head and the tail,
         // which are aligned, and leaves the bytes between them alone until the tail moves.
         unsafe {
-            let head =
-                AtomicU64::from_ptr(&raw mut (*self.control).data_head).load(Ordering::Acquire);
+            let head = AtomicU64::from_ptr(&raw mut (*self.control).data_head);
             let tail = AtomicU64::from_ptr(&raw mut (*self.control).data_tail);
             let data = self.control.cast::<u8>().add(PAGE_SIZE as usize);
-            let mut position = tail.load(Ordering::Relaxed);
-            while position < head {
+            let (first, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+            let mut position = first;
+            while position < end {
                 let start = position as usize % BUFFER_BYTES;
-                let len = ((head - position) as usize).min(BUFFER_BYTES - start);
+                let len = ((end - position) as usize).min(BUFFER_BYTES - start);
                 bytes.extend_from_slice(std::slice::from_raw_parts(data.add(start), len));
                 position += len as u64;
             }
             if !bytes.is_empty() {
-                tail.store(head, Ordering::Release);
+                tail.store(end, Ordering::SeqCst);
             }
+            // It may also have filled up while we were held up in the middle of the copy.
+            (head.load(Ordering::SeqCst) - first) as usize + LARGEST_RECORD > BUFFER_BYTES
         }
     }
 }

@@ -144,12 +144,12 @@ fn a_window_that_ends_now_is_one_set_of_data(lab: &Lab, server: &Server<'_>) {
             .take()
     };
     let all = lab.run(&format!("profiler ps --socket fleet --json --from {}", end - 20));
+    assert!(all.stderr.contains("may still be arriving"), "{}", all.stderr);
     let hosts = all.json();
     assert_eq!(
         hosts.as_array().unwrap().iter().map(|it| number(&it["samples"])).sum::<f64>(),
         38.0
     );
-    assert!(all.stderr.contains("may still be arriving"), "{}", all.stderr);
     let first = ask("ListFunctions", &json!({"from_unix_ms": 1000 * (end - 20)}));
     assert_eq!(number(&first["window"]["toUnixMs"]), 1000.0 * (end - 2) as f64);
     assert_eq!(number(&first["samples"]), 36.0);

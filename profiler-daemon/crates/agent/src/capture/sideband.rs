@@ -62,25 +62,33 @@ impl Sideband {
                 continue;
             }
             // Only from now on has the buffer room again.
-            let now = clock.now();
-            let mut rest = &self.scratch[..];
-            let mut last_time = now;
-            while let Some((record, later)) = field(rest, 6)
-                .map(|size| usize::from(u16::from_ne_bytes(size)).max(16))
-                .and_then(|size| rest.split_at_checked(size))
-            {
-                last_time = record.last_chunk().copied().map_or(now, u64::from_ne_bytes);
-                records.extend(parse(record).map(|change| Record { time: last_time, change }));
-                rest = later;
-            }
-            // The kernel reports a loss only with the next record that fits, which may be long after.
-            if was_full {
-                records.push_back(Record { time: last_time, change: Change::Lost { until: now } });
-            }
+            parse_all(&self.scratch, was_full, clock.now(), records);
         }
         if records.len() > before {
             records.make_contiguous().sort_by_key(|record| record.time);
         }
+    }
+}
+
+/// `bytes` are all that one buffer held at `now`.
+fn parse_all(bytes: &[u8], was_full: bool, now: u64, records: &mut VecDeque<Record>) {
+    let mut rest = bytes;
+    let mut had_room_at = now;
+    while let Some((record, later)) = field(rest, 6)
+        .map(|size| usize::from(u16::from_ne_bytes(size)).max(16))
+        .and_then(|size| rest.split_at_checked(size))
+    {
+        let time = record.last_chunk().copied().map_or(now, u64::from_ne_bytes);
+        records.extend(parse(record).map(|change| Record { time, change }));
+        // A small record can still fit long after a larger one was dropped.
+        if bytes.len() - rest.len() + LARGEST_RECORD <= BUFFER_BYTES {
+            had_room_at = time;
+        }
+        rest = later;
+    }
+    // The kernel reports a loss only with the next record that fits, which may be long after.
+    if was_full {
+        records.push_back(Record { time: had_room_at, change: Change::Lost { until: now } });
     }
 }
 
@@ -221,4 +229,22 @@ impl Drop for Buffer {
         // SAFETY: this is the mapping from `open`, and no reference into it outlives `take`.
         unsafe { munmap(self.control.cast(), MAPPED_BYTES) }.ok();
     }
+}
+
+#[test]
+fn a_gap_begins_where_the_largest_record_no_longer_fitted() {
+    const SIZE: usize = 64;
+    let record = |time: u64| {
+        let mut bytes = [0; SIZE];
+        bytes[6..8].copy_from_slice(&(SIZE as u16).to_ne_bytes());
+        bytes[SIZE - 8..].copy_from_slice(&time.to_ne_bytes());
+        bytes
+    };
+    let bytes = Vec::from_iter((0..(BUFFER_BYTES / SIZE) as u64).flat_map(record));
+    let mut records = VecDeque::new();
+    parse_all(&bytes, true, 9000, &mut records);
+    let Some(Record { time, change: Change::Lost { until: 9000 } }) = records.pop_back() else {
+        panic!("no gap")
+    };
+    assert_eq!(time as usize, (BUFFER_BYTES - LARGEST_RECORD) / SIZE);
 }

@@ -1,4 +1,5 @@
-# Set `image` to a build of deploy/Dockerfile, and run `kubectl apply -f deploy/daemonset.yaml`.
+# The daemon on each node. kustomization.yaml adds `serve`. Without ClickHouse, set `image` here to a
+# build of deploy/Dockerfile, and run `kubectl apply -f deploy/daemonset.yaml`.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -20,9 +21,12 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: profiler
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "7099"
     spec:
       hostPID: true
-      automountServiceAccountToken: false
+      serviceAccountName: profiler
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
@@ -38,12 +42,18 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            # To keep the history of nodes that are gone, and query across nodes:
-            # - name: PROFILER_CLICKHOUSE
-            #   value: https://clickhouse.example:8443
-            # - name: PROFILER_CLICKHOUSE_PASSWORD
-            #   valueFrom:
-            #     secretKeyRef: {name: profiler, key: clickhouse-password}
+            - name: PROFILER_KUBERNETES_API
+              value: in-cluster
+            # Only the metrics are on the pod's address. The page stays on its loopback.
+            - name: PROFILER_METRICS
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+          envFrom:
+            - configMapRef: {name: profiler, optional: true}
+            - secretRef: {name: profiler, optional: true}
+          ports:
+            - {name: metrics, containerPort: 7099}
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false
@@ -69,3 +79,27 @@ spec:
           hostPath: {path: /var/lib/profiler, type: DirectoryOrCreate}
         - name: socket
           emptyDir: {medium: Memory}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: profiler
+  namespace: profiler
+---
+# For the labels of pods. It can get an object whose name it knows, but list or watch none.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: profiler
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: profiler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: profiler}
+subjects:
+  - {kind: ServiceAccount, name: profiler, namespace: profiler}

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Packs a binary as a tarball and a .deb. `cargo xtask dist` runs this on a static one.
+# Packs a binary as a tarball, a .deb and the files of a container image. `cargo xtask dist` runs
+# this on a static one. DEBFULLNAME and DEBEMAIL name the maintainer of the .deb.
 # usage: package.sh BINARY FOLDER [GZIP_LEVEL]
 set -eu
 binary=$1 out=$2 level=${3:-9}
@@ -7,8 +8,11 @@ deploy=$(dirname "$0")
 version=$("$binary" --version | cut -d ' ' -f 2)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+maintainer="${DEBFULLNAME:-The profiler project} <${DEBEMAIL:-profiler@example.com}>"
 umask 022
-mkdir -p "$out"
+
+install -D "$binary" "$out/image/usr/bin/profiler"
+install -D -m 644 -t "$out/image/etc/ssl/certs" /etc/ssl/certs/ca-certificates.crt
 
 # The tarball's folder has the shape of /usr/local. Symbols stay, so that the profiler can name
 # its own frames.
@@ -46,9 +50,21 @@ mv "$doc/profiler.toml" "$root/etc/profiler"
     cat "$doc/LICENSE-MIT"
 } >"$doc/copyright"
 rm "$doc"/LICENSE-*
-gzip -9n "$root"/usr/share/man/man1/*
-sed "s/@VERSION@/$version/; s/@SIZE@/$(du -sk "$root" | cut -f 1)/" "$deploy/debian/control" \
-    >"$root/DEBIAN/control"
+cat >"$doc/changelog" <<END
+profiler ($version) unstable; urgency=medium
+
+  * Release $version.
+
+ -- $maintainer  $(date -Ru -d "@${SOURCE_DATE_EPOCH:-$(date +%s)}")
+END
+gzip -9n "$doc/changelog" "$root"/usr/share/man/man1/*
+install -D -m 644 "$deploy/debian/lintian-overrides" "$root/usr/share/lintian/overrides/profiler"
+{
+    cat "$deploy/debian/control"
+    echo "Version: $version"
+    echo "Maintainer: $maintainer"
+    echo "Installed-Size: $(du -sk "$root" | cut -f 1)"
+} >"$root/DEBIAN/control"
 echo /etc/profiler/profiler.toml >"$root/DEBIAN/conffiles"
 for script in postinst prerm postrm; do
     install "$deploy/debian/$script.sh" "$root/DEBIAN/$script"

@@ -5,6 +5,7 @@
 import { byId, inputById, segments } from "./dom.js";
 import { offerDownloads } from "./downloads.js";
 import { showFilterControls } from "./filter-controls.js";
+import { showLabelControls } from "./label-controls.js";
 import { showTimeControls } from "./time-controls.js";
 import { baseOf, change, currentView, parseSpan } from "./view.js";
 
@@ -59,6 +60,7 @@ export function showControls(view, isRefresh) {
   showTimeControls(view, isRefresh);
   if (isRefresh) return;
   showFilterControls(view);
+  showLabelControls(view);
   pressDirection(view.inverted && "1");
   pressFrames(view.frames);
   pressClock(view.time);

@@ -108,7 +108,7 @@ async function load(view, answer) {
   const asked = profileRequest(view);
   timeline.want({
     selection: selectionOf(view, rangeOf(view)),
-    grouping: groupingOf(view),
+    ...groupingOf(view),
     max_buckets: MAX_BUCKETS,
     max_groups: MAX_SERIES,
     gc_pauses: true,
@@ -148,7 +148,7 @@ async function loadFindings({ selection: { window, filter }, base }, answer) {
 
 /** @param {View} view @param {ProfileRequest} request @param {FlameGraph} graph @param {Ask} answer */
 async function loadGroups(view, request, graph, answer) {
-  const grouping = groupingOf(view);
+  const { grouping, label } = groupingOf(view);
   const isByThread = grouping === Grouping.thread;
   // Threads come from a timeline, which has no base and no other type than time.
   const listsThreads = isByThread && !request.base && !request.selection.sample_type;
@@ -158,7 +158,7 @@ async function loadGroups(view, request, graph, answer) {
     threads.want(groupsRequest(request.selection, grouping, MAX_THREADS));
     showThreads(await answer(threads), graph);
   } else {
-    groups.want({ ...request, grouping: isByThread ? Grouping.process : grouping });
+    groups.want({ ...request, grouping: isByThread ? Grouping.process : grouping, label });
     showGroups(await answer(groups), view);
   }
 }

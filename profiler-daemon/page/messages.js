@@ -3,7 +3,7 @@
 export const Kind = { native: 1, kernel: 2, managed: 3, marker: 4, process: 5 };
 export const Effect = { lost: 1, truncated: 2, unnamed: 3 };
 export const SampleType = { alloc: 1, exception: 2, lock: 3 };
-export const Grouping = { process: 1, container: 2, thread: 3, host: 4 };
+export const Grouping = { process: 1, container: 2, thread: 3, host: 4, label: 5 };
 
 /**
  * @typedef {{from_unix_ms: number, to_unix_ms: number}} Window

@@ -4,7 +4,7 @@
 /** @import {Span, View} from "./view.js" */
 import { Failure } from "./api.js";
 import { Grouping, SampleType } from "./messages.js";
-import { baseOf, change, windowOf } from "./view.js";
+import { baseOf, change, currentView, groupedLabel, windowOf } from "./view.js";
 
 /** The API reads zero as "not set". @param {Span} span */
 const toWindow = ({ from, to }) => ({
@@ -63,9 +63,12 @@ export function viewOfFilter({ pids, tids, names, containers, pods, labels }) {
     pod: pods[0] ?? "",
     app: valueOf("app"),
     host: valueOf("host"),
-    labels: others.map(({ key, value }) => `${key}=${value}`).join(),
+    labels: labelsField(others),
   };
 }
+
+/** @param {Filter["labels"]} labels */
+const labelsField = (labels) => labels.map(({ key, value }) => `${key}=${value}`).join();
 
 /** The star keeps a name that is a number from being read as a PID. @param {string} name */
 const processField = (name) => (parseIds(name) ? `${name}*` : name);
@@ -112,8 +115,12 @@ export function groupsRequest(selection, grouping, most) {
 }
 
 /** @param {View} view */
-export function groupingOf({ by }) {
-  return by === "container" || by === "thread" || by === "host" ? Grouping[by] : Grouping.process;
+export function groupingOf(view) {
+  const { by } = view;
+  const label = groupedLabel(view);
+  if (label) return { grouping: Grouping.label, label };
+  const isKnown = by === "container" || by === "thread" || by === "host";
+  return { grouping: isKnown ? Grouping[by] : Grouping.process };
 }
 
 /** @param {Filter} filter */
@@ -123,8 +130,11 @@ export function narrowTo({ tids, names, containers, pods, labels }) {
     change({ container: containers[0], pod: pods[0] ?? "", process: "", app: "", thread: "" });
   } else if (names.length) {
     change({ process: processField(names[0]), app: labels[0]?.value ?? "" });
-  } else if (labels.length) {
+  } else if (labels[0]?.key === "host") {
     change({ host: labels[0].value });
+  } else if (labels.length) {
+    const others = parseLabels(currentView().labels).filter(({ key }) => key !== labels[0].key);
+    change({ labels: labelsField([...others, ...labels]) });
   } else {
     change({ thread: tids.join() });
   }

@@ -14,7 +14,7 @@ import { narrowTo } from "./requests.js";
 import { parseSearch } from "./search.js";
 import { showTable, timeColumns } from "./table.js";
 import { isDark } from "./theme.js";
-import { change } from "./view.js";
+import { change, groupedLabel } from "./view.js";
 
 /** About as many letters as the column of names can hold. */
 const NAME_ROOM = 40;
@@ -103,7 +103,7 @@ function showGroupTable(id, title, result, rows) {
 export function showGroups(result, view) {
   if (isUpToDate("groups", result)) return;
   const title = { container: "Container", host: "Host" }[view.by] ?? "Process";
-  showGroupTable("groups", title, result, result.groups);
+  showGroupTable("groups", groupedLabel(view) || title, result, result.groups);
 }
 
 /** Only a timeline tells threads apart. @param {Timeline} timeline @param {Result} profile */

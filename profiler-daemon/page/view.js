@@ -23,7 +23,7 @@ const FIELDS = /** @type {const} */ ([
   "focus", // A pattern for functions, as is the next.
   "ignore",
   "time", // "thread" for thread time, or alloc, exception or lock.
-  "by", // container, thread or host.
+  "by", // container, thread, host, or label:KEY.
   "explain", // Whether the findings are shown.
   "inverted",
   "frames", // "lines", "no-inline" or "threads".
@@ -103,6 +103,9 @@ export function parseSpan(text) {
 
 /** @param {Span} span */
 export const spanText = ({ from, to }) => `${Math.round(from)}-${Math.round(to)}`;
+
+/** The key of the label that the view groups by, if it does. @param {View} view */
+export const groupedLabel = ({ by }) => (by.startsWith("label:") ? by.slice("label:".length) : "");
 
 /** @param {View} view */
 export const liveLength = (view) => (/^[1-9]\d{0,11}$/.test(view.live) ? Number(view.live) : 0);

@@ -35,6 +35,7 @@ fn check_kernel(series: &str) {
     lab.compile("shapes", "root/bin/shapes", "");
     lab.compile("waits", "root/bin/waits", "");
     lab.run("CGO_ENABLED=0 go build -o root/bin/deep $SOURCE/workloads/deep.go");
+    lab.run("cp $TOOLS/apparmor/sbin/apparmor_parser root/bin");
     // Emulated CPUs take turns, and one misses its timer's ticks while another runs.
     let console = boot(&lab, series, "vm-init.sh", 1);
     let part = |name: &str| part_of(&console, name);
@@ -81,6 +82,9 @@ fn check_kernel(series: &str) {
         .assert_none("*[truncated]*");
     profile("container").assert_share("shapes;_start;*;plain;work;*", 0.8);
 
+    says("doctor", "ok    other processes");
+    says("apparmor", "FAIL  other processes: AppArmor's profile container hides");
+    says("apparmor log", "apparmor=unconfined");
     says("paranoid", "FAIL  perf events: perf_event_paranoid is 3");
     profile("hidden").assert_share("shapes;_start;*;in_syscall;read;[unknown]_[k];", 0.7);
     says("hidden log", "kptr_restrict=1");

@@ -37,6 +37,7 @@ mod perfcollect;
 mod perfview;
 mod store;
 mod symbols;
+mod systems;
 mod thread_time;
 mod unwinding;
 mod web;

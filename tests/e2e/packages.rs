@@ -5,16 +5,21 @@ use serde_json::{Value, json};
 
 use crate::support::{Folded, Lab, Outcome, Running, eventually};
 
-fn is_release() -> bool {
+pub fn is_release() -> bool {
     std::env::var_os("PROFILER_TEST_PACKAGES").is_some()
 }
 
-/// Puts the packages in `dist`, and unpacks the tarball in `local`.
-fn unpack(lab: &Lab) {
+/// Puts the packages in `dist`.
+pub fn pack(lab: &Lab) {
     lab.run(match is_release() {
         true => "cp -r $PROFILER_TEST_PACKAGES dist",
         false => "$SOURCE/../deploy/package.sh bin/profiler dist 1",
     });
+}
+
+/// Also unpacks the tarball in `local`.
+fn unpack(lab: &Lab) {
+    pack(lab);
     lab.run("mkdir local; tar -C local --strip-components 1 -xf dist/*.tar.gz");
 }
 
@@ -98,6 +103,16 @@ fn the_tarball_profiles_a_program_and_has_its_manual() {
     );
     let error = outcome.fails(1, "cannot connect to https://node.test").stderr;
     assert_eq!(error.contains("Connection refused"), is_release(), "{error}");
+}
+
+#[test]
+#[ignore = "only with --full"]
+fn lintian_finds_no_error_in_the_deb() {
+    let lab = lab!(parallel);
+    pack(&lab);
+    // A test build needs libraries, which the package does not declare.
+    let excused = if is_release() { "" } else { "--suppress-tags undeclared-elf-prerequisites,missing-dependency-on-libc" };
+    lab.run(&format!("lintian --allow-root --fail-on error {excused} dist/*.deb"));
 }
 
 /// systemd boots on a throwaway copy of this host's files, with no units but those of the test.
@@ -193,7 +208,8 @@ fn the_daemonsets_privileges_are_enough_to_profile_another_container() {
             .map(String::from),
     );
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    variables.extend(all(&container["env"]).iter().map(|it| text(&it["name"]) + "=node-1"));
+    // The manifest's own variables need a cluster, which `systems::kubernetes` has.
+    variables.push("PROFILER_HOST_NAME=node-1".into());
     let mut added = all(&security["capabilities"]["add"]);
     // As the manifest tells users of Debian's and Ubuntu's kernels to.
     let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();

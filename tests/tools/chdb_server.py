@@ -1,6 +1,9 @@
 """The current ClickHouse engine, from chdb, behind as much of the HTTP interface as we use.
 
 usage: chdb_server.py FOLDER, which prints its port
+
+It is as strict as a server can be: by default its inserts do not wait, an external table's name may
+never have other contents, and only the size of the tables may be read from `system.parts`.
 """
 
 import gzip
@@ -14,6 +17,7 @@ from urllib.parse import parse_qsl, urlsplit
 FOLDER = Path(sys.argv[1]).resolve()
 ENGINE = importlib.import_module("chdb.session").Session(str(FOLDER / "data"))
 ONE_AT_A_TIME = threading.Lock()
+EXTERNAL_TABLES: dict[str, bytes] = {}
 
 
 def load(table: str, data: bytes, form: str) -> None:
@@ -25,10 +29,16 @@ def run(parameters: dict[str, str], content_type: str, body: bytes) -> bytes:
     statement = parameters.pop("query", None)
     if statement is None:
         return bytes(ENGINE.query(body.decode(), "TSV").bytes())
+    if "system.parts" in statement and "bytes_on_disk" not in statement:
+        raise RuntimeError("Not enough privileges")
+    if statement.startswith("INSERT") and parameters.get("wait_for_async_insert") != "1":
+        raise RuntimeError("this insert would not wait")
     if "boundary=" in content_type:
         for part in body.split(b"--" + content_type.split("boundary=")[1].encode())[1:-1]:
             head, data = part.split(b"\r\n\r\n", 1)
             name = head.split(b'"')[1].decode()
+            if EXTERNAL_TABLES.setdefault(name, data) != data:
+                raise RuntimeError(f"{name} has other contents than before")
             structure = parameters.pop(f"{name}_structure")
             ENGINE.query(f"DROP TEMPORARY TABLE IF EXISTS {name}")
             ENGINE.query(f"CREATE TEMPORARY TABLE {name} ({structure})")

@@ -26,6 +26,7 @@ duration_pb2: Any = import_module("google.protobuf.duration_pb2")
 
 TABLES = ["mapping", "location", "function", "link", "string", "attribute", "stack"]
 INTEGERS = {"process.pid", "process.vpid", "thread.id"}
+ARRAYS = {"container.image.tags", "container.image.repo_digests"}
 
 
 def require(holds: object, rule: str) -> None:
@@ -38,8 +39,10 @@ def attributes(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     for key, value in pairs:
         require(key and key not in found, f"the key {key!r} is empty or comes twice")
         kind = "int_value" if key in INTEGERS else "string_value"
+        kind = "array_value" if key in ARRAYS else kind
         require(value.WhichOneof("value") == kind, f"{key} must be an {kind}")
-        found[key] = getattr(value, kind)
+        content = getattr(value, kind)
+        found[key] = [it.string_value for it in content.values] if key in ARRAYS else content
     return found
 
 

@@ -67,6 +67,21 @@ echo 2 >/proc/sys/kernel/kptr_restrict
 profile hidden -- shapes in_syscall 1
 
 mount -t securityfs securityfs /sys/kernel/security
+# Like Docker's default profile, this allows all but to read processes outside it.
+apparmor_parser --quiet --add <<END
+profile container flags=(attach_disconnected) {
+    file, capability, network, signal,
+    ptrace peer=container,
+}
+END
+confined() {
+    sh -c 'echo "exec container" >/proc/self/attr/apparmor/exec; exec "$@"' - "$@"
+}
+echo "=== apparmor"
+confined profiler doctor
+echo "=== apparmor log"
+confined profiler record --duration 100ms -o /tmp/out.folded
+
 echo confidentiality >/sys/kernel/security/lockdown
 echo "=== lockdown"
 profiler doctor

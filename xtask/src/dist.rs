@@ -1,4 +1,4 @@
-//! Builds what is released: a static binary, as a tarball and a .deb.
+//! Builds what is released: a static binary, as a tarball, a .deb and the files of an image.
 
 use std::path::{Path, PathBuf};
 
@@ -23,9 +23,9 @@ pub fn run(shell: &Shell, verify: bool) -> Result<()> {
     if verify {
         profile_a_program(shell, &binary, scratch.path())?;
         let packages = format!("PROFILER_TEST_PACKAGES={}", folder.display());
-        let arguments = vec!["packages::".into()];
+        let arguments = vec!["packages::".into(), "systems::docker".into()];
         test::run(shell, &test::Plan { full: false, arguments, variables: vec![packages] })?;
-        println!("`cargo install`, the tarball and the .deb each profiled a program.");
+        println!("`cargo install`, the tarball, the .deb and the image each profiled a program.");
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{ebpf, layout, tools, web};
+use crate::{ebpf, layout, systems::COLLECTOR, tools, web};
 
 pub fn run(shell: &Shell) -> Result<()> {
     tools::beside(clippy(shell), || all_but_clippy(shell))
@@ -25,7 +25,8 @@ pub fn all_but_clippy(shell: &Shell) -> Result<()> {
         cmd!(shell, "gcc -fsyntax-only -Wall -Wextra -Werror {source}").run()?;
     }
     let go = tools::go_tools(shell)?;
-    for source in tracked(shell, "*.go")? {
+    cmd!(shell, "{go}/go vet -C {COLLECTOR}").env("CGO_ENABLED", "0").run()?;
+    for source in tracked(shell, "tests/workloads/*.go")? {
         // Building the library again with cgo is slow, so only a file that needs it gets that.
         let uses_cgo = u8::from(shell.read_file(&source)?.contains("import \"C\""));
         let vet = cmd!(shell, "{go}/go vet {source}").env("CC", "cc");

@@ -6,6 +6,7 @@ mod ebpf;
 mod fuzz;
 mod layout;
 mod lint;
+mod systems;
 mod test;
 mod tools;
 mod vm;
@@ -28,7 +29,7 @@ enum Task {
     },
     /// Install what the tests need, and run them
     Test {
-        /// Add the other versions of .NET, Python, Linux and ClickHouse
+        /// Add the other versions of .NET, Python, Linux and ClickHouse, and Podman and Kubernetes
         #[arg(long)]
         full: bool,
         /// Arguments for the test programs, such as part of a test's name
@@ -45,7 +46,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Build a static binary, and pack it as a tarball and a .deb in target/dist
+    /// Build a static binary, and pack it as a tarball, a .deb and the files of an image in target/dist
     Dist {
         /// Build the last commit with `cargo install --git`, and have it and each package profile a program
         #[arg(long)]

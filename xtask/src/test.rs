@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{tools, vm, web};
+use crate::{systems, tools, vm, web};
 
 /// About half of the parallel tests wait at any moment, for a timeout or a retry.
 const THREADS_PER_CPU: usize = 2;
@@ -51,6 +51,7 @@ pub fn install(shell: &Shell, full: bool) -> Result<Vec<String>> {
     let path = tools::install_for_tests(shell)?;
     let kernels = vm::kernels(shell, full)?;
     web::install_browser(shell)?;
+    systems::install(shell, full)?;
     if full {
         tools::install_other_versions(shell)?;
         web::install_firefox(shell)?;

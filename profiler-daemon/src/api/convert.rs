@@ -39,6 +39,7 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
         Ok(proto::Sort::Total) => Sort::TotalTime,
         Err(_) => bail!(Refusal::Invalid("the order to sort in is unknown".into())),
     };
+    let base_filter = proto::Filter { labels: selection.base_labels, ..Default::default() };
     let readable_name = |frame: &Frame| Registry::BUILT_IN.readable_name(frame);
     Ok(Selection {
         sample_type,
@@ -47,6 +48,7 @@ pub fn selection(selection: Option<proto::Selection>) -> Result<Selection> {
         stack_filter: StackFilter::new(&selection.focus, &selection.ignore, readable_name)?,
         window: window(selection.window)?,
         filter: filter(selection.filter)?,
+        base_labels: filter(Some(base_filter))?.labels,
         thread_time: selection.thread_time,
         view: FrameView {
             lines: selection.lines,
@@ -87,9 +89,14 @@ pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
 
 impl From<Filter> for proto::Filter {
     fn from(Filter { pids, tids, names, containers, pods, labels, .. }: Filter) -> Self {
-        let labels =
-            labels.into_iter().map(|(key, value)| proto::filter::Label { key, value }).collect();
+        let labels = labels.into_iter().map(Into::into).collect();
         Self { pids, tids, names, containers, pods, labels }
+    }
+}
+
+impl From<(String, String)> for proto::filter::Label {
+    fn from((key, value): (String, String)) -> Self {
+        Self { key, value }
     }
 }
 

@@ -24,6 +24,7 @@ impl Profiler for Service {
     type ListProcessesStream = Stream<proto::ListProcessesResponse>;
     type ListCallsStream = Stream<proto::ListCallsResponse>;
     type ListGroupsStream = Stream<proto::ListGroupsResponse>;
+    type ListLabelsStream = Stream<proto::ListLabelsResponse>;
     type GetTimelineStream = Stream<proto::GetTimelineResponse>;
     type ListCollectorsStream = Stream<proto::ListCollectorsResponse>;
     type ExplainStream = Stream<proto::ExplainResponse>;
@@ -81,8 +82,8 @@ impl Profiler for Service {
         &self,
         request: Request<proto::ListGroupsRequest>,
     ) -> Streamed<proto::ListGroupsResponse> {
-        let proto::ListGroupsRequest { selection, base, grouping } = request.into_inner();
-        let grouping = views::grouping(grouping)?;
+        let proto::ListGroupsRequest { selection, base, grouping, label } = request.into_inner();
+        let grouping = views::grouping(grouping, &label)?;
         if grouping == Grouping::Thread {
             return Err(Status::invalid_argument("only GetTimeline groups by thread"));
         }
@@ -92,9 +93,16 @@ impl Profiler for Service {
             Granularity::ProcessTotals
         };
         self.compare(selection, base, granularity, move |compared, reply| {
-            views::groups(compared, grouping, reply)
+            views::groups(compared, &grouping, reply)
         })
         .await
+    }
+
+    async fn list_labels(
+        &self,
+        request: Request<proto::ListLabelsRequest>,
+    ) -> Streamed<proto::ListLabelsResponse> {
+        self.answer(request.into_inner().selection, Granularity::ProcessTotals, views::labels).await
     }
 
     async fn get_timeline(

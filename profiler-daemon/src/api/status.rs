@@ -15,6 +15,7 @@ pub fn response(
     for warning in progress.iter().flat_map(|progress| &progress.warnings) {
         warnings.push(warning.text.clone());
     }
+    warnings.extend(live.and_then(|live| live.options.labels.pods.as_ref()?.problem()));
     let is_stuck = progress.as_ref().is_some_and(|it| it.complete_until == 0);
     if is_stuck {
         warnings.push("the daemon is waiting for the disk, so these are the stored figures".into());

@@ -15,21 +15,27 @@ use tonic::Status;
 
 use super::{
     convert, proto,
-    proto::{get_flame_graph_response, get_timeline_response, list_calls_response},
+    proto::{get_flame_graph_response, get_timeline_response, list_calls_response, list_labels_response},
     reply::{Parts, Reply},
 };
+
+const MAX_LABEL_VALUES: usize = 100;
 
 /// In a request, a limit of zero means that there is none.
 pub fn limit(number: u32) -> usize {
     if number == 0 { usize::MAX } else { number as usize }
 }
 
-pub fn grouping(number: i32) -> Result<Grouping, Status> {
+pub fn grouping(number: i32, label: &str) -> Result<Grouping, Status> {
     match proto::Grouping::try_from(number) {
         Ok(proto::Grouping::Unspecified | proto::Grouping::Process) => Ok(Grouping::Process),
         Ok(proto::Grouping::Container) => Ok(Grouping::Container),
         Ok(proto::Grouping::Thread) => Ok(Grouping::Thread),
         Ok(proto::Grouping::Host) => Ok(Grouping::Host),
+        Ok(proto::Grouping::Label) if label.is_empty() => {
+            Err(Status::invalid_argument("say which label to group by"))
+        }
+        Ok(proto::Grouping::Label) => Ok(Grouping::Label(label.into())),
         Err(_) => Err(Status::invalid_argument("the grouping is unknown")),
     }
 }
@@ -46,7 +52,7 @@ pub fn resolution(request: &proto::GetTimelineRequest) -> Result<Resolution, Sta
         _ => return Err(Status::invalid_argument("max_groups must be at most 100")),
     };
     Ok(Resolution {
-        grouping: grouping(request.grouping)?,
+        grouping: grouping(request.grouping, &request.label)?,
         max_buckets,
         max_groups,
         has_pauses: request.gc_pauses,
@@ -60,6 +66,7 @@ pub fn comparison(compared: Compared<'_>) -> Option<proto::Comparison> {
         base: Some(convert::summary(&base.profile)),
         watched_ms: base.scaled_to_millis,
         base_watched_ms: base.profile.watched_millis,
+        base_labels: base.profile.selection.base_labels.iter().cloned().map(Into::into).collect(),
     })
 }
 
@@ -201,7 +208,7 @@ fn group(group: &Group, outer: &Filter, time_ns: u64, base_time_ns: u64) -> prot
 
 pub fn groups(
     compared: Compared<'_>,
-    grouping: Grouping,
+    grouping: &Grouping,
     reply: &Reply<proto::ListGroupsResponse>,
 ) -> Result<()> {
     let filter = &compared.profile.selection.filter;
@@ -215,6 +222,19 @@ pub fn groups(
     };
     let mut parts = Parts::new(first, |part| reply.send(part));
     parts.extend(|part| &mut part.groups, groups)?;
+    reply.send(parts.finish())
+}
+
+pub fn labels(profile: &Profile, reply: &Reply<proto::ListLabelsResponse>) -> Result<()> {
+    let processes = profile.processes.iter().map(|it| (&it.process, it.weight.nanos));
+    let labels = query::rank_labels(processes).into_iter().map(|(key, values)| {
+        let values = values.into_iter().take(MAX_LABEL_VALUES).map(|(value, _)| value.into());
+        list_labels_response::Label { key: key.into(), values: values.collect() }
+    });
+    let first =
+        proto::ListLabelsResponse { summary: Some(convert::summary(profile)), labels: vec![] };
+    let mut parts = Parts::new(first, |part| reply.send(part));
+    parts.extend(|part| &mut part.labels, labels)?;
     reply.send(parts.finish())
 }
 

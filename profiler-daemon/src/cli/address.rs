@@ -6,6 +6,7 @@ use crate::api;
 
 pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const PAGE_PORT: u16 = 7097;
+const METRICS_PORT: u16 = 7099;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Address {
@@ -24,6 +25,10 @@ impl Address {
 
 pub fn for_page(input: &str) -> Result<Address, String> {
     parse(input, PAGE_PORT)
+}
+
+pub fn for_metrics(input: &str) -> Result<Address, String> {
+    parse(input, METRICS_PORT)
 }
 
 pub fn for_grpc(input: &str) -> Result<Address, String> {

@@ -47,6 +47,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn review(&self, review: &mut Review) -> Result<()> {
+        self.sampling.labels.review()?;
         self.listeners.review(review)?;
         self.shipping.review(review)
     }

@@ -20,13 +20,13 @@ pub struct FilterArguments {
     /// A container's name, or the start of its id
     #[arg(long, value_parser = text)]
     container: Vec<String>,
-    /// A pod's name, or the start of its id
+    /// A pod's name, NAMESPACE/NAME, or the start of its id
     #[arg(long, value_parser = text)]
     pod: Vec<String>,
     /// A host's name; * stands for any text
     #[arg(long, value_parser = text)]
     host: Vec<String>,
-    /// A label, such as unit=nginx.service, namespace=shop or app=Shop.dll
+    /// A label, such as workload=checkout, image=shop:1.2, unit=nginx.service or app=Shop.dll
     #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
 }

@@ -1,5 +1,5 @@
-//! The socket, the gRPC port and the web page of `run` and `serve`. They are set up in three steps:
-//! `check` reads the options, `bind` opens the sockets, and `serve` answers on them.
+//! The socket and the ports of `run` and `serve`: gRPC, the page and the metrics. They are set up in
+//! three steps: `check` reads the options, `bind` opens the sockets, and `serve` answers on them.
 
 use std::{convert::Infallible, future, io, net::SocketAddr, path::PathBuf};
 
@@ -40,6 +40,10 @@ pub struct ListenerArguments {
     /// 127.0.0.1:7097, or a free port if that is taken]
     #[arg(long, value_name = "ADDR|off", value_parser = address::for_page)]
     http: Option<Address>,
+    /// Also serve /metrics alone, without TLS or a token: an address such as 0.0.0.0:7099, or a port
+    /// on loopback. They name no process or function
+    #[arg(long, value_name = "ADDR", value_parser = address::for_metrics)]
+    metrics: Option<Address>,
     /// Encrypt --listen and --http with this certificate chain, in PEM
     #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -70,6 +74,8 @@ pub struct Listeners {
     /// The listener of `--listen`, and its URL.
     port: Option<(Listener, String)>,
     page: Option<web::Server>,
+    /// Likewise for `--metrics`.
+    metrics: Option<(Listener, String)>,
 }
 
 impl ListenerArguments {
@@ -91,12 +97,23 @@ impl ListenerArguments {
                 ))
             );
         }
+        if let Some(metrics) = self.metrics.and_then(Address::get) {
+            for (option, other) in [("--listen", self.listen), ("--http", self.http)] {
+                let other = other.and_then(Address::get);
+                ensure!(
+                    other.is_none_or(|other| !address::overlap(metrics, other)),
+                    Usage(format!(
+                        "--metrics {metrics} cannot be used with {option} on that port: each needs its own"
+                    ))
+                );
+            }
+        }
         let protections = [certificate, key, client_ca, token];
         if grpc.is_none() && !self.serves_page() {
             review.no_effect(
                 &[&protections[..], &[insecure]].concat(),
                 "with --http off unless --listen has an address",
-                "only the socket is served, and its file mode protects it",
+                "profiles are served only on the socket, and its file mode protects them",
             );
         } else if !self.insecure_matters(review.has_token_variable) {
             let mut given = names(&protections);
@@ -211,6 +228,15 @@ impl Checked {
             port = Some((Listener::tcp(listener, acceptor("h2"), access), url));
         }
 
+        let mut metrics = None;
+        if let Some(address) = arguments.metrics.and_then(Address::get) {
+            let listener = TcpListener::bind(address).await.map_err(|error| {
+                anyhow!("cannot listen on {address}: {error}; choose another --metrics")
+            })?;
+            let url = self::url(listener.local_addr()?, false) + "/metrics";
+            metrics = Some((Listener::tcp(listener, None, Access::Connected), url));
+        }
+
         let page = page::listen(arguments.http).await?.map(|listener| {
             let site = match (&tls, arguments.insecure) {
                 (Some(_), _) => web::Site::Encrypted,
@@ -219,7 +245,7 @@ impl Checked {
             };
             web::Server::new(url(&listener)? + "/", listener, acceptor("http/1.1"), access, site)
         });
-        Ok(Listeners { socket, port, page: page.transpose()? })
+        Ok(Listeners { socket, port, page: page.transpose()?, metrics })
     }
 }
 
@@ -233,11 +259,13 @@ impl Listeners {
         let private = service.clone().with_page_url(link);
         let public = service.with_page_url(url);
         let port = self.port.as_ref().map(|(listener, _)| api::serve(listener, public.clone()));
+        let metrics = self.metrics.as_ref().map(|it| web::serve_metrics(&it.0, public.clone()));
         let page = self.page.as_ref().map(|page| page.serve(public));
         tokio::select! {
             Err(error) = api::serve(&self.socket.listener, private) => Err(error),
             Err(error) = run_if_some::<Result<Infallible>>(port) => Err(error),
             never = run_if_some(page) => match never {},
+            never = run_if_some(metrics) => match never {},
         }
     }
 
@@ -255,6 +283,9 @@ impl Listeners {
         }
         if let Some((_, url)) = &self.port {
             report::say(&format!("  {profiler} status --server {url}"));
+        }
+        if let Some((_, url)) = &self.metrics {
+            report::say(&format!("Metrics are at {url}"));
         }
         if let Some(page) = &self.page {
             page::announce(page, &format!("{profiler} status{source}"));

@@ -18,12 +18,14 @@ mod export;
 mod filter;
 mod frames;
 mod gc;
+mod labels;
 mod listeners;
 mod lists;
 mod manual;
 #[cfg(test)]
 mod option_pairs;
 mod otlp;
+mod output;
 mod page;
 mod perfcollect;
 mod perfcollect_background;

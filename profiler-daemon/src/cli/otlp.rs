@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fleet::{
     Destination, Trust,
-    otlp::{Access, Header, Otlp, Receiver},
+    otlp::{Access, Header, Omitted, Otlp, Protocol, Receiver},
 };
 use tonic::transport::Uri;
 
@@ -15,9 +15,15 @@ use super::{report, review::require, usage::Usage, values};
 #[derive(Args)]
 #[command(next_help_heading = "Fleet")]
 pub struct OtlpArguments {
-    /// A receiver of OpenTelemetry profiles over gRPC: http://HOST:4317, or https://HOST
+    /// A receiver of OpenTelemetry profiles: http://HOST:4317, or https://HOST
     #[arg(long, value_name = "URL")]
     otlp: Option<String>,
+    /// How to reach it [default: http if the URL has a path, and otherwise grpc]
+    #[arg(long, value_name = "grpc|http", value_parser = protocol)]
+    otlp_protocol: Option<Protocol>,
+    /// Leave out attributes that make too many series there, such as thread.id,process.pid
+    #[arg(long, value_name = "ATTRIBUTES", value_delimiter = ',', value_parser = attribute)]
+    otlp_omit: Vec<&'static str>,
     /// The file with its bearer token [default: the token in PROFILER_OTLP_TOKEN]
     #[arg(long, value_name = "FILE")]
     otlp_token_file: Option<PathBuf>,
@@ -36,9 +42,16 @@ impl OtlpArguments {
             ("--otlp-token-file", self.otlp_token_file.is_some()),
             ("--otlp-user", self.otlp_user.is_some()),
             ("--otlp-header", !self.otlp_header.is_empty()),
+            ("--otlp-protocol", self.otlp_protocol.is_some()),
+            ("--otlp-omit", !self.otlp_omit.is_empty()),
         ];
-        require(&details, ("--otlp", self.otlp.is_some()), "it is sent only to that receiver")?;
-        Ok(self.uri()?.map(|uri| uri.scheme_str() == Some("https")))
+        require(&details, ("--otlp", self.otlp.is_some()), "it is only for that receiver")?;
+        let Some(uri) = self.uri()? else { return Ok(None) };
+        ensure!(
+            uri.path() == "/" || self.otlp_protocol != Some(Protocol::Grpc),
+            Usage("--otlp-protocol grpc cannot be used with a path in --otlp: gRPC has none".into())
+        );
+        Ok(Some(uri.scheme_str() == Some("https")))
     }
 
     fn uri(&self) -> Result<Option<Uri>> {
@@ -55,7 +68,9 @@ impl OtlpArguments {
         if access.token()?.is_some() && !is_private(&uri) {
             report::say(&format!("warning: the token goes to {url} unencrypted: use https://"));
         }
-        let sink = Box::new(Otlp::new(Receiver::new(uri, trust, access)?));
+        let by_path = if uri.path() == "/" { Protocol::Grpc } else { Protocol::Http };
+        let receiver = Receiver::new(uri, self.otlp_protocol.unwrap_or(by_path), trust, access)?;
+        let sink = Box::new(Otlp::new(receiver, Omitted(self.otlp_omit)));
         Ok(Some(Destination { name: "otlp", url, sink }))
     }
 }
@@ -75,7 +90,10 @@ fn url(input: &str) -> Result<Uri> {
         !input.contains('@'),
         "credentials in the URL would show in the list of processes: give --otlp-user, and --otlp-token-file or PROFILER_OTLP_TOKEN"
     );
-    let url: Uri = input.trim().to_lowercase().parse().ok().context(FORM)?;
+    let input = input.trim();
+    let origin_bytes = input.match_indices('/').nth(2).map_or(input.len(), |(at, _)| at);
+    let (origin, path) = input.split_at(origin_bytes);
+    let url: Uri = format!("{}{path}", origin.to_lowercase()).parse().ok().context(FORM)?;
     let authority = url.authority().context(FORM)?;
     let has_bad_port = authority.as_str() != authority.host() && authority.port().is_none();
     ensure!(
@@ -84,11 +102,23 @@ fn url(input: &str) -> Result<Uri> {
             && !has_bad_port,
         FORM
     );
-    ensure!(
-        url.path() == "/" && url.query().is_none(),
-        "only gRPC is spoken, so give no path, and the receiver's gRPC port (a collector's is 4317)"
-    );
+    ensure!(url.query().is_none(), "give no query; a key belongs in --otlp-header");
     Ok(url)
+}
+
+fn protocol(input: &str) -> Result<Protocol, &'static str> {
+    match input.trim().to_lowercase().as_str() {
+        "grpc" => Ok(Protocol::Grpc),
+        // This is how OpenTelemetry's own settings spell it.
+        "http" | "http/protobuf" => Ok(Protocol::Http),
+        _ => Err("expected grpc or http"),
+    }
+}
+
+fn attribute(input: &str) -> Result<&'static str, String> {
+    let name = input.trim().to_lowercase().replace('_', ".");
+    let known = Omitted::CHOICES.into_iter().find(|it| *it == name);
+    known.ok_or_else(|| format!("expected some of {}", Omitted::CHOICES.join(", ")))
 }
 
 fn header(input: &str) -> Result<Header> {
@@ -99,8 +129,9 @@ fn header(input: &str) -> Result<Header> {
         key != "authorization",
         "it would show in the list of processes: give --otlp-token-file or PROFILER_OTLP_TOKEN, and --otlp-user for basic authentication"
     );
-    let is_reserved = ["content-type", "te", "user-agent", "host", "connection"].contains(&&*key);
-    ensure!(!is_reserved && !key.starts_with("grpc-"), "gRPC sets {key} itself");
+    let is_reserved = ["te", "user-agent", "host", "connection"].contains(&&*key)
+        || ["content-type", "content-encoding", "content-length"].contains(&&*key);
+    ensure!(!is_reserved && !key.starts_with("grpc-"), "the protocol sets {key} itself");
     key.parse().ok().zip(value.trim().parse().ok()).context(FORM)
 }
 
@@ -109,6 +140,7 @@ fn urls_and_headers_as_people_type_them() {
     for input in ["http://box:4317", " HTTP://Box:4317/ "] {
         assert_eq!(url(input).unwrap(), "http://box:4317/");
     }
+    assert_eq!(url("HTTPS://Box/Team/otlp").unwrap().to_string(), "https://box/Team/otlp");
     let private = ["https://box", "http://[::1]:1", "http://localhost:1", "http://box"];
     assert_eq!(private.map(|it| is_private(&url(it).unwrap())), [true, true, true, false]);
     for input in [
@@ -118,7 +150,6 @@ fn urls_and_headers_as_people_type_them() {
         "http://:1",
         "http://box:hunter2",
         "http://me:hunter2@box",
-        "http://box/hunter2",
         "http://box?hunter2",
     ] {
         assert!(!url(input).unwrap_err().to_string().contains("hunter2"), "{input}");

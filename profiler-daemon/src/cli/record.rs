@@ -20,8 +20,8 @@ use tokio::process::{Child, Command};
 use super::{
     accounts,
     accounts::User,
-    export::{OutputArguments, Outputs},
     frames::{FrameArguments, SymbolArguments},
+    output::{OutputArguments, Outputs},
     report,
     review::require,
     sampling::{Interrupts, SamplingArguments, Session},
@@ -69,6 +69,7 @@ impl Arguments {
             ("-- COMMAND", !self.command.is_empty()),
             "it says who runs the command, and does not choose processes",
         )?;
+        self.sampling.labels.review()?;
         self.frames.review(self.sampling.thread_time)?;
         if let Some(kind) = self.frames.event_kind().filter(|&it| !self.sampling.events.has(it)) {
             let (option, name) = (EventKinds::OPTION, kind.name());
@@ -117,7 +118,7 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         sampling.start(folder.path(), Limits::NONE, Shipping::none(), only_commands)?;
     let checked = if only_commands { Ok(()) } else { check_filter(&live) };
     let began = checked.and_then(|()| match command.split_first() {
-        Some((program, rest)) => spawn(program, rest, file_limit, user.as_ref()).map(Some),
+        Some((program, rest)) => spawn(program, rest, file_limit, user.as_ref(), &outputs).map(Some),
         None => Ok(None),
     });
     let mut child = match began {
@@ -204,8 +205,13 @@ fn spawn(
     arguments: &[OsString],
     file_limit: Rlimit,
     user: Option<&User>,
+    outputs: &Outputs,
 ) -> Result<Child> {
     let mut command = Command::new(program);
+    if outputs.uses_standard_output() {
+        // What the command prints would end up in the profile.
+        command.stdout(std::io::stderr());
+    }
     // SAFETY: between fork and exec this makes one system call, and takes no lock.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, file_limit)?)) };
     if let Some(user) = user {

@@ -12,7 +12,7 @@ use rustix::process::Rlimit;
 use sys::settings;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{filter::FilterArguments, report, shipping::Shipping, usage::Usage, values};
+use super::{filter::FilterArguments, labels::LabelArguments, report, shipping::Shipping, usage::Usage, values};
 use crate::{api::Live, doctor};
 
 #[derive(Args)]
@@ -31,6 +31,8 @@ pub struct SamplingArguments {
     /// What .NET processes are asked to report: some of the default, or none
     #[arg(long = EventKinds::OPTION, value_name = "KINDS", default_value = EventKinds::DEFAULT)]
     pub events: EventKinds,
+    #[command(flatten)]
+    pub labels: LabelArguments,
     #[command(flatten)]
     pub filter: FilterArguments,
 }
@@ -60,13 +62,14 @@ impl SamplingArguments {
             capture,
             filter: within_host(self.filter.get(), &shipping.host)?,
             attach: self.attach.clone().with_events(self.events),
+            labels: self.labels.start()?,
             only_commands,
         };
         // A lack of privileges is the first thing to report, though the data folder fails first.
         let explain = |error: anyhow::Error| {
             doctor::blockers().map_or(error, |text| anyhow!("cannot sample here\n{text}"))
         };
-        let inspector = Inspector::system();
+        let inspector = Inspector::system(options.labels.clone());
         if options.filter.uses_inner_ids() {
             options.filter.prefer_names(inspector.running().iter());
         }

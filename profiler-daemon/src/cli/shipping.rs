@@ -11,7 +11,7 @@ use clap::Args;
 use fleet::{Destination, Shipper, Trust, clickhouse};
 use history::store::Writer;
 use model::{Labels, label};
-use sys::Secret;
+use sys::{ProcFs, Secret};
 
 use super::{
     otlp::OtlpArguments,
@@ -112,7 +112,7 @@ fn host_label(input: &str) -> Result<(String, String), String> {
     if key == label::HOST {
         return Err("give --host-name instead".into());
     }
-    if label::OF_PROCESSES.contains(&&*key) {
+    if label::RESERVED.contains(&&*key) {
         return Err(format!(
             "the profiler sets {key} itself, for each process: choose another key"
         ));
@@ -169,8 +169,7 @@ impl ShippingArguments {
 
 impl Shipping {
     pub fn none() -> Self {
-        let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self { host: [(label::HOST.into(), name)].into(), destinations: vec![] }
+        Self { host: [(label::HOST.into(), host_name())].into(), destinations: vec![] }
     }
 
     pub fn start(self, folder: &Path, writer: &mut Writer) -> Result<Vec<Arc<Shipper>>> {
@@ -180,6 +179,20 @@ impl Shipping {
         writer.set_host(self.host);
         Ok(shippers)
     }
+}
+
+/// Docker and Podman name a container after the start of its id, which is new each time. A container
+/// that has the host's PIDs can read the host's name instead.
+fn host_name() -> String {
+    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let of_init = || {
+        let root = ProcFs::system().process(1).and_then(|init| init.root()).ok()?;
+        let text = String::from_utf8(root.read("/etc/hostname", 4096).ok()?).ok()?;
+        let mut lines = text.lines().map(str::trim);
+        lines.find(|line| !line.is_empty() && !line.starts_with('#')).map(String::from)
+    };
+    let is_id = own.len() == 12 && own.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id.then(of_init).flatten().unwrap_or(own)
 }
 
 /// Waits for the shippers to send the rest, once nothing more will be written. Returns a message

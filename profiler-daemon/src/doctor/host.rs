@@ -12,7 +12,7 @@ use sys::{Clock, PidView, ProcFs, SECOND, settings};
 
 use super::{
     check::{Check, Fix, Verdict},
-    privileges,
+    confinement, privileges,
 };
 
 const OLDEST_KERNEL: (u32, u32) = (5, 15);
@@ -26,6 +26,7 @@ pub fn host() -> Vec<Check> {
     if checks.iter().all(|check| check.verdict != Verdict::Fail) {
         checks.extend(trial());
     }
+    checks.extend(confinement::other_processes());
     if std::path::Path::new("/proc/kallsyms").exists() {
         checks.push(kernel_symbols());
     }
@@ -46,7 +47,8 @@ pub fn blockers() -> Option<String> {
 pub fn shortcomings() -> Vec<String> {
     let checks = privileges::capability_checks()
         .into_iter()
-        .chain([privileges::seccomp(), kernel_symbols()]);
+        .chain([privileges::seccomp(), kernel_symbols()])
+        .chain(confinement::other_processes());
     checks.filter(|check| check.verdict != Verdict::Ok).map(|check| check.to_string()).collect()
 }
 

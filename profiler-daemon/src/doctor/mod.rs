@@ -3,6 +3,7 @@
 //! Each check tries the real operation where it can, and gives a `Check`.
 
 mod check;
+mod confinement;
 mod host;
 mod privileges;
 mod process;

@@ -24,9 +24,14 @@ pub fn sysctl(name: &str) -> Option<i32> {
 /// How to grant capabilities, whose `names` are given without `CAP_`.
 pub fn add_capabilities(names: &[&str]) -> Fix {
     let flags: Vec<_> = names.iter().map(|name| format!("--cap-add {name}")).collect();
+    let newer = names.iter().filter(|it| ["BPF", "PERFMON", "CHECKPOINT_RESTORE"].contains(it));
+    let old_docker = match Vec::from_iter(newer.copied()).join(" and ").as_str() {
+        "" => String::new(),
+        newer => format!("; Docker 20.10 needs SYS_ADMIN in place of {newer}"),
+    };
     Fix::new(
         "run it with sudo",
-        &format!("docker run {}, as user root", flags.join(" ")),
+        &format!("docker run {}, as user root{old_docker}", flags.join(" ")),
         &format!("securityContext.capabilities.add: [{}], with runAsUser: 0", names.join(", ")),
     )
 }
@@ -144,10 +149,19 @@ pub fn seccomp() -> Check {
     if blocked.is_empty() {
         return Check::ok("seccomp", "no filter blocks the calls that we need");
     }
+    let docker = match has(CapabilitySet::BPF) && has(CapabilitySet::PERFMON) {
+        true => {
+            "start the container with --security-opt seccomp=unconfined: Podman's filter allows these \
+             only with SYS_ADMIN, and `docker exec --privileged` keeps the filter"
+        }
+        false => {
+            "start the container with the capabilities, and under Podman also with --security-opt \
+             seccomp=unconfined; `docker exec --privileged` adds capabilities but keeps the filter"
+        }
+    };
     let fix = Fix::new(
         "start it outside the sandbox; in a systemd unit, add SystemCallFilter=bpf perf_event_open openat2",
-        "start the container with --cap-add BPF --cap-add PERFMON or --security-opt seccomp=unconfined; \
-         `docker exec --privileged` adds capabilities but keeps the filter",
+        docker,
         "securityContext.seccompProfile.type: Unconfined",
     );
     Check::fail("seccomp", format!("a filter blocks {}", blocked.join(" and ")), fix)

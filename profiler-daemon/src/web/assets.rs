@@ -27,6 +27,7 @@ const FILES: &[(&str, &str)] = &files![
     "icon.svg",
     "index.html",
     "keys.js",
+    "label-controls.js",
     "layout.css",
     "live.js",
     "main.js",

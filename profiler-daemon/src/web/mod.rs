@@ -10,4 +10,4 @@ mod server;
 mod times;
 
 pub use guard::Site;
-pub use server::Server;
+pub use server::{Server, serve_metrics};

@@ -33,6 +33,7 @@ pub fn router(service: Service) -> Router {
         .route("/api/ListFunctions", streamed!(list_functions))
         .route("/api/ListCalls", streamed!(list_calls))
         .route("/api/ListGroups", streamed!(list_groups))
+        .route("/api/ListLabels", streamed!(list_labels))
         .route("/api/ListCollectors", streamed!(list_collectors))
         .route("/api/Explain", streamed!(explain))
         .route("/api/GetStatus", post(status))

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, io, sync::Arc};
 
 use axum::{
-    Extension,
+    Extension, Router,
     middleware::{from_fn, from_fn_with_state},
 };
 use hyper::server::conn::http1;
@@ -69,15 +69,24 @@ impl Server {
             .merge(open)
             .layer(RequestBodyTimeoutLayer::new(net::REQUEST_TIMEOUT))
             .layer(from_fn_with_state(self.site, guard::require_own_site));
-        let mut http = http1::Builder::new();
-        // Each connection carries one request, so the listener's own timeout covers its headers.
-        http.header_read_timeout(None).max_buf_size(net::MAX_HEADER_BYTES).keep_alive(false);
-        let handle = move |stream: Box<dyn Stream>, connection: Arc<Connection>| async move {
-            let service = TowerToHyperService::new(Extension(connection).layer(router));
-            // When the browser hangs up, this drops the query's stream, which cancels the query.
-            let serving = http.serve_connection(TokioIo::new(stream), service);
-            time::timeout(net::RESPONSE_TIMEOUT, serving).await.ok();
-        };
-        self.listener.serve(handle).await
+        serve_http(&self.listener, router).await
     }
+}
+
+/// Serves `/metrics` and nothing else, to anyone.
+pub async fn serve_metrics(listener: &Listener, service: Service) -> Infallible {
+    serve_http(listener, metrics::router(service)).await
+}
+
+async fn serve_http(listener: &Listener, router: Router) -> Infallible {
+    let mut http = http1::Builder::new();
+    // Each connection carries one request, so the listener's own timeout covers its headers.
+    http.header_read_timeout(None).max_buf_size(net::MAX_HEADER_BYTES).keep_alive(false);
+    let handle = move |stream: Box<dyn Stream>, connection: Arc<Connection>| async move {
+        let service = TowerToHyperService::new(Extension(connection).layer(router));
+        // When the browser hangs up, this drops the query's stream, which cancels the query.
+        let serving = http.serve_connection(TokioIo::new(stream), service);
+        time::timeout(net::RESPONSE_TIMEOUT, serving).await.ok();
+    };
+    listener.serve(handle).await
 }

@@ -23,11 +23,13 @@ pub struct Failure {
     pub error: anyhow::Error,
     /// How long the server asked us to wait.
     pub retry_after: Option<Duration>,
+    /// Whether the server took a part of the batch first, so that earlier failures no longer count.
+    pub follows_progress: bool,
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self { error, retry_after: None }
+        Self { error, retry_after: None, follows_progress: false }
     }
 }
 

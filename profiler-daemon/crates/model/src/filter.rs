@@ -4,11 +4,7 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatchPattern;
 
-use crate::{
-    process::{Process, label},
-    refusal::Refusal,
-    text::printable,
-};
+use crate::{label, process::Process, refusal::Refusal, text::printable};
 
 /// Every field that is set must match; within a field, any one value may.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,7 +30,7 @@ impl Filter {
 
     pub fn matches_process(&self, process: &Process) -> bool {
         let by_name_or_id = |wanted: &str, name, id| {
-            process.label(name).is_some_and(|name| glob(wanted, name))
+            has_name(process, name, wanted)
                 || process.label(id).is_some_and(|id| self.is_id_prefix(wanted, id))
         };
         !self.rules_out_by_name_or_pid(process)
@@ -44,8 +40,16 @@ impl Filter {
             && any(&self.pods, |it| by_name_or_id(it, label::POD_NAME, label::POD_ID))
             && self.labels.iter().all(|(key, _)| {
                 let mut values = self.labels.iter().filter(|(other, _)| other == key);
-                process.label(key).is_some_and(|it| values.any(|(_, wanted)| glob(wanted, it)))
+                values.any(|(_, wanted)| {
+                    process.labels_called(key).any(|(key, value)| has_value(key, value, wanted))
+                })
             })
+    }
+
+    /// This filter, with `labels` in place of its own values for their keys.
+    pub fn with_labels(&self, labels: &[(String, String)]) -> Self {
+        let kept = self.labels.iter().filter(|own| labels.iter().all(|new| new.0 != own.0));
+        Self { labels: kept.chain(labels).cloned().collect(), ..self.clone() }
     }
 
     /// A process's name and PID, unlike its labels, are known from its first sample.
@@ -119,7 +123,7 @@ impl Filter {
             let mut by_prefix = false;
             for process in processes.clone() {
                 let Some(id) = process.label(id) else { continue };
-                let named = process.label(name).is_some_and(|name| glob(wanted, name));
+                let named = has_name(process, name, wanted);
                 if named || self.is_id_prefix(wanted, id) {
                     by_prefix |= !named;
                     candidates.insert(id, process.label(name).unwrap_or(&process.name));
@@ -143,6 +147,26 @@ fn any<T>(values: &[T], matches: impl Fn(&T) -> bool) -> bool {
 
 fn glob(pattern: &str, text: &str) -> bool {
     WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
+}
+
+/// `key` is that of a container's name or a pod's. A pod may be given as `NAMESPACE/NAME`.
+fn has_name(process: &Process, key: &str, wanted: &str) -> bool {
+    let has = |key, wanted| process.label(key).is_some_and(|value| glob(wanted, value));
+    match wanted.split_once('/').filter(|_| key == label::POD_NAME) {
+        // `kubectl get -o name` prints `pod/NAME`.
+        Some((namespace, name)) => {
+            has(key, name) && (namespace == "pod" || has(label::NAMESPACE, namespace))
+        }
+        None => has(key, wanted),
+    }
+}
+
+fn has_value(key: &str, value: &str, wanted: &str) -> bool {
+    match key {
+        label::IMAGE => glob(label::short_image(wanted), label::short_image(value)),
+        label::WORKLOAD_KIND => glob(&wanted.to_lowercase(), &value.to_lowercase()),
+        _ => glob(wanted, value),
+    }
 }
 
 /// People type a program's whole name, of which the kernel may have kept only the start.
@@ -203,6 +227,31 @@ mod tests {
             ["aa", "bb", "cc"].map(|id| filter.matches_process(&process("app", id))),
             [true, true, false]
         );
+    }
+
+    #[test]
+    fn pods_and_labels_match_as_operators_write_them() {
+        let labels = [
+            (label::NAMESPACE, "shop"),
+            (label::POD_NAME, "cart-0"),
+            (label::IMAGE, "cart:1.2"),
+            (label::WORKLOAD_KIND, "StatefulSet"),
+            ("pod.team", "payments"),
+        ];
+        let labels = labels.map(|(key, value)| (key.into(), value.into())).into();
+        let cart = Process { labels, ..Process::default() };
+        let pod = |it: &str| Filter { pods: vec![it.into()], ..Filter::default() };
+        for wanted in ["cart-0", "shop/cart-0", "shop/*", "pod/cart-0"] {
+            assert!(pod(wanted).matches_process(&cart), "{wanted}");
+        }
+        assert!(!pod("test/cart-0").matches_process(&cart));
+
+        let matches = |key: &str, value: &str| {
+            Filter::default().with_labels(&[(key.into(), value.into())]).matches_process(&cart)
+        };
+        assert!(matches("image", "docker.io/library/cart:1.2") && matches("image", "cart:*"));
+        assert!(matches("workload_kind", "statefulset") && matches("team", "payments"));
+        assert!(!matches("image", "cart") && !matches("container.team", "payments"));
     }
 
     #[test]

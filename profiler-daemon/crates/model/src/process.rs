@@ -2,25 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::hash::keyed_hash;
+use crate::{hash::keyed_hash, label};
 
 pub type Labels = BTreeMap<String, String>;
-
-/// Keys of `Labels`.
-pub mod label {
-    pub const CONTAINER_ID: &str = "container_id";
-    pub const CONTAINER_NAME: &str = "container_name";
-    pub const POD_ID: &str = "pod_id";
-    pub const POD_NAME: &str = "pod_name";
-    pub const NAMESPACE: &str = "namespace";
-    pub const UNIT: &str = "unit";
-    /// What an interpreter or virtual machine runs.
-    pub const APP: &str = "app";
-    pub const HOST: &str = "host";
-    /// The labels that differ between the processes of a host. All others describe the host.
-    pub const OF_PROCESSES: [&str; 7] =
-        [CONTAINER_ID, CONTAINER_NAME, POD_ID, POD_NAME, NAMESPACE, UNIT, APP];
-}
 
 /// One program in one process: an exec starts a new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,6 +23,12 @@ pub struct Process {
 impl Process {
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
+    }
+
+    /// The labels that a user may mean by `key`: see `label::is_called`.
+    pub fn labels_called<'a>(&'a self, key: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let called = self.labels.iter().filter(move |(stored, _)| label::is_called(stored, key));
+        called.map(|(stored, value)| (stored.as_str(), value.as_str()))
     }
 
     /// Equal for the processes of one program: those with the same name and advice. A flame graph

@@ -1,10 +1,11 @@
 //! One process's folder in `/proc`. It is held open, so a reused PID cannot take its place.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io::{self, Read},
-    os::fd::OwnedFd,
-    path::Path,
+    os::{fd::OwnedFd, unix::ffi::OsStringExt},
+    path::{Path, PathBuf},
 };
 
 use procfs::{FromRead, process::Stat};
@@ -112,6 +113,12 @@ impl ProcDir {
     /// Follows one of the kernel's links, such as `exe`, which work even for a deleted file.
     pub fn follow(&self, link: &str) -> io::Result<Located> {
         self.open_at(link, OFlags::PATH).map(Located)
+    }
+
+    /// Where one of the kernel's links, such as `cwd`, leads within the process's own root.
+    pub fn link(&self, name: &str) -> io::Result<PathBuf> {
+        let path = rustix::fs::readlinkat(&self.0, name, vec![])?;
+        Ok(OsString::from_vec(path.into_bytes()).into())
     }
 
     /// Reaches this very process, even if its PID has been reused.

@@ -12,17 +12,22 @@ pub struct Secret(String);
 impl Secret {
     /// From `file`, or else from the environment's `variable`. Space around it does not count.
     pub fn read(file: Option<&Path>, variable: &str) -> Result<Option<Self>> {
-        let (text, place) = match (file, std::env::var(variable)) {
-            (Some(path), _) => {
-                let mut text = String::new();
-                File::open(path)
-                    .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                (text, path.display().to_string())
-            }
-            (None, Ok(text)) if !text.is_empty() => (text, variable.into()),
-            (None, _) => return Ok(None),
-        };
+        match (file, std::env::var(variable)) {
+            (Some(path), _) => Self::in_file(path).map(Some),
+            (None, Ok(text)) if !text.is_empty() => Self::checked(&text, variable).map(Some),
+            (None, _) => Ok(None),
+        }
+    }
+
+    pub fn in_file(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        Self::checked(&text, &path.display().to_string())
+    }
+
+    fn checked(text: &str, place: &str) -> Result<Self> {
         ensure!(
             text.len() as u64 <= MAX_BYTES,
             "{place} is longer than any secret: is it the right one?"
@@ -33,7 +38,7 @@ impl Secret {
             !text.contains(char::is_control),
             "{place} must hold the secret alone, on one line"
         );
-        Ok(Some(Self(text.into())))
+        Ok(Self(text.into()))
     }
 
     pub fn expose(&self) -> &str {

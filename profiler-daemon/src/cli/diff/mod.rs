@@ -14,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use history::import;
 use model::Window;
@@ -23,15 +23,16 @@ pub use regression::Regression;
 
 use self::{given::Tracked, table::Heading};
 use super::{
-    export,
-    export::{Output, Outputs},
     frames,
     frames::FrameArguments,
+    output,
+    output::{Output, Outputs},
     query::Query,
     report,
     review::{Review, at_most_one},
     sampling::Interrupts,
     usage::Usage,
+    values,
     window::BaseArguments,
 };
 use crate::{api, api::proto};
@@ -49,8 +50,12 @@ pub struct Arguments {
     /// the base's total, and by more than sampling noise explains
     #[arg(long, value_name = "PERCENT%", value_parser = regression::share)]
     fail_over: Option<f64>,
+    /// Compare with the processes that have this label instead, as in --where image=shop:2
+    /// --base-where image=shop:1. The base is then the same window, unless --base-from says otherwise
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = values::label)]
+    base_where: Vec<(String, String)>,
     /// Also draw a flame graph, coloured by the change
-    #[arg(short, long, value_name = "FILE.svg", value_parser = export::svg_output)]
+    #[arg(short, long, value_name = "FILE.svg", value_parser = output::svg_output)]
     output: Option<Output>,
     /// How many functions to list; 0 for all
     #[arg(long, short = 'n', value_name = "N", default_value = "30")]
@@ -81,7 +86,8 @@ impl Arguments {
             self.base_window()?;
             return self.query.value.review(review);
         }
-        match self.query.first_given.as_ref().or(self.base.first_given.as_ref()) {
+        let base_where = (!self.base_where.is_empty()).then_some("--base-where");
+        match self.query.first_given.as_deref().or(self.base.first_given.as_deref()).or(base_where) {
             Some(option) => bail!(Usage(format!(
                 "{option} cannot be used with files: it chooses samples from a history, and a file \
                  is compared whole; give it to the `export` or `record` that writes the file"
@@ -101,13 +107,18 @@ impl Arguments {
         }
     }
 
-    fn base_window(&self) -> Result<Window> {
-        let missing = "say what to compare: give --base-from and --base-to, or two .pb.gz files";
-        Ok(self.base.value.get(model::now())?.ok_or_else(|| Usage(missing.into()))?)
+    /// `None` stands for the window itself.
+    fn base_window(&self) -> Result<Option<Window>> {
+        let missing =
+            "say what to compare: give --base-from and --base-to, --base-where, or two .pb.gz files";
+        let window = self.base.value.get(model::now())?;
+        ensure!(window.is_some() || !self.base_where.is_empty(), Usage(missing.into()));
+        Ok(window)
     }
 
     fn selection(&self, start: proto::Selection) -> proto::Selection {
-        proto::Selection { sort: self.sort.into(), ..self.frames.apply(start) }
+        let base_labels = self.base_where.iter().cloned().map(Into::into).collect();
+        proto::Selection { sort: self.sort.into(), base_labels, ..self.frames.apply(start) }
     }
 
     /// `--fail-over` judges all functions, and not only those that are listed.
@@ -146,13 +157,17 @@ async fn compare_windows(
     let request = proto::ListFunctionsRequest {
         selection: Some(selection.clone()),
         limit: arguments.functions_needed(),
-        base: Some(arguments.base_window()?.into()),
+        base: arguments.base_window()?.map(Into::into).or(selection.window),
     };
     let bar = report::progress("{spinner} {elapsed}", true);
     let mut client = arguments.query.value.connect().await?;
     let ranking = api::join_functions(client.list_functions(request).await?.into_inner()).await?;
     drop(bar);
 
+    ensure!(
+        ranking.comparison.as_ref().is_some_and(|it| it.base_labels == selection.base_labels),
+        "the daemon is too old for --base-where: upgrade it"
+    );
     let [summary, base] = table::summaries(&ranking);
     selection.window = summary.window;
     outputs.write_against(client, selection, base.window).await?;

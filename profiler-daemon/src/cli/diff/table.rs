@@ -26,8 +26,10 @@ impl Heading {
     pub fn of_windows(ranking: &Ranking) -> Self {
         let [window, base] = summaries(ranking).map(|summary| report::headline(&summary));
         let millis = ranking.comparison.as_ref().map_or(0, |comparison| comparison.watched_ms);
+        let labels = ranking.comparison.iter().flat_map(|comparison| &comparison.base_labels);
+        let labels: String = labels.map(|it| format!(", {}={}", it.key, it.value)).collect();
         Self {
-            headlines: [format!("Window  {window}"), format!("Base    {base}")],
+            headlines: [format!("Window  {window}"), format!("Base    {base}{labels}")],
             column: "WINDOW",
             seconds: Some(millis.max(1) as f64 / 1000.0),
         }

@@ -51,7 +51,7 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
     let headings = [
         &["PID", "NS_PID", "SAMPLES", "TIME"][..],
         &STATE_HEADINGS,
-        &["TRUNCATED", "UNNAMED", "NAME", "APP", "CONTAINER", "POD", "UNIT", "HOST"],
+        &["TRUNCATED", "UNNAMED", "NAME", "APP", "CONTAINER", "POD", "NAMESPACE", "UNIT", "HOST"],
     ];
     let mut rows = vec![headings.concat().into_iter().map(Into::into).collect()];
     let has_several_hosts = processes
@@ -78,6 +78,7 @@ fn print_processes(processes: &[proto::Process]) -> Result<()> {
             get(label::APP).unwrap_or_default(),
             container.clone().unwrap_or_default(),
             get(label::POD_NAME).or_else(|| short_id(label::POD_ID)).unwrap_or_default(),
+            get(label::NAMESPACE).unwrap_or_default(),
             // The systemd unit of a container is named after its id, and would add nothing.
             get(label::UNIT).filter(|_| container.is_none()).unwrap_or_default(),
             get(label::HOST).filter(|_| has_several_hosts).unwrap_or_default(),

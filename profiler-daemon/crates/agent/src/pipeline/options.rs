@@ -6,7 +6,7 @@ use model::Filter;
 use runtimes::{Attach, Registry};
 use sys::{Clock, ProcFs, Workers};
 
-use crate::capture;
+use crate::{capture, process::LabelSources};
 
 /// What the user asked for.
 #[derive(Clone)]
@@ -14,6 +14,7 @@ pub struct Options {
     pub capture: capture::Options,
     pub filter: Filter,
     pub attach: Attach,
+    pub labels: LabelSources,
     /// Keep only the commands that this process runs, and their descendants.
     pub only_commands: bool,
 }

@@ -48,14 +48,15 @@ impl Selector {
             let is_wanted = self.filter.matches_thread(task.ids.tid, task.ids.ns_tid);
             return if is_wanted { Verdict::Wanted } else { Verdict::Unwanted };
         }
+        let has_settled = self.clock.now() > process.first_seen + IGNORE_AFTER;
         let is_certain = self.filter.rules_out_by_name_or_pid(&process.about)
             || self.only_commands && task.start_time < self.started
-            || self.clock.now() > process.first_seen + IGNORE_AFTER;
+            || has_settled && !process.labels_are_pending;
         // A sample that waited may be from before the process changed its name.
         if is_certain && task.process_name == process.task.process_name {
             self.control.set_policy(task, policy::IGNORE);
         }
-        if is_certain || !self.filter.uses_labels() {
+        if is_certain || has_settled || !self.filter.uses_labels() {
             Verdict::Unwanted
         } else {
             Verdict::UnwantedSoFar

@@ -62,7 +62,7 @@ impl Stages {
         sink: Box<dyn Sink>,
     ) -> Self {
         let Environment { clock, proc_fs, workers, registry, max_pending_bytes, .. } = environment;
-        let inspector = Inspector::new(proc_fs.clone(), clock, registry);
+        let inspector = Inspector::new(options.labels, proc_fs.clone(), clock, registry);
         let files = Files::new(workers.clone(), proc_fs.clone(), clock, registry);
         let period_ns = options.capture.period_ns();
         Self {

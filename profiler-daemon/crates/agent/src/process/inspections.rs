@@ -21,6 +21,8 @@ use super::{
 /// A young process may yet drop its privileges or get its container's name, so it is read again at
 /// these ages.
 const REREAD_AGES: [u64; 3] = [SECOND / 2, 4 * SECOND, 30 * SECOND];
+/// While a source of labels has not answered, a process is read again this often.
+const PENDING_LABELS_PAUSE: u64 = 2 * SECOND;
 /// Fewer mappings than this are not worth sharing with a sibling.
 const MANY_MAPPINGS: usize = 64;
 
@@ -95,13 +97,16 @@ impl Inspections {
         let samples_must_wait = wants_mappings || sampled.inspected_cgroups != Some(cgroups);
         let age = sampled.last_seen.max(sampled.waiting_at).saturating_sub(sampled.first_seen);
         let rereads_due = REREAD_AGES.iter().filter(|&&at| at <= age).count();
-        if !samples_must_wait && rereads_due <= sampled.rereads {
+        let are_labels_due =
+            sampled.labels_are_pending && age >= sampled.inspected_at_age + PENDING_LABELS_PAUSE;
+        if !samples_must_wait && !are_labels_due && rereads_due <= sampled.rereads {
             return false;
         }
         if wants_mappings {
             sampled.asked_for_mappings = (self.clock.now(), task.start_stack);
         }
         sampled.rereads = rereads_due;
+        sampled.inspected_at_age = age;
         sampled.inspected_cgroups = Some(cgroups);
         let request = Request {
             task: Task { cgroups, ..*task },

@@ -7,17 +7,15 @@ use std::{
 };
 
 use foldhash::HashMap;
-use model::{Labels, label, name_of};
+use model::{label, name_of};
 use profiler_common::Task;
 use runtimes::Registry;
 use sys::{Clock, ProcDir, ProcFs, Region, Root, RootId, SECOND, lock};
 
-use super::{cgroup, container_names};
+use super::labels::{Finder, Found, LabelSources};
 
 /// How long labels are remembered for processes that end before they are inspected.
 const LABEL_LIFE: u64 = 30 * SECOND;
-/// A runtime may write a container's names after it has started it.
-const MISSING_NAMES_LIFE: u64 = SECOND / 2;
 const MAX_REMEMBERED: usize = 20_000;
 const MAX_GENERATIONS: usize = 256;
 
@@ -47,7 +45,7 @@ pub struct MapsRead {
 
 #[derive(Default)]
 pub struct ProcInfo {
-    pub labels: Option<Labels>,
+    pub labels: Option<Found>,
     pub root: Option<Arc<Root>>,
     /// Empty if the process was gone. Its root is then a neighbour's, good only for files whose
     /// identity can be checked.
@@ -61,27 +59,28 @@ pub struct ProcInfo {
 struct Cache {
     roots: HashMap<RootId, Weak<Root>>,
     roots_by_namespace: HashMap<u32, Weak<Root>>,
-    /// By `Task::cgroups` and mount namespace. These and the names are kept with their expiry.
-    labels: HashMap<(u64, u32), (Labels, u64)>,
-    container_names: HashMap<String, (Labels, u64)>,
+    /// By `Task::cgroups` and mount namespace. Each is kept with its expiry.
+    labels: HashMap<(u64, u32), (Found, u64)>,
 }
 
 #[derive(Clone)]
 pub struct Inspector {
     cache: Arc<Mutex<Cache>>,
+    finder: Arc<Finder>,
     proc_fs: ProcFs,
     clock: Clock,
     registry: Registry,
 }
 
 impl Inspector {
-    pub(crate) fn new(proc_fs: ProcFs, clock: Clock, registry: Registry) -> Self {
-        Self { cache: Arc::default(), proc_fs, clock, registry }
+    pub(crate) fn new(sources: LabelSources, proc_fs: ProcFs, clock: Clock, registry: Registry) -> Self {
+        let finder = Finder::new(sources, proc_fs.clone(), clock).into();
+        Self { cache: Arc::default(), finder, proc_fs, clock, registry }
     }
 
     /// For the real `/proc`.
-    pub fn system() -> Self {
-        Self::new(ProcFs::system(), Clock::system(), Registry::BUILT_IN)
+    pub fn system(sources: LabelSources) -> Self {
+        Self::new(sources, ProcFs::system(), Clock::system(), Registry::BUILT_IN)
     }
 
     pub(super) fn inspect(&self, request: &Request) -> ProcInfo {
@@ -121,21 +120,18 @@ impl Inspector {
         let is_exiting =
             || folder.stat().map_or(true, |stat| stat.flags & libc::PF_EXITING as u32 != 0);
         if let Some(cgroups) = cgroups.ok().filter(|_| info.root.is_some() || !is_exiting()) {
-            let labels = self.labels(&cgroups);
-            if mounts == task.mount_namespace {
-                remember(
-                    &mut lock(&self.cache).labels,
-                    (task.cgroups, mounts),
-                    &labels,
-                    self.clock.now() + LABEL_LIFE,
-                );
+            let found = self.finder.find(folder, &cgroups);
+            let remembered = &mut lock(&self.cache).labels;
+            if mounts == task.mount_namespace && remembered.len() < MAX_REMEMBERED {
+                let until = self.clock.now() + LABEL_LIFE;
+                remembered.insert((task.cgroups, mounts), (found.clone(), until));
             }
-            info.labels = Some(labels);
+            info.labels = Some(found);
         }
         if request.wants_mappings {
             info.maps = self.read_maps(folder, task, MapsOf::Itself);
         }
-        if let Some(labels) = &mut info.labels
+        if let Some(Found { labels, .. }) = &mut info.labels
             && let Some(app) = self.app_of(folder, &name_of(&task.process_name))
             && runs_same_program(folder, task)
         {
@@ -188,9 +184,9 @@ impl Inspector {
             info.root = info.root.take().or_else(|| self.root_of(&ancestor, task.mount_namespace));
             // A child in the same mounts is in the same container, but may be a unit of its own.
             info.labels = info.labels.take().or_else(|| {
-                let mut labels = self.labels(&ancestor.text("cgroup").ok()?);
-                labels.remove(label::UNIT);
-                Some(labels)
+                let mut found = self.finder.find(&ancestor, &ancestor.text("cgroup").ok()?);
+                found.labels.remove(label::UNIT);
+                Some(found)
             });
             // A child that has not called exec has its parent's mappings.
             if request.wants_mappings && info.maps.is_none() && runs_same_program(&ancestor, task) {
@@ -212,35 +208,13 @@ impl Inspector {
         Some(shared)
     }
 
-    fn labels(&self, cgroups: &str) -> Labels {
-        let mut labels = cgroup::labels(cgroups);
-        let Some(id) = labels.get(label::CONTAINER_ID).cloned() else { return labels };
-        let known = lock(&self.cache).container_names.get(&id).cloned();
-        let mut names = known
-            .filter(|(_, until)| self.clock.now() < *until)
-            .map(|(names, _)| names)
-            .unwrap_or_else(|| {
-                let names = container_names::find(&id, &self.proc_fs);
-                let life = if names.is_empty() { MISSING_NAMES_LIFE } else { LABEL_LIFE };
-                remember(
-                    &mut lock(&self.cache).container_names,
-                    id,
-                    &names,
-                    self.clock.now() + life,
-                );
-                names
-            });
-        names.append(&mut labels);
-        names
-    }
-
     pub(super) fn sweep(&self) {
         let mut cache = lock(&self.cache);
         let now = self.clock.now();
         cache.roots.retain(|_, root| root.strong_count() > 0);
         cache.roots_by_namespace.retain(|_, root| root.strong_count() > 0);
         cache.labels.retain(|_, (_, until)| now < *until);
-        cache.container_names.retain(|_, (_, until)| now < *until);
+        self.finder.sweep();
     }
 
     /// Every process that runs now, as a filter would see it.
@@ -248,23 +222,12 @@ impl Inspector {
         let describe = |pid: u32| {
             let folder = self.proc_fs.process(pid).ok()?;
             let name = folder.stat().ok()?.comm;
-            let mut labels = self.labels(&folder.text("cgroup").ok()?);
+            let mut labels = self.finder.find(&folder, &folder.text("cgroup").ok()?).labels;
             labels.extend(self.app_of(&folder, &name).map(|app| (label::APP.into(), app)));
             let ns_pid = folder.status_numbers("NSpid").pop().unwrap_or(pid);
             Some(model::Process { pid, ns_pid, name, labels, ..Default::default() })
         };
         self.proc_fs.pids().filter_map(describe).collect()
-    }
-}
-
-fn remember<K: std::hash::Hash + Eq>(
-    map: &mut HashMap<K, (Labels, u64)>,
-    key: K,
-    labels: &Labels,
-    until: u64,
-) {
-    if map.len() < MAX_REMEMBERED {
-        map.insert(key, (labels.clone(), until));
     }
 }
 

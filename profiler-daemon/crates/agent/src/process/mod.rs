@@ -4,9 +4,7 @@
 //! do not say, [`Inspections`] has an [`Inspector`] read from `/proc`. [`Files`] loads the binary
 //! behind a [`Mapping`], and has its code and its source lines read when they are needed.
 
-mod cgroup;
 mod code_reads;
-mod container_names;
 mod debug_files;
 mod entry;
 mod examine;
@@ -15,6 +13,7 @@ mod files;
 mod held_file;
 mod inspections;
 mod inspector;
+mod labels;
 mod mapped_file;
 mod mappings;
 mod record_log;
@@ -30,6 +29,7 @@ pub use examine::{Examination, examine};
 pub(crate) use files::{Files, Outcome};
 pub(crate) use inspections::Inspections;
 pub use inspector::Inspector;
+pub use labels::{LabelSources, Lookup, Pod, PodName, PodSource, kept_labels, label_entry};
 pub(crate) use mapped_file::MappedFile;
 #[cfg(test)]
 pub(crate) use mapped_file::series_of;

@@ -10,7 +10,7 @@ use sys::{Job, Pending, SECOND};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    file_locator::FileAccess, inspector::ProcInfo, mappings::Mappings, startup_files::StartupFiles,
+    file_locator::FileAccess, inspector::ProcInfo, labels::Found, mappings::Mappings, startup_files::StartupFiles,
 };
 
 pub struct Sampled {
@@ -35,7 +35,11 @@ pub struct Sampled {
     /// A time at which it still had a thread waiting.
     pub waiting_at: u64,
     pub advised_at: u64,
+    /// Whether a source of its labels has yet to answer.
+    pub labels_are_pending: bool,
     pub(super) inspection: Option<Inspection>,
+    /// Its age when the last inspection began.
+    pub(super) inspected_at_age: u64,
     /// When, and for which `start_stack`, the mappings were last asked for.
     pub(super) asked_for_mappings: (u64, u64),
     pub(super) inspected_cgroups: Option<u64>,
@@ -101,7 +105,9 @@ impl Sampled {
             last_seen: time,
             waiting_at: 0,
             advised_at: 0,
+            labels_are_pending: false,
             inspection: None,
+            inspected_at_age: 0,
             asked_for_mappings: (0, 0),
             inspected_cgroups: None,
             rereads: 0,
@@ -178,10 +184,9 @@ impl Sampled {
             runtimes.set_owners(&self.owners);
         }
         // What a dead process's neighbours say is no better than what it said itself.
-        let Some(mut labels) = info.labels.filter(|_| is_alive || self.about.labels.is_empty())
-        else {
-            return;
-        };
+        let found = info.labels.filter(|_| is_alive || self.about.labels.is_empty());
+        let Some(Found { mut labels, is_pending }) = found else { return };
+        self.labels_are_pending = is_pending;
         if let Some(app) = self.about.label(label::APP) {
             labels.entry(label::APP.into()).or_insert_with(|| app.into());
         }

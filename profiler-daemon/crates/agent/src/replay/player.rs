@@ -128,6 +128,7 @@ pub fn play(steps: Vec<(u64, Step)>, proc_folder: &Path, registry: Registry) -> 
     };
     let options = Options {
         capture: capture::Options { frequency: 100, stack_copy: 4096, thread_time: false },
+        labels: Default::default(),
         filter: Filter::default(),
         attach: Attach::default(),
         only_commands: false,

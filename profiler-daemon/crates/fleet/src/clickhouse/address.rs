@@ -53,6 +53,8 @@ impl Address {
                 "password" => bail!(PASSWORD),
                 "user" | "username" => address.user = Some(decode(value)),
                 "database" => address.database = decode(value),
+                // Inserts always wait, since a block must not count as shipped before it is stored.
+                "wait_for_async_insert" => {}
                 key => address.settings.push((key.into(), decode(value))),
             }
         }

@@ -4,7 +4,7 @@ use std::{
     io::{BufReader, Read, Write},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -15,6 +15,7 @@ use flate2::{Compression, write::GzEncoder};
 use model::{Refusal, printable};
 use sys::Secret;
 use ureq::{Agent, Body, RequestBuilder, typestate::WithBody};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     address::Address,
@@ -27,7 +28,8 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 const STATEMENT_PATIENCE: Duration = Duration::from_secs(120);
 const MAX_ANSWER_BYTES: u64 = 4 << 30;
 
-/// The name and the values of a table of one column, which is sent along with a statement.
+/// The name and the values of a table of one column, which is sent along with a statement. The
+/// statement refers to it as `IN name`.
 pub type ExternalTable<'a> = (&'a str, &'a [u64]);
 
 #[derive(Clone)]
@@ -38,6 +40,8 @@ pub struct Client {
     agent: Agent,
     authorization: Option<Arc<str>>,
     sent_bytes: Arc<AtomicU64>,
+    /// Whether the server has the settings for asynchronous inserts. An old one refuses them.
+    has_async_inserts: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -64,6 +68,7 @@ impl Client {
             agent: config.build().into(),
             authorization,
             sent_bytes: Arc::default(),
+            has_async_inserts: Arc::default(),
         })
     }
 
@@ -84,14 +89,25 @@ impl Client {
         self.send_command(self.request(), statement.as_bytes())
     }
 
+    /// Must be called before the first insert, and again if the server may have been replaced.
+    pub fn learn_settings(&self) -> Result<()> {
+        let statement = "SELECT count() FROM system.settings WHERE name = 'wait_for_async_insert'";
+        self.has_async_inserts.store(self.numbers(statement, &[])? == [1], Ordering::Relaxed);
+        Ok(())
+    }
+
     /// In each of the table's partitions that it touches, the block is stored whole or not at all.
     pub fn insert(&self, table: &str, block: Encoder) -> Result<()> {
         let mut body = GzEncoder::new(vec![], Compression::new(2));
         block.finish().iter().try_for_each(|part| body.write_all(part))?;
-        let request = (self.request().header("Content-Encoding", "gzip"))
+        let mut request = (self.request().header("Content-Encoding", "gzip"))
             .query("query", format!("INSERT INTO {} FORMAT Native", self.table(table)))
             // Otherwise a Distributed table reports success before any shard has the rows.
             .query("insert_distributed_sync", "1");
+        if self.has_async_inserts.load(Ordering::Relaxed) {
+            // Otherwise success may only mean that the rows are in a buffer.
+            request = request.query("wait_for_async_insert", "1");
+        }
         self.send_command(request, &body.finish()?)
     }
 
@@ -102,18 +118,24 @@ impl Client {
         sets: &[ExternalTable<'_>],
         mut visit: impl FnMut(usize, &[Column; N]) -> Result<()>,
     ) -> Result<()> {
-        let mut request = self.request().query("query", format!("{statement} FORMAT Native"));
+        let mut statement = format!("{statement} FORMAT Native");
+        let mut request = self.request();
         let boundary = format!("{:032x}", fastrand::u128(..));
         let mut body = vec![];
-        for (name, values) in sets {
+        for (plain_name, values) in sets {
+            let contents = Vec::from_iter(values.iter().flat_map(|it| it.to_le_bytes()));
+            // Versions 25.4 to 25.7 cache what a condition matched by its text alone.
+            let name = format!("{plain_name}_{:032x}", xxh3_128(&contents));
+            statement = statement.replace(&format!("IN {plain_name}"), &format!("IN {name}"));
             request = (request.query(format!("{name}_structure"), "id UInt64"))
                 .query(format!("{name}_format"), "RowBinary");
             write!(
                 body,
                 "--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"; filename=\"{name}\"\r\n\r\n"
             )?;
-            body.extend(values.iter().flat_map(|it| it.to_le_bytes()).chain(*b"\r\n"));
+            body.extend(contents.into_iter().chain(*b"\r\n"));
         }
+        request = request.query("query", statement);
         if !sets.is_empty() {
             write!(body, "--{boundary}--\r\n")?;
             request = request.content_type(format!("multipart/form-data; boundary={boundary}"));

@@ -118,7 +118,7 @@ fn names<'a>(
     keys: impl Iterator<Item = &'a u64>,
 ) -> Result<Vec<(u64, String)>> {
     let records = owners::by_key(client, window, &Vec::from_iter(keys.copied()))?;
-    let filter = owners::of_hosts(filter);
+    let filter = owners::of_hosts(filter, &records);
     let chosen = records.values().filter(|host| filter.matches_process(host));
     Ok(chosen.map(|host| (host.id, hosts::name(host).into())).collect())
 }

@@ -46,7 +46,12 @@ impl Hosts {
             Ok(())
         })?;
         let records = owners::by_key(client, around, &Vec::from_iter(slots.keys().copied()))?;
-        let filter = owners::of_hosts(filter);
+        let mut filter = owners::of_hosts(filter, &records);
+        // Pods may have a label under a key that some hosts have too.
+        let has_processes = processes.is_some_and(|chosen| !chosen.keys.is_empty());
+        if has_processes && !records.values().any(|host| filter.matches_process(host)) {
+            filter = Filter::default();
+        }
         let names = processes.map(|chosen| &chosen.hosts).filter(|names| !names.is_empty());
         let is_chosen = |host: &&Process| {
             filter.matches_process(host) && names.is_none_or(|names| names.contains(name(host)))

@@ -79,9 +79,11 @@ pub fn by_key(client: &Client, window: Window, keys: &[u64]) -> Result<HashMap<u
     find(client, window, "key IN wanted", &[("wanted", keys)])
 }
 
-/// The part of a filter that is about the labels of hosts.
-pub fn of_hosts(filter: &Filter) -> Filter {
-    let labels = filter.labels.iter().filter(|it| !label::OF_PROCESSES.contains(&it.0.as_str()));
+/// The part of a filter that is about the labels of `hosts`. Its other labels are those of processes.
+pub fn of_hosts(filter: &Filter, hosts: &HashMap<u64, Process>) -> Filter {
+    let is_of_hosts =
+        |key: &str| key == label::HOST || hosts.values().any(|host| host.label(key).is_some());
+    let labels = filter.labels.iter().filter(|(key, _)| is_of_hosts(key));
     Filter { labels: labels.cloned().collect(), ..Filter::default() }
 }
 
@@ -121,10 +123,10 @@ pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option
         true => find(client, window, &condition, &[("hinted", &hinted)])?,
         false => find(client, window, &condition, &[])?,
     };
-    let hosts = of_hosts(filter);
-    let on_hosts = candidates.values().filter(|it| hosts.matches_process(it));
-    let filter = filter.without_doubt(on_hosts.clone(), on_hosts.clone())?;
-    let chosen = on_hosts.filter(|it| filter.matches_process(it));
+    let labels = Filter::default().with_labels(&filter.labels);
+    let labelled = candidates.values().filter(|it| labels.matches_process(it));
+    let filter = filter.without_doubt(labelled.clone(), labelled.clone())?;
+    let chosen = labelled.filter(|it| filter.matches_process(it));
     let names = chosen.clone().filter_map(|it| it.label(label::HOST)).map(String::from);
     Ok(Some(KeyFilter { column, hosts: names.collect(), keys: chosen.map(|it| it.id).collect() }))
 }
@@ -133,9 +135,9 @@ pub fn choose(client: &Client, window: Window, filter: &Filter) -> Result<Option
 fn hint(filter: &Filter) -> Option<String> {
     // As hexadecimal, users' text cannot be taken for SQL.
     let in_labels = |pattern: &String| {
-        let longest = pattern.split(['*', '/']).max_by_key(|it| it.len()).unwrap_or("");
-        let longest =
-            pattern.rsplit_once("://").map_or(longest, |it| it.1.split('*').next().unwrap_or(""));
+        // What stands before a slash may be only a prefix, as in `containerd://ID` or `pod/NAME`.
+        let last = pattern.rsplit('/').next().unwrap_or("");
+        let longest = last.split('*').max_by_key(|it| it.len()).unwrap_or("");
         let hex: String = longest.bytes().map(|byte| format!("{byte:02x}")).collect();
         match longest {
             "" => "1".into(),

@@ -6,10 +6,10 @@
 //! - a host;
 //! - a process;
 //! - a process group, in the column `family`: the processes with the same name, advice and labels,
-//!   apart from the labels that name a host, a container or a pod;
+//!   apart from the labels that name a host, a node, a container or a pod;
 //! - a program: the processes with the same name and advice.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use model::{Reason, SampleType, ThreadState, Window, label};
@@ -26,8 +26,8 @@ pub const LOCATIONS: &str = "locations_v2";
 pub const SOURCES: &str = "sources_v2";
 
 /// The labels that may differ within a process group.
-pub const INSTANCE_LABELS: [&str; 5] =
-    [label::HOST, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
+pub const INSTANCE_LABELS: [&str; 6] =
+    [label::HOST, label::NODE, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
 
 /// Only one insert into one partition of one table is atomic in ClickHouse. So a block's samples and
 /// their sums share a table, and all have the `day` on which the block ends.
@@ -224,21 +224,13 @@ impl Shape {
 /// Says whether `LOCATIONS` and `SOURCES` exist. A user who may not create them goes on without.
 pub fn create_missing(client: &Client) -> Result<bool> {
     let database = &client.address.database;
-    let mut present = vec![];
-    client.select(
-        &format!("SELECT name FROM system.tables WHERE database = '{database}'"),
-        &[],
-        |row, [name]| {
-            present.push(name.text(row).to_owned());
-            Ok(())
-        },
-    )?;
+    let present = engines(client)?;
     if present.is_empty() {
         // The database may exist, and this user lack the right to create it. Any other failure
         // shows when the tables are created.
         client.execute(&format!("CREATE DATABASE IF NOT EXISTS `{database}`")).ok();
     }
-    for (name, definition) in TABLES.iter().filter(|it| !present.iter().any(|name| name == it.0)) {
+    for (name, definition) in TABLES.iter().filter(|it| !present.contains_key(it.0)) {
         let created = client
             .execute(&format!("CREATE TABLE IF NOT EXISTS {} {definition}", client.table(name)));
         match created {
@@ -263,30 +255,37 @@ pub fn create_missing(client: &Client) -> Result<bool> {
 /// Distributed, since nothing can be dropped through one.
 pub fn expire(client: &Client, retention: Duration) -> Result<bool> {
     let oldest = day_of(model::now().saturating_sub(retention.as_millis() as i64));
+    let engines = engines(client)?;
+    let is_distributed = |table: &str| engines.get(table).is_some_and(|it| it == "Distributed");
+    let tables = TABLES.map(|(table, _)| table);
     let mut outcome = Ok(());
-    for (table, _) in TABLES {
+    for table in tables.into_iter().filter(|&it| engines.contains_key(it) && !is_distributed(it)) {
         // A block can hold samples of the day before its own.
         let kept = days_kept_together(table) + u16::from(table != SAMPLES);
+        let Some(last) = oldest.checked_sub(kept) else { continue };
+        // `system.parts` would be quicker to read, but needs a right of its own.
         let statement = format!(
-            "SELECT DISTINCT toUInt16(toDate(substring(partition_id, 1, 4) || '-' || substring(partition_id, 5, 2) || '-' || substring(partition_id, 7, 2)))
-             FROM system.parts WHERE database = '{}' AND table = '{table}' AND active",
-            client.address.database
+            "SELECT DISTINCT toUInt16(day) FROM {} WHERE day <= toDate({last})",
+            client.table(table)
         );
-        for day in client
-            .numbers(&statement, &[])?
-            .into_iter()
-            .filter(|day| day + u64::from(kept) <= oldest.into())
-        {
+        for day in client.numbers(&statement, &[])? {
             let date = jiff::Timestamp::from_millisecond(day as i64 * DAY_MILLIS)?.strftime("%F");
             // One that the server finds too large to drop must not keep the others.
             let statement = format!("ALTER TABLE {} DROP PARTITION '{date}'", client.table(table));
             outcome = outcome.and(client.execute(&statement));
         }
     }
-    outcome?;
+    outcome.map(|()| !tables.into_iter().any(is_distributed))
+}
+
+/// The engine of each table in our database.
+fn engines(client: &Client) -> Result<BTreeMap<String, String>> {
     let database = &client.address.database;
-    let statement = format!(
-        "SELECT count() FROM system.tables WHERE database = '{database}' AND engine = 'Distributed'"
-    );
-    Ok(client.numbers(&statement, &[])?.iter().all(|&count| count == 0))
+    let statement = format!("SELECT name, engine FROM system.tables WHERE database = '{database}'");
+    let mut engines = BTreeMap::new();
+    client.select(&statement, &[], |row, [name, engine]| {
+        engines.insert(name.text(row).to_owned(), engine.text(row).to_owned());
+        Ok(())
+    })?;
+    Ok(engines)
 }

@@ -59,6 +59,7 @@ impl Inserter {
         // Some other kind of server might accept every request, and keep nothing.
         let answer = self.client.with_patience(FIRST_PATIENCE).numbers("SELECT 1", &[])?;
         ensure!(answer == [1], "what answers at {} is not ClickHouse", self.client.address);
+        self.client.learn_settings()?;
         NameInserter::new(self.client.clone(), schema::create_missing(&self.client)?)
     }
 

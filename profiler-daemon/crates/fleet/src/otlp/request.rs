@@ -1,4 +1,4 @@
-//! Turns a block into requests. The same block always gives the same ones.
+//! Turns a block into requests. The same block and limit always give the same ones.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,21 @@ use opentelemetry_proto::tonic::{
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{dictionary::Dictionary, resource};
+use super::{dictionary::Dictionary, omitted::Omitted, resource};
 
 /// Before compression. gRPC servers take 4 MiB unless they are told otherwise, and Pyroscope
 /// measures a profile again after it has made it pprof.
 pub const MAX_BYTES: usize = 3 << 20;
 /// Pyroscope's limit for a profile.
 const MAX_SAMPLES: usize = 16_000;
+
+/// How much goes in one request.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    /// A single stack may take more, up to `MAX_BYTES`.
+    pub bytes: usize,
+    pub has_one_profile: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -34,6 +42,12 @@ struct Group {
     rows: Vec<Row>,
 }
 
+impl Group {
+    fn shares_profile(&self, other: &Self) -> bool {
+        (self.process, self.kind) == (other.process, other.kind)
+    }
+}
+
 /// The share of a block that goes in one request.
 pub struct Part {
     /// `None` for a single stack that no request has room for.
@@ -41,6 +55,8 @@ pub struct Part {
     /// The number of CPU samples.
     pub samples: u64,
     pub profiles: u64,
+    /// Whether a smaller limit would give a smaller request.
+    pub is_divisible: bool,
     /// Where the next part starts.
     pub end: usize,
 }
@@ -48,6 +64,7 @@ pub struct Part {
 pub struct Parts<'a> {
     batch: &'a Batch,
     block_id: u64,
+    omitted: Omitted,
     groups: Vec<Group>,
     /// The time that the rows of each kind span. The block's own window would not do: after an idle
     /// night it starts hours before its first sample.
@@ -55,7 +72,7 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(batch: &'a Batch, block: &SealedBlock) -> Self {
+    pub fn new(batch: &'a Batch, block: &SealedBlock, omitted: Omitted) -> Self {
         let kind = |row: &Row| match ThreadState::try_from(row.kind as i32) {
             Ok(ThreadState::Running) => Kind::Cpu { period_ns: row.weight_ns },
             _ => SampleType::from_code(row.kind).map_or(Kind::Wait, Kind::Measure),
@@ -76,15 +93,19 @@ impl<'a> Parts<'a> {
             let (process, kind, ..) = key(&rows[0]);
             Group { process, kind, rows: rows.into() }
         });
-        Self { batch, block_id: block.id, groups: groups.collect(), windows }
+        Self { batch, block_id: block.id, omitted, groups: groups.collect(), windows }
     }
 
     /// `start` is zero, or the `end` of a part.
-    pub fn at(&self, start: usize) -> Option<Part> {
+    pub fn at(&self, start: usize, limit: Limit) -> Option<Part> {
         let rest = self.groups.get(start..).filter(|rest| !rest.is_empty())?;
         let mut groups = &rest[..rest.len().min(MAX_SAMPLES)];
+        if limit.has_one_profile {
+            groups = groups.chunk_by(Group::shares_profile).next()?;
+        }
         let request = loop {
-            match self.request(groups, start).filter(|it| it.encoded_len() <= MAX_BYTES) {
+            let max_bytes = if groups.len() > 1 { limit.bytes } else { MAX_BYTES };
+            match self.request(groups, start).filter(|it| it.encoded_len() <= max_bytes) {
                 None if groups.len() > 1 => groups = &groups[..groups.len() / 2],
                 request => break request,
             }
@@ -94,8 +115,8 @@ impl<'a> Parts<'a> {
             samples: (groups.iter().filter(|it| matches!(it.kind, Kind::Cpu { .. })))
                 .map(|group| group.rows.iter().map(|row| row.count).sum::<u64>())
                 .sum(),
-            profiles: groups.chunk_by(|a, b| (a.process, a.kind) == (b.process, b.kind)).count()
-                as u64,
+            profiles: groups.chunk_by(Group::shares_profile).count() as u64,
+            is_divisible: groups.len() > 1,
             end: start + groups.len(),
         })
     }
@@ -114,10 +135,9 @@ impl<'a> Parts<'a> {
                 version: env!("CARGO_PKG_VERSION").into(),
                 ..Default::default()
             };
+            let process = &self.batch.processes[groups[0].process as usize];
             resource_profiles.push(ResourceProfiles {
-                resource: Some(resource::describe(
-                    &self.batch.processes[groups[0].process as usize],
-                )),
+                resource: Some(resource::describe(process, &self.batch.host, &self.omitted)),
                 scope_profiles: vec![ScopeProfiles {
                     scope: Some(scope),
                     profiles,
@@ -165,21 +185,24 @@ impl<'a> Parts<'a> {
 
     /// Pyroscope takes several timestamps, or one value, but not several values.
     fn samples(&self, groups: &[Group], dictionary: &mut Dictionary) -> Option<Vec<Sample>> {
-        // Stacks that differ only in why a frame has no name become one here.
+        // Stacks that differ only in why a frame has no name, or in an omitted attribute, become one.
         let mut samples = BTreeMap::new();
         for Group { kind, rows, .. } in groups {
             let (_, thread) = &self.batch.threads[rows[0].thread as usize];
             let stack_index = dictionary.stack(&self.batch.tree, rows[0].stack);
             let attributes = [
-                dictionary.attribute("thread.id", Value::IntValue(thread.tid.into())),
-                dictionary.attribute("thread.name", Value::StringValue(thread.name.clone())),
+                ("thread.id", Value::IntValue(thread.tid.into())),
+                ("thread.name", Value::StringValue(thread.name.clone())),
             ];
+            let attributes = attributes.map(|(key, value)| {
+                self.omitted.keeps(key).then(|| dictionary.attribute(key, value))
+            });
             if dictionary.bytes() > MAX_BYTES {
                 return None;
             }
             let sample = samples.entry((attributes, stack_index)).or_insert_with(|| Sample {
                 stack_index,
-                attribute_indices: attributes.into(),
+                attribute_indices: attributes.into_iter().flatten().collect(),
                 ..Default::default()
             });
             if let Kind::Cpu { .. } = kind {

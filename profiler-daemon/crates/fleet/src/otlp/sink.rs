@@ -1,17 +1,27 @@
 //! Sends a batch as a series of requests, and counts what the receiver rejects.
 
+use std::time::Instant;
+
+use anyhow::anyhow;
 use foldhash::HashMap;
 use history::store::Batch;
 use model::printable;
+use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
+use prost::Message;
 
 use super::{
-    receiver::{Answer, Connection, Receiver},
-    request::Parts,
+    answer::{Answer, Connection},
+    omitted::Omitted,
+    pace::Pace,
+    receiver::Receiver,
+    request::{Part, Parts},
 };
 use crate::destination::{Failure, Receipt, Sink};
 
 pub struct Otlp {
     receiver: Receiver,
+    omitted: Omitted,
+    pace: Pace,
     /// For each block of the current batch, where its next part starts. A receiver may count a
     /// repeated request twice, so a part that has had its answer must not be sent again.
     answered: HashMap<u64, usize>,
@@ -24,54 +34,102 @@ pub struct Otlp {
 }
 
 impl Otlp {
-    pub fn new(receiver: Receiver) -> Self {
+    pub fn new(receiver: Receiver, omitted: Omitted) -> Self {
         Self {
             receiver,
+            omitted,
+            pace: Pace::default(),
             answered: HashMap::default(),
             receipt: Receipt::default(),
             has_complained: false,
             are_settings_right: false,
         }
     }
+
+    /// Says whether the part is done with. If not, it must be cut smaller.
+    fn send_part(
+        &mut self,
+        connection: &mut Option<Box<dyn Connection>>,
+        mut part: Part,
+    ) -> Result<bool, Failure> {
+        let Some(request) = part.request.take() else {
+            self.count(&part, u64::MAX, "one stack is larger than a request may be");
+            return Ok(true);
+        };
+        let bytes = request.encoded_len();
+        std::thread::sleep(self.pace.book(bytes, Instant::now()));
+        let connection = match connection {
+            Some(connection) => connection,
+            None => connection.insert(self.receiver.connect()?),
+        };
+        match self.export(&**connection, request)? {
+            Answer::Busy(said, asked) => {
+                let pause = self.pace.refused(bytes, Instant::now());
+                let retry_after = Some(asked.unwrap_or_default().max(pause));
+                return Err(Failure { retry_after, ..anyhow!(said).into() });
+            }
+            Answer::TooLarge(_) if part.is_divisible => {
+                self.pace.too_large(bytes);
+                return Ok(false);
+            }
+            Answer::Taken { rejected_profiles, complaint } => {
+                self.count(&part, rejected_profiles, &complaint);
+            }
+            Answer::Refused(said) | Answer::WrongSettings(said) | Answer::TooLarge(said) => {
+                self.count(&part, u64::MAX, &said);
+            }
+        }
+        self.pace.answered();
+        Ok(true)
+    }
+
+    fn export(
+        &mut self,
+        connection: &dyn Connection,
+        request: ExportProfilesServiceRequest,
+    ) -> Result<Answer, Failure> {
+        // If the settings are wrong, a real request would have to be dropped, so an empty one goes first.
+        if !std::mem::take(&mut self.are_settings_right)
+            && let (Answer::WrongSettings(said), _) = connection.export(Default::default())?
+        {
+            return Err(anyhow!(said).into());
+        }
+        let (answer, sent_bytes) = connection.export(request)?;
+        self.receipt.sent_bytes += sent_bytes;
+        self.are_settings_right = !matches!(answer, Answer::WrongSettings(_));
+        Ok(answer)
+    }
+
+    fn count(&mut self, part: &Part, rejected_profiles: u64, complaint: &str) {
+        // The answer does not say which profiles were rejected, so their samples are estimated.
+        let (rejected, profiles) = (rejected_profiles.min(part.profiles), part.profiles);
+        self.receipt.rejected_samples += (part.samples * rejected).div_ceil(profiles);
+        let complains = rejected > 0 || !complaint.is_empty();
+        if complains && !self.has_complained {
+            let why = printable(complaint);
+            tracing::warn!(
+                "the OTLP receiver rejected {rejected} of {profiles} profiles: {why:.1000}"
+            );
+        }
+        self.has_complained = complains;
+    }
 }
 
 impl Sink for Otlp {
     fn send(&mut self, batch: &Batch) -> Result<Receipt, Failure> {
-        let mut connection: Option<Connection> = None;
+        let mut connection = None;
+        let mut follows_progress = false;
         for block in &batch.blocks {
-            let parts = Parts::new(batch, block);
-            let start = self.answered.entry(block.id).or_default();
-            while let Some(part) = parts.at(*start) {
-                let answer = match part.request {
-                    None => Answer::refusal("one stack is larger than a request may be".into()),
-                    Some(request) => {
-                        let connection = match &connection {
-                            Some(connection) => connection,
-                            None => connection.insert(self.receiver.connect()?),
-                        };
-                        if !self.are_settings_right {
-                            connection.check_settings()?;
-                        }
-                        self.are_settings_right = false;
-                        let answer = connection.export(request)?;
-                        self.are_settings_right = !answer.is_about_settings;
-                        answer
-                    }
-                };
-                *start = part.end;
-                // The answer does not say which profiles were rejected, so their samples are estimated.
-                let rejected = answer.rejected_profiles.min(part.profiles);
-                self.receipt.rejected_samples += (part.samples * rejected).div_ceil(part.profiles);
-                self.receipt.sent_bytes += answer.sent_bytes;
-                let complains = rejected > 0 || !answer.complaint.is_empty();
-                if complains && !self.has_complained {
-                    let profiles = part.profiles;
-                    let why = printable(&answer.complaint);
-                    tracing::warn!(
-                        "the OTLP receiver rejected {rejected} of {profiles} profiles: {why:.1000}"
-                    );
+            let parts = Parts::new(batch, block, self.omitted.clone());
+            let mut start = self.answered.get(&block.id).copied().unwrap_or(0);
+            while let Some(part) = parts.at(start, self.pace.limit(Instant::now())) {
+                let end = part.end;
+                let sent = self.send_part(&mut connection, part);
+                if sent.map_err(|failure| Failure { follows_progress, ..failure })? {
+                    start = end;
+                    self.answered.insert(block.id, end);
+                    follows_progress = true;
                 }
-                self.has_complained = complains;
             }
         }
         self.answered.clear();

@@ -50,8 +50,9 @@ fn frames(count: u32, width: usize) -> Vec<Frame> {
 }
 
 fn parts(batch: &Batch) -> Vec<Part> {
-    let parts = Parts::new(batch, &batch.blocks[0]);
-    std::iter::successors(parts.at(0), |part| parts.at(part.end)).collect()
+    let parts = Parts::new(batch, &batch.blocks[0], Default::default());
+    let limit = super::pace::Pace::default().limit(std::time::Instant::now());
+    std::iter::successors(parts.at(0, limit), |part| parts.at(part.end, limit)).collect()
 }
 
 #[test]

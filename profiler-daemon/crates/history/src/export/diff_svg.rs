@@ -53,8 +53,10 @@ pub fn write(profile: &Profile, base: &Base, out: &mut dyn Write) -> Result<()> 
         format!("Change in {subject}: red is more, blue is less {}", profile.selection.filters())
             .trim_end()
             .into();
-    options.subtitle =
-        Some(format!("{}, against {}", profile.watched, base.profile.selection.window));
+    let against = &base.profile.selection;
+    let own_filter = if against.base_labels.is_empty() { "".into() } else { against.filters() };
+    let subtitle = format!("{}, against {} {own_filter}", profile.watched, against.window);
+    options.subtitle = Some(subtitle.trim_end().into());
     // Frames that did not change are nearly white, and need an edge.
     options.bgcolors = Some(BackgroundColor::Grey);
     options.stroke_color = StrokeColor::Color(Color::new(190, 190, 190));

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use model::{Frame, Progress, Refusal, Window};
 
 use super::{
+    container_time::scale_by_container_time,
     explain::why_empty,
     functions::{Function, rank_functions, rank_idle, rank_threads, rank_types, rank_waiters},
     merge,
@@ -26,7 +27,8 @@ pub struct Base {
 }
 
 impl Base {
-    /// Reads `window` with the filter of `profile`. If that has several versions of a file, they may be merged.
+    /// Reads `window` with the filter and the `base_labels` of `profile`. If that has several versions
+    /// of a file, they may be merged.
     pub fn read(
         history: &dyn History,
         profile: &mut Profile,
@@ -34,17 +36,24 @@ impl Base {
         progress: Option<&Progress>,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
-        let mut selection = Selection { window, ..profile.selection.clone() };
+        let has_own_labels = !profile.selection.base_labels.is_empty();
+        let filter = profile.selection.filter.with_labels(&profile.selection.base_labels);
+        let mut selection = Selection { window, filter, ..profile.selection.clone() };
         let settled = settle(history, &mut selection)?;
         let progress = settled.as_ref().or(progress);
         let read =
             |selection: &Selection| merge::profile(history, selection, progress, is_cancelled);
         let mut base = read(&selection)?;
-        if base.watched_millis == 0 || !base.was_recorded() {
+        let matches_nothing = has_own_labels && base.entries.is_empty();
+        if base.watched_millis == 0 || !base.was_recorded() || matches_nothing {
             let why = why_empty(history, &base, None)?;
             return Err(Refusal::Empty(format!("nothing to compare with: {why}")).into());
         }
-        scale(history, profile, &mut base, read)?;
+        if has_own_labels {
+            scale_by_container_time(history, profile, &mut base, is_cancelled)?;
+        } else {
+            scale(history, profile, &mut base, read)?;
+        }
         follow_renames(profile, &mut base)?;
         Ok(Self { profile: base, scaled_to_millis: profile.watched_millis })
     }

@@ -3,8 +3,13 @@
 use anyhow::Result;
 use model::{Effect, Filter, Process, Reason, Window};
 
-use super::{coverage::how_to_record, profile::Profile, selection::Selection};
-use crate::store::{History, ScanRequest};
+use super::{
+    coverage::how_to_record, labels_in_use::unknown_label, profile::Profile, selection::Selection,
+};
+use crate::{
+    budget,
+    store::{GroupBy, History, ScanRequest},
+};
 
 /// What is known of the host only while it is being sampled.
 pub struct Sampling {
@@ -16,6 +21,8 @@ pub struct Sampling {
 
 /// How far around the window to look for the process at other times.
 const NEARBY_MILLIS: i64 = 3_600_000;
+/// About what a process takes in memory, with its labels.
+const PROCESS_BYTES: usize = 2048;
 /// A window with no more unwatched time than this counts as watched throughout.
 const MAX_UNWATCHED_MILLIS: u64 = 10;
 
@@ -38,9 +45,9 @@ pub fn why_empty(
     } else if profile.has_dropped_stacks {
         format!("{} leaves out every stack", profile.selection.stack_filter)
     } else if !filter.is_empty() && !has_match(history, &profile.selection, sampling.as_ref())? {
-        format!(
-            "no such process: nothing matches {filter}; `profiler ps` lists those that were sampled"
-        )
+        let hint = label_hint(history, &profile.selection, sampling.as_ref());
+        let hint = hint.as_deref().unwrap_or("`profiler ps` lists those that were sampled");
+        format!("no such process: nothing matches {filter}; {hint}")
     } else if let Some(kind) = sample_type.and_then(|it| it.event_kind()) {
         match profile.has_events {
             true => format!("the processes that were listened to had no {} events", kind.name()),
@@ -108,6 +115,25 @@ fn has_match(
         Ok(Ok(()))
     })?;
     Ok(exists)
+}
+
+/// It is only a hint, so a window with too many processes to read goes without.
+fn label_hint(
+    history: &dyn History,
+    selection: &Selection,
+    sampling: Option<&Sampling>,
+) -> Option<String> {
+    selection.filter.labels.first()?;
+    let everything = Filter::default();
+    let without_rows = ScanRequest::without_rows(selection.window, &everything);
+    let mut processes = sampling.map_or(vec![], |sampling| sampling.running.clone());
+    let request = ScanRequest { group_by: GroupBy::Processes, ..without_rows };
+    let scanned = history.scan(&request, &mut |snapshot| {
+        budget::reserve(PROCESS_BYTES * snapshot.processes.len())?;
+        processes.extend(snapshot.processes.iter().cloned());
+        Ok(Ok(()))
+    });
+    scanned.ok().and_then(|_| unknown_label(&selection.filter, &processes))
 }
 
 fn what_was_idle(

@@ -1,5 +1,5 @@
-//! Groups samples by process name, container, host or thread. All but the last go by names and not
-//! by ids, so a group lasts across restarts.
+//! Groups samples by process name, container, host, label or thread. All but the last go by names
+//! and not by ids, so a group lasts across restarts.
 
 use std::cmp::Reverse;
 
@@ -8,12 +8,14 @@ use model::{Filter, Process, Thread, label};
 
 use super::compare::{Compared, ComparedWeight};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Grouping {
     Process,
     Container,
     Thread,
     Host,
+    /// By the value of the label with this key.
+    Label(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -30,6 +32,10 @@ pub enum Group {
     },
     NoContainer,
     Host(Option<String>),
+    Label {
+        key: String,
+        value: Option<String>,
+    },
     Thread {
         process: String,
         name: String,
@@ -40,10 +46,14 @@ pub enum Group {
 
 impl Group {
     /// `Grouping::Thread` is treated as `Grouping::Process`. Use `of_thread` for a thread.
-    pub fn of_process(grouping: Grouping, process: &Process) -> Self {
+    pub fn of_process(grouping: &Grouping, process: &Process) -> Self {
         let get = |key| process.label(key).map(String::from);
         match grouping {
             Grouping::Host => Self::Host(get(label::HOST)),
+            Grouping::Label(key) => {
+                let value = process.labels_called(key).next().map(|(_, value)| value.into());
+                Self::Label { key: key.clone(), value }
+            }
             Grouping::Process | Grouping::Thread => {
                 Self::Process { name: process.name.clone(), app: get(label::APP) }
             }
@@ -73,6 +83,7 @@ impl Group {
             Self::Container { name, pod: Some(pod), .. } => format!("{pod}/{name}"),
             Self::NoContainer => "[no container]".into(),
             Self::Host(name) => name.clone().unwrap_or_else(|| "[unknown]".into()),
+            Self::Label { key, value } => value.clone().unwrap_or_else(|| format!("[no {key}]")),
             Self::Thread { process, name, tid, ns_tid } => {
                 let id = if outer.uses_inner_ids() { ns_tid } else { tid };
                 if name == process {
@@ -98,6 +109,7 @@ impl Group {
             }
             Self::NoContainer => return None,
             Self::Host(name) => Filter { labels: vec![(label::HOST.into(), name?)], ..none },
+            Self::Label { key, value } => Filter { labels: vec![(key, value?)], ..none },
             Self::Thread { tid, ns_tid, .. } => {
                 Filter { tids: vec![if outer.uses_inner_ids() { ns_tid } else { tid }], ..none }
             }
@@ -106,7 +118,7 @@ impl Group {
 }
 
 /// Busiest first.
-pub fn rank_groups(compared: Compared<'_>, grouping: Grouping) -> Vec<(Group, ComparedWeight)> {
+pub fn rank_groups(compared: Compared<'_>, grouping: &Grouping) -> Vec<(Group, ComparedWeight)> {
     let mut groups = HashMap::<Group, ComparedWeight>::default();
     for side in compared.sides() {
         for totals in &side.profile.processes {

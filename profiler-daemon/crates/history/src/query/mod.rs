@@ -16,6 +16,7 @@ mod compare;
 #[cfg(test)]
 mod compare_tests;
 mod container_match;
+mod container_time;
 mod coverage;
 #[cfg(test)]
 mod drill_down_tests;
@@ -28,6 +29,7 @@ mod groups;
 mod host_factors;
 mod inverted;
 mod label;
+mod labels_in_use;
 mod merge;
 mod notes;
 mod pattern;
@@ -63,6 +65,7 @@ pub use frame_view::FrameView;
 pub use functions::rank_functions;
 pub use groups::{Group, Grouping, rank_groups};
 pub use label::Label;
+pub use labels_in_use::rank_labels;
 pub use merge::profile;
 pub use model::Refusal;
 pub use pattern::Pattern;

@@ -9,6 +9,8 @@ use crate::store::{Events, GroupBy, LeafDetail, Row, ScanRequest, Snapshot, Stac
 pub struct Selection {
     pub window: Window,
     pub filter: Filter,
+    /// In a comparison, the base has these in place of the filter's values for their keys.
+    pub base_labels: Vec<(String, String)>,
     pub stack_filter: StackFilter,
     /// Whether time off a CPU counts too.
     pub thread_time: bool,

@@ -58,9 +58,13 @@ impl Store {
     }
 }
 
-fn process(name: &str) -> Rc<Process> {
-    let id: u32 = name.bytes().map(u32::from).sum();
-    Process { id: id.into(), pid: id, ns_pid: id, name: name.into(), ..Process::default() }.into()
+/// `text` is a name, which labels may follow, as in `shop image=shop:1`.
+fn process(text: &str) -> Rc<Process> {
+    let id: u32 = text.bytes().map(u32::from).sum();
+    let labels = text.split(' ').filter_map(|word| word.split_once('='));
+    let labels: model::Labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
+    let name = if labels.is_empty() { text } else { text.split(' ').next().unwrap() }.into();
+    Process { id: id.into(), pid: id, ns_pid: id, name, labels, ..Process::default() }.into()
 }
 
 /// `stack` reads `process;thread;outermost;...;leaf`, where a frame may start with `module!`.

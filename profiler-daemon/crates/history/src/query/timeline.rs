@@ -38,7 +38,7 @@ const GROUP_CELLS: usize = 16;
 /// If the store's precomputed sums give this many buckets, finer ones are not read from raw samples.
 const ENOUGH_BUCKETS: i64 = 40;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Resolution {
     pub grouping: Grouping,
     /// At least 2, since even the shortest window can span the boundary of two buckets.
@@ -104,17 +104,11 @@ pub fn timeline(
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Timeline> {
     let selection = &Selection { stack_filter: StackFilter::default(), ..selection.clone() };
-    let finest = bucket_millis(selection.window, resolution.max_buckets);
-    let cheap = history.cheap_step_millis();
-    let size = if selection.window.millis() >= ENOUGH_BUCKETS * cheap {
-        finest.max(cheap)
-    } else {
-        finest
-    };
-    let mut builder = Builder::new(selection, resolution, size);
+    let size = step_millis(history, selection.window, resolution.max_buckets);
+    let mut builder = Builder::new(selection, resolution.clone(), size);
     let group_by = match resolution.grouping {
         Grouping::Process => GroupBy::Programs,
-        Grouping::Container => GroupBy::Processes,
+        Grouping::Container | Grouping::Label(_) => GroupBy::Processes,
         Grouping::Host => GroupBy::Hosts,
         Grouping::Thread => GroupBy::Threads,
     };
@@ -182,6 +176,13 @@ impl Timeline {
     }
 }
 
+/// The length of a bucket: as short as `max_buckets` allows, unless the store would be slow with that.
+pub(super) fn step_millis(history: &dyn History, window: Window, max_buckets: usize) -> i64 {
+    let finest = bucket_millis(window, max_buckets);
+    let cheap = history.cheap_step_millis();
+    if window.millis() >= ENOUGH_BUCKETS * cheap { finest.max(cheap) } else { finest }
+}
+
 /// The shortest bucket with which the window needs no more than `max_buckets`.
 fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
     let count = |size: i64| (window.to - 1).max(0) / size - window.from / size + 1;
@@ -239,8 +240,8 @@ impl Builder {
         let Timeline { selection, bucket_millis, buckets, .. } = &mut self.timeline;
         let Some(start) = buckets.first().map(|it| it.from) else { return Ok(()) };
         let selected = selection.threads(snapshot);
-        let Resolution { grouping, has_waits, .. } = self.resolution;
-        let by_thread = grouping == Grouping::Thread;
+        let Resolution { ref grouping, has_waits, .. } = self.resolution;
+        let by_thread = *grouping == Grouping::Thread;
         let owners = if by_thread { snapshot.threads.len() } else { snapshot.processes.len() };
         // For each thread or each process of the partition.
         let mut cells = vec![Vec::<Cell>::new(); owners];

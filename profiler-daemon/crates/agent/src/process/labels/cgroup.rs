@@ -46,7 +46,7 @@ fn pod_id(text: &str) -> Option<String> {
     is_hex(&id.replace('-', ""), 32).then_some(id)
 }
 
-fn is_hex(text: &str, len: usize) -> bool {
+pub fn is_hex(text: &str, len: usize) -> bool {
     text.len() == len && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

@@ -1,4 +1,7 @@
-//! Shipping to a receiver that is built on OpenTelemetry's own Python bindings.
+//! Shipping to a receiver that is built on OpenTelemetry's own Python bindings, and checks the
+//! specification's rules. `collector` has the Collector's receiver.
+
+mod collector;
 
 use std::collections::BTreeMap;
 
@@ -77,6 +80,17 @@ fn store(lab: &Lab, options: &str, command: &str, least: u64) {
         daemon.ask("status --json").json()["samples"].as_u64() > Some(least)
     });
     daemon.stop();
+}
+
+/// These make the dictionary larger than a request may be.
+fn store_long_names(lab: &Lab) {
+    lab.build_once("long names", "wide", || {
+        lab.run(&format!(
+            "python3 $SOURCE/tools/make_wide.py | sed 's/step_/{}_/g' > wide.c; cc -O0 wide.c -o wide",
+            "s".repeat(2500)
+        ));
+    });
+    store(lab, "--frequency 997", "./wide 100", 300);
 }
 
 /// All of `data` again, whatever was shipped before.
@@ -167,15 +181,10 @@ fn a_receiver_that_is_late_and_then_restarts_gets_each_sample_once() {
 #[test]
 fn a_batch_of_several_requests_meets_each_kind_of_answer() {
     let lab = lab!(parallel);
-    // Long names make the dictionary larger than a request may be.
-    lab.run(&format!(
-        "python3 $SOURCE/tools/make_wide.py | sed 's/step_/{}_/g' > wide.c; cc -O0 wide.c -o wide",
-        "s".repeat(2500)
-    ));
-    store(&lab, "--frequency 997", "./wide 100", 300);
+    store_long_names(&lab);
     let ids = |request: &Value| request["profiles"][0]["id"].clone();
 
-    let busy = Receiver::start(&lab, "busy", "--answers OK RESOURCE_EXHAUSTED:2 UNAVAILABLE");
+    let busy = Receiver::start(&lab, "busy", "--answers OK UNAVAILABLE:2 ABORTED");
     ship_afresh(&lab, &busy.url(), "").ok();
     busy.assert_has_all_of("data");
     let tries = busy.requests();
@@ -189,7 +198,7 @@ fn a_batch_of_several_requests_meets_each_kind_of_answer() {
 
     let all = busy.folded("samples").total();
     let rebuffs = ["UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"];
-    for answer in ["PARTIAL", "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"].into_iter().chain(rebuffs) {
+    for answer in ["PARTIAL", "INVALID_ARGUMENT"].into_iter().chain(rebuffs) {
         let picky = Receiver::start(&lab, answer, &format!("--answers {answer}"));
         let said = ship_afresh(&lab, &picky.url(), "").fails(1, "were refused");
         let (requests, arrived) = (picky.requests(), picky.folded("samples").total());

@@ -111,7 +111,11 @@ fn lintian_finds_no_error_in_the_deb() {
     let lab = lab!(parallel);
     pack(&lab);
     // A test build needs libraries, which the package does not declare.
-    let excused = if is_release() { "" } else { "--suppress-tags undeclared-elf-prerequisites,missing-dependency-on-libc" };
+    let excused = if is_release() {
+        ""
+    } else {
+        "--suppress-tags undeclared-elf-prerequisites,missing-dependency-on-libc"
+    };
     lab.run(&format!("lintian --allow-root --fail-on error {excused} dist/*.deb"));
 }
 

@@ -17,7 +17,8 @@ pub fn install(shell: &Shell, full: bool) -> Result<()> {
         layer(shell, "podman", &["podman", "crun", "uidmap", "fuse-overlayfs", "tini"])?;
         let node = ["docker.io", "containernetworking-plugins", "prometheus", "tini"];
         layer(shell, "node", &node)?;
-        let kubernetes = ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
+        let kubernetes =
+            ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
         tools::conda(shell, "kubernetes", &kubernetes)?;
         tools::apt(shell, &["lintian"])?;
     }
@@ -47,10 +48,13 @@ fn layer(shell: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
         for archive in shell.read_dir(archives)? {
             if archive.extension().is_some_and(|it| it == "deb") {
                 // `newuidmap` must belong to root.
-                cmd!(shell, "env {root...} tar -x --keep-directory-symlink --no-overwrite-dir -C {folder}")
-                    .stdin(cmd!(shell, "dpkg-deb --fsys-tarfile {archive}").output()?.stdout)
-                    .quiet()
-                    .run()?;
+                cmd!(
+                    shell,
+                    "env {root...} tar -x --keep-directory-symlink --no-overwrite-dir -C {folder}"
+                )
+                .stdin(cmd!(shell, "dpkg-deb --fsys-tarfile {archive}").output()?.stdout)
+                .quiet()
+                .run()?;
             }
         }
         Ok(())

@@ -15,7 +15,9 @@ use tonic::Status;
 
 use super::{
     convert, proto,
-    proto::{get_flame_graph_response, get_timeline_response, list_calls_response, list_labels_response},
+    proto::{
+        get_flame_graph_response, get_timeline_response, list_calls_response, list_labels_response,
+    },
     reply::{Parts, Reply},
 };
 

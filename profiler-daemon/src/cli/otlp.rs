@@ -49,7 +49,9 @@ impl OtlpArguments {
         let Some(uri) = self.uri()? else { return Ok(None) };
         ensure!(
             uri.path() == "/" || self.otlp_protocol != Some(Protocol::Grpc),
-            Usage("--otlp-protocol grpc cannot be used with a path in --otlp: gRPC has none".into())
+            Usage(
+                "--otlp-protocol grpc cannot be used with a path in --otlp: gRPC has none".into()
+            )
         );
         Ok(Some(uri.scheme_str() == Some("https")))
     }

@@ -159,9 +159,13 @@ impl OutputArguments {
     pub fn prepare(mut self) -> Result<Outputs> {
         if let Some(output) = self.output.iter_mut().find(|output| output.is_standard()) {
             // A terminal changes line ends, and would obey escape codes in a function's name.
-            let advice = "redirect it to a file, and run `kubectl exec` or `docker exec` without -t";
+            let advice =
+                "redirect it to a file, and run `kubectl exec` or `docker exec` without -t";
             let is_terminal = std::io::stdout().is_terminal();
-            ensure!(!is_terminal, Usage(format!("--output - does not write to a terminal: {advice}")));
+            ensure!(
+                !is_terminal,
+                Usage(format!("--output - does not write to a terminal: {advice}"))
+            );
             output.format = self.format.unwrap_or_default();
         }
         Outputs::prepare(self.output)

@@ -118,7 +118,9 @@ pub async fn run_for(arguments: Arguments, duration: Option<Duration>) -> Result
         sampling.start(folder.path(), Limits::NONE, Shipping::none(), only_commands)?;
     let checked = if only_commands { Ok(()) } else { check_filter(&live) };
     let began = checked.and_then(|()| match command.split_first() {
-        Some((program, rest)) => spawn(program, rest, file_limit, user.as_ref(), &outputs).map(Some),
+        Some((program, rest)) => {
+            spawn(program, rest, file_limit, user.as_ref(), &outputs).map(Some)
+        }
         None => Ok(None),
     });
     let mut child = match began {

@@ -12,7 +12,10 @@ use rustix::process::Rlimit;
 use sys::settings;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{filter::FilterArguments, labels::LabelArguments, report, shipping::Shipping, usage::Usage, values};
+use super::{
+    filter::FilterArguments, labels::LabelArguments, report, shipping::Shipping, usage::Usage,
+    values,
+};
 use crate::{api::Live, doctor};
 
 #[derive(Args)]

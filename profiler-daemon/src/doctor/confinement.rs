@@ -41,7 +41,8 @@ pub fn other_processes() -> Option<Check> {
 
 /// `context` is our own AppArmor profile or SELinux label.
 fn judge(closed: usize, tried: usize, context: &str) -> Check {
-    let effect = format!("{closed} of the {tried} that were tried, whose stacks will be cut and unnamed");
+    let effect =
+        format!("{closed} of the {tried} that were tried, whose stacks will be cut and unnamed");
     if let Some(profile) = context.strip_suffix(" (enforce)").filter(|_| closed > 0) {
         let fix = Fix::new(
             "start it outside that profile, or add `ptrace (read, trace),` to the profile",
@@ -52,7 +53,10 @@ fn judge(closed: usize, tried: usize, context: &str) -> Check {
     }
     // A single one may have a protection of its own, as the first process of a sandbox can.
     if closed < 2 || 2 * closed < tried {
-        return Check::ok(NAME, format!("{} of the {tried} that were tried can be read", tried - closed));
+        return Check::ok(
+            NAME,
+            format!("{} of the {tried} that were tried can be read", tried - closed),
+        );
     }
     let cause = match context.contains("_t:") {
         true => format!("SELinux, for the label {context},"),

@@ -81,7 +81,9 @@ impl Api {
         let object: Value = serde_json::from_slice(&body).unwrap_or_default();
         match status.as_u16() {
             401 => bail!("it does not accept the service account's token"),
-            403 => bail!("the service account may not get {plural}: grant that, as in daemonset.yaml"),
+            403 => {
+                bail!("the service account may not get {plural}: grant that, as in daemonset.yaml")
+            }
             404 if object["kind"] == "Status" => return Ok(None),
             _ => ensure!(status == 200, "it says {status}"),
         }

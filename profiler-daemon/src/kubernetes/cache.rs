@@ -73,7 +73,9 @@ impl PodCache {
         }
         let problem = outcome.as_ref().err().map(|error| {
             let url = api.url();
-            printable(&format!("pods may lack their workload and labels: cannot use {url}: {error:#}"))
+            printable(&format!(
+                "pods may lack their workload and labels: cannot use {url}: {error:#}"
+            ))
         });
         if let Some(problem) = problem.as_ref().filter(|_| pods.problem.is_none()) {
             tracing::warn!("{problem}");

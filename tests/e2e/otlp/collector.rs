@@ -44,7 +44,8 @@ fn each_sample_arrives_once_past_a_rate_limit_an_outage_and_a_limit_on_size() {
     assert!(resource["thread.id"].is_u64() && resource["service.name"] == "wide");
 
     let collector = Collector::start(&lab, "busy down");
-    ship_afresh(&lab, &collector.http, "--otlp-protocol http --otlp-omit thread.id,process.pid").ok();
+    ship_afresh(&lab, &collector.http, "--otlp-protocol http --otlp-omit thread.id,process.pid")
+        .ok();
     let resource = collector.assert_has_all();
     assert!(resource["thread.id"].is_null() && resource["process.pid"].is_null());
     assert_eq!(resource["thread.name"], "wide");

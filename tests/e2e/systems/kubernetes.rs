@@ -86,11 +86,16 @@ fn check_labels(cluster: &Cluster<'_>) {
     });
     assert_eq!(labels, expected);
     // The CronJob starts at the next full minute.
-    eventually("the CronJob has a Job", || cluster.run("kubectl get jobs").stdout.contains("report"));
+    eventually("the CronJob has a Job", || {
+        cluster.run("kubectl get jobs").stdout.contains("report")
+    });
     for (name, kind) in
         [("db", "StatefulSet"), ("agent", "DaemonSet"), ("migrate", "Job"), ("report", "CronJob")]
     {
-        assert_eq!(cluster.labels(NODE, &format!("--where workload_kind={kind}"))["workload"], name);
+        assert_eq!(
+            cluster.labels(NODE, &format!("--where workload_kind={kind}"))["workload"],
+            name
+        );
     }
     let bare = cluster.labels(NODE, "--pod default/checkout-5d9f7c6b8d-x7k2p --where node=node1");
     assert_eq!(bare["workload"], Value::Null);

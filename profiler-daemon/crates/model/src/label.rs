@@ -27,9 +27,8 @@ pub const RESERVED: [&str; 7] =
 /// Whether a user who types `key` may mean the label `stored`. A prefix may be left out, unless the
 /// rest is a key of ours.
 pub fn is_called(stored: &str, key: &str) -> bool {
-    let is_ours = || {
-        RESERVED.contains(&key) || [IMAGE, WORKLOAD, WORKLOAD_KIND, NODE, HOST].contains(&key)
-    };
+    let is_ours =
+        || RESERVED.contains(&key) || [IMAGE, WORKLOAD, WORKLOAD_KIND, NODE, HOST].contains(&key);
     let has_prefix = |prefix| [OF_POD, OF_CONTAINER].contains(&prefix);
     stored == key || stored.strip_suffix(key).is_some_and(has_prefix) && !is_ours()
 }

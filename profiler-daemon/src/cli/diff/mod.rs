@@ -87,7 +87,8 @@ impl Arguments {
             return self.query.value.review(review);
         }
         let base_where = (!self.base_where.is_empty()).then_some("--base-where");
-        match self.query.first_given.as_deref().or(self.base.first_given.as_deref()).or(base_where) {
+        match self.query.first_given.as_deref().or(self.base.first_given.as_deref()).or(base_where)
+        {
             Some(option) => bail!(Usage(format!(
                 "{option} cannot be used with files: it chooses samples from a history, and a file \
                  is compared whole; give it to the `export` or `record` that writes the file"
@@ -109,8 +110,7 @@ impl Arguments {
 
     /// `None` stands for the window itself.
     fn base_window(&self) -> Result<Option<Window>> {
-        let missing =
-            "say what to compare: give --base-from and --base-to, --base-where, or two .pb.gz files";
+        let missing = "say what to compare: give --base-from and --base-to, --base-where, or two .pb.gz files";
         let window = self.base.value.get(model::now())?;
         ensure!(window.is_some() || !self.base_where.is_empty(), Usage(missing.into()));
         Ok(window)

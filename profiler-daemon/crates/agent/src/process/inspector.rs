@@ -73,7 +73,12 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    pub(crate) fn new(sources: LabelSources, proc_fs: ProcFs, clock: Clock, registry: Registry) -> Self {
+    pub(crate) fn new(
+        sources: LabelSources,
+        proc_fs: ProcFs,
+        clock: Clock,
+        registry: Registry,
+    ) -> Self {
         let finder = Finder::new(sources, proc_fs.clone(), clock).into();
         Self { cache: Arc::default(), finder, proc_fs, clock, registry }
     }

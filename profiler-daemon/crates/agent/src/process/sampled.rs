@@ -10,7 +10,8 @@ use sys::{Job, Pending, SECOND};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    file_locator::FileAccess, inspector::ProcInfo, labels::Found, mappings::Mappings, startup_files::StartupFiles,
+    file_locator::FileAccess, inspector::ProcInfo, labels::Found, mappings::Mappings,
+    startup_files::StartupFiles,
 };
 
 pub struct Sampled {

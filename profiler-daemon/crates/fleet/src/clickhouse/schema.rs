@@ -26,8 +26,14 @@ pub const LOCATIONS: &str = "locations_v2";
 pub const SOURCES: &str = "sources_v2";
 
 /// The labels that may differ within a process group.
-pub const INSTANCE_LABELS: [&str; 6] =
-    [label::HOST, label::NODE, label::CONTAINER_ID, label::CONTAINER_NAME, label::POD_ID, label::POD_NAME];
+pub const INSTANCE_LABELS: [&str; 6] = [
+    label::HOST,
+    label::NODE,
+    label::CONTAINER_ID,
+    label::CONTAINER_NAME,
+    label::POD_ID,
+    label::POD_NAME,
+];
 
 /// Only one insert into one partition of one table is atomic in ClickHouse. So a block's samples and
 /// their sums share a table, and all have the `day` on which the block ends.

@@ -21,7 +21,10 @@ pub trait Connection {
 /// Each text is for people, and holds no secret.
 pub enum Answer {
     /// The request must not be sent again, though some of its profiles may have been rejected.
-    Taken { rejected_profiles: u64, complaint: String },
+    Taken {
+        rejected_profiles: u64,
+        complaint: String,
+    },
     /// This request will never be taken.
     Refused(String),
     /// Every request would get this.

@@ -64,8 +64,12 @@ impl Connection for HttpConnection {
         }
         let request = request.content_type(PROTOBUF).header("Content-Encoding", "gzip");
         let response = request.send(&body).map_err(|error| match error {
-            ureq::Error::Protocol(_) => anyhow!("what answers is no HTTP server: is it a gRPC port?"),
-            _ => anyhow!("no answer came ({error}): is this an HTTP port, and is the URL's scheme right?"),
+            ureq::Error::Protocol(_) => {
+                anyhow!("what answers is no HTTP server: is it a gRPC port?")
+            }
+            _ => anyhow!(
+                "no answer came ({error}): is this an HTTP port, and is the URL's scheme right?"
+            ),
         })?;
         Ok((self.interpret(response)?, body.len() as u64))
     }

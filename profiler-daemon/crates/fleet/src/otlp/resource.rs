@@ -135,5 +135,8 @@ fn labels_get_the_names_of_the_conventions_unless_the_user_gave_them() {
     assert!(!found.contains_key("process.pid"));
     let of_host = attributes(&labels);
     assert!(labels.iter().all(|(key, value)| of_host[key] == text(value)));
-    assert_eq!(image_attributes("box:5000/shop"), [("container.image.name", text("box:5000/shop"))]);
+    assert_eq!(
+        image_attributes("box:5000/shop"),
+        [("container.image.name", text("box:5000/shop"))]
+    );
 }

@@ -96,7 +96,8 @@ impl Files<'_> {
         let mut folders = sources.filter_map(|it| Path::new(it["source"].as_str()?).parent());
         let own_folder = Path::new("containers").join(self.id);
         let docker = folders.find(|it| it.ends_with(&own_folder)).and_then(|it| self.docker(it));
-        docker.or_else(|| Some(from_annotations(&config["annotations"])).filter(|it| !it.is_empty()))
+        docker
+            .or_else(|| Some(from_annotations(&config["annotations"])).filter(|it| !it.is_empty()))
     }
 
     fn podman(&self, containers: &Path) -> Option<Labels> {

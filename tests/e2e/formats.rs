@@ -89,3 +89,15 @@ fn all_formats_agree() {
         );
     }
 }
+
+#[test]
+fn standard_output_gets_the_profile_and_nothing_else() {
+    let lab = lab!(parallel);
+    lab.compile("split", "split", "");
+    let told = lab.run("profiler record -o - out.folded --format Folded -- ./split 0.3");
+    assert_eq!(told.stdout, lab.read("out.folded"));
+    assert!(told.stderr.contains("Wrote standard output") && told.stdout.contains(";spin "));
+    lab.try_run("profiler export -o -").fails(2, "--format");
+    lab.try_run("profiler export --data-dir $SOURCE/fixtures/format-1 -o - --format png")
+        .fails(2, "svg");
+}

@@ -184,3 +184,18 @@ fn a_browser_that_goes_away_gives_its_query_up() {
     drop(unread);
     eventually("there is room again", || export().0 == 200);
 }
+
+#[test]
+fn the_metrics_port_has_no_profiles_and_needs_no_token() {
+    let lab = lab!(parallel);
+    let port = crate::support::free_port();
+    let options = format!("--name none --http off --metrics {port}");
+    let _daemon = lab.daemon_under("env PROFILER_TOKEN=0123456789abcdef0123", &options);
+    let curl = format!("curl -sS --fail --noproxy '*' -H 'Host: node-1' http://127.0.0.1:{port}");
+    crate::support::eventually("the metrics are served", || {
+        lab.try_run(&format!("{curl}/metrics")).stdout.contains("profiler_samples_total")
+    });
+    for path in ["/", "/api/GetStatus -d {} -H 'Authorization: Bearer 0123456789abcdef0123'"] {
+        lab.try_run(&format!("{curl}{path}")).fails(22, "404");
+    }
+}

@@ -22,6 +22,22 @@ fn serve(lab: &Lab, options: &str) -> Running {
     server
 }
 
+/// Ships the folder `data`, and sees that each of `filters` picks the same samples in the fleet.
+pub fn assert_filters_agree(lab: &Lab, filters: &[&str]) {
+    let server = servers::Server::started(lab);
+    let clickhouse = format!("--clickhouse {}", server.url());
+    lab.run(&format!("profiler ship --data-dir data {clickhouse}"));
+    let _fleet = serve(lab, &clickhouse);
+    for filter in filters {
+        let [fleet, own] = ["--socket fleet", "--data-dir data"];
+        assert_eq!(
+            export(lab, &format!("{fleet} {filter}")),
+            export(lab, &format!("{own} {filter}"))
+        );
+    }
+    lab.try_run("profiler top --socket fleet --where colour=red").fails(1, "the labels in use are");
+}
+
 /// Without inlined functions, since a sum may have been shipped before those were known.
 #[track_caller]
 fn export(lab: &Lab, options: &str) -> BTreeMap<String, f64> {

@@ -40,8 +40,7 @@ fn the_image_builds_and_profiles_containers_under_another_data_root() {
     let folded = ask("export --where team=payments --name app -o - --format folded").ok().stdout;
     Folded::parse(&folded, ' ').assert_share("app;_start;*;main;*;heavy;spin;*", 0.4);
     ask("export --name app -o - --format trace.zip > out.trace.zip").ok();
-    lab.run("mv out.trace.zip profile.trace.zip");
-    lab.trace("profile.trace.zip").assert_share("*descend*", 0.9);
+    lab.trace("out.trace.zip").assert_share("*descend*", 0.9);
     let on_terminal = "docker exec -t profiler profiler export -o - --format svg";
     assert!(sandbox.try_run(on_terminal).stdout.contains("without -t"));
 
@@ -55,4 +54,6 @@ fn the_image_builds_and_profiles_containers_under_another_data_root() {
         has_samples("shop:1") && has_samples("shop:2")
     });
     lab.browse("labels", &json!({"link": daemon.link()}).to_string());
+    daemon.stop();
+    crate::fleet::assert_filters_agree(&lab, &["--where image=shop:2", "--where team=payments"]);
 }

@@ -94,12 +94,13 @@ fn labels_take_the_names_of_the_conventions() {
         let pairs = labels.split_whitespace().filter_map(|it| it.split_once('='));
         let labels = pairs.map(|(key, value)| (key.into(), value.into())).collect();
         let process = Process { name: "dotnet".into(), labels, ..Process::default() };
-        let texts = resource::describe(&process).attributes.into_iter().filter_map(|it| {
-            match it.value?.value? {
+        let texts = resource::describe(&process, &Default::default(), &Default::default())
+            .attributes
+            .into_iter()
+            .filter_map(|it| match it.value?.value? {
                 Value::StringValue(text) if !it.key.starts_with("process.") => Some((it.key, text)),
                 _ => None,
-            }
-        });
+            });
         let texts =
             BTreeMap::from_iter(texts).into_iter().map(|(key, text)| format!("{key}={text}"));
         Vec::from_iter(texts).join(" ")

@@ -49,10 +49,6 @@ fn each_sample_arrives_once_past_a_rate_limit_an_outage_and_a_limit_on_size() {
     let resource = collector.assert_has_all();
     assert!(resource["thread.id"].is_null() && resource["process.pid"].is_null());
     assert_eq!(resource["thread.name"], "wide");
-
-    let collector = Collector::start(&lab, "");
-    ship_afresh(&lab, &format!("{}/v1development/profiles", collector.http), "").ok();
-    collector.assert_has_all();
 }
 
 #[test]
@@ -68,4 +64,6 @@ fn a_wrong_port_or_path_is_named_and_costs_no_samples() {
         ship_afresh(&lab, &url, options).fails(1, hint).fails(1, "stay in the data folder");
     }
     assert_eq!(lab.read("got/samples.folded"), "");
+    ship_afresh(&lab, &format!("{}/v1development/profiles", collector.http), "").ok();
+    collector.assert_has_all();
 }

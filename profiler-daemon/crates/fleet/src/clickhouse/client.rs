@@ -29,7 +29,7 @@ const STATEMENT_PATIENCE: Duration = Duration::from_secs(120);
 const MAX_ANSWER_BYTES: u64 = 4 << 30;
 
 /// The name and the values of a table of one column, which is sent along with a statement. The
-/// statement refers to it as `IN name`.
+/// statement refers to it as `IN name` or `FROM name`.
 pub type ExternalTable<'a> = (&'a str, &'a [u64]);
 
 #[derive(Clone)]
@@ -126,7 +126,10 @@ impl Client {
             let contents = Vec::from_iter(values.iter().flat_map(|it| it.to_le_bytes()));
             // Versions 25.4 to 25.7 cache what a condition matched by its text alone.
             let name = format!("{plain_name}_{:032x}", xxh3_128(&contents));
-            statement = statement.replace(&format!("IN {plain_name}"), &format!("IN {name}"));
+            for word in ["IN", "FROM"] {
+                statement =
+                    statement.replace(&format!("{word} {plain_name}"), &format!("{word} {name}"));
+            }
             request = (request.query(format!("{name}_structure"), "id UInt64"))
                 .query(format!("{name}_format"), "RowBinary");
             write!(

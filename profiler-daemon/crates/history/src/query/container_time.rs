@@ -7,7 +7,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use model::{Window, label};
 
-use super::{profile::Profile, selection::Selection, timeline::step_millis, watched::Watched};
+use super::{profile::Profile, selection::Selection, step::step_millis, watched::Watched};
 use crate::store::{Events, GroupBy, History, LeafDetail, ScanRequest, StackDetail};
 
 /// The start and the end of a container are found to within this share of the window.

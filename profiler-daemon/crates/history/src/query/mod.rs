@@ -42,6 +42,7 @@ mod settle;
 mod sorted_stacks;
 mod stack_filter;
 mod stack_table;
+mod step;
 mod symbols;
 #[cfg(test)]
 mod test_store;

@@ -12,6 +12,7 @@ use super::{
     profile::Weight,
     selection::Selection,
     stack_filter::StackFilter,
+    step::step_millis,
     watched::Watched,
 };
 use crate::{
@@ -19,24 +20,10 @@ use crate::{
     store::{Events, GroupBy, History, Row, ScanRequest, Snapshot, StackDetail},
 };
 
-const SECOND: i64 = 1000;
-const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
-const DAY: i64 = 24 * HOUR;
-/// The lengths that a bucket can have. A longer one is a whole number of days.
-#[rustfmt::skip]
-const BUCKETS_MILLIS: [i64; 23] = [
-    10, 20, 50, 100, 200, 500,
-    SECOND, 2 * SECOND, 5 * SECOND, 10 * SECOND, 15 * SECOND, 30 * SECOND,
-    MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE,
-    HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR,
-];
 /// This many take 128 MiB.
 const MAX_CELLS: usize = 8 << 20;
 /// A group takes about as much memory as this many cells.
 const GROUP_CELLS: usize = 16;
-/// If the store's precomputed sums give this many buckets, finer ones are not read from raw samples.
-const ENOUGH_BUCKETS: i64 = 40;
 
 #[derive(Clone)]
 pub struct Resolution {
@@ -176,20 +163,6 @@ impl Timeline {
     }
 }
 
-/// The length of a bucket: as short as `max_buckets` allows, unless the store would be slow with that.
-pub(super) fn step_millis(history: &dyn History, window: Window, max_buckets: usize) -> i64 {
-    let finest = bucket_millis(window, max_buckets);
-    let cheap = history.cheap_step_millis();
-    if window.millis() >= ENOUGH_BUCKETS * cheap { finest.max(cheap) } else { finest }
-}
-
-/// The shortest bucket with which the window needs no more than `max_buckets`.
-fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
-    let count = |size: i64| (window.to - 1).max(0) / size - window.from / size + 1;
-    let days = || (window.millis() / (max_buckets as i64 - 1) / DAY + 1) * DAY;
-    BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)
-}
-
 /// A row's time in each of `count` buckets from `start` on. Only a wait can be in more than one.
 fn cells_of(row: &Row, start: i64, size: i64, count: usize) -> impl Iterator<Item = Cell> {
     let index = |time: i64| ((time - start) / size).clamp(0, count as i64 - 1);
@@ -322,17 +295,6 @@ impl Builder {
         timeline.warnings.extend(watched.warnings());
         timeline
     }
-}
-
-#[test]
-fn buckets_are_round_and_never_too_many() {
-    let size = |from, millis, most| bucket_millis(Window { from, to: from + millis }, most);
-    assert_eq!(size(DAY, 500, 300), 10);
-    assert_eq!(size(DAY, 5 * MINUTE, 300), SECOND);
-    assert_eq!(size(DAY + 1, 5 * MINUTE, 300), 2 * SECOND);
-    assert_eq!(size(DAY, DAY, 300), 5 * MINUTE);
-    assert_eq!(size(1, 20_000 * DAY, 300), 67 * DAY);
-    assert!(BUCKETS_MILLIS.iter().all(|size| *size < MINUTE || size % MINUTE == 0));
 }
 
 #[test]

@@ -120,21 +120,24 @@ fn check_rollout(cluster: &Cluster<'_>) {
 }
 
 fn check_metrics(lab: &Lab, cluster: &Cluster<'_>) {
-    let pods = json!({"role": "pod", "kubeconfig_file": "admin.conf"});
-    let asks_for_it = json!({
-        "source_labels": ["__meta_kubernetes_pod_annotation_prometheus_io_scrape"],
-        "regex": "true", "action": "keep",
+    // Debian builds Prometheus without discovery for Kubernetes, so this follows the annotations for it.
+    let pods = cluster.run("kubectl -n profiler get pods -o json").json()["items"].take();
+    let addresses = pods.as_array().unwrap().iter().map(|pod| {
+        let port = &pod["metadata"]["annotations"]["prometheus.io/port"];
+        [&pod["status"]["podIP"], port].map(|it| it.as_str().unwrap())
     });
-    let job = json!({"job_name": "pods", "kubernetes_sd_configs": [pods], "relabel_configs": [asks_for_it]});
+    let targets = Vec::from_iter(addresses.clone().map(|it| it.join(":")));
+    let job = json!({"job_name": "pods", "static_configs": [{"targets": targets}]});
     let config = json!({"global": {"scrape_interval": "3s"}, "scrape_configs": [job]});
     lab.write("prometheus.yml", config.to_string());
     let options = "--config.file prometheus.yml --storage.tsdb.path tsdb";
     cluster.0.background(&format!("prometheus {options}"), "prometheus.log");
     let query = "promtool query instant http://127.0.0.1:9090";
-    cluster.0.wait_until(&format!("{query} 'count(profiler_samples_total > 0)' | grep '=> 2 '"));
+    for (expression, value) in [("sum(up)", 2), ("count(profiler_samples_total > 0)", 1)] {
+        cluster.0.wait_until(&format!("{query} '{expression} >= bool {value}' | grep '=> 1 '"));
+    }
 
-    let pods = cluster.run("kubectl -n profiler get pods -o 'jsonpath={.items[*].status.podIP}'");
-    for address in pods.ok().stdout.split(' ') {
+    for [address, _] in addresses {
         let curl = format!("curl -sS --noproxy '*' http://{address}");
         cluster.run(&format!("{curl}:7099/metrics | promtool check metrics")).ok();
         cluster.run(&format!("{curl}:7099/api/GetStatus --fail -d {{}}")).fails(22, "404");

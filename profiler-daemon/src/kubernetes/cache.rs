@@ -125,7 +125,11 @@ impl Pods {
     }
 
     fn lookup(&self, name: &PodName) -> Lookup {
-        self.entries.get(name).map_or(Lookup::Pending, |entry| entry.lookup.clone())
+        match self.entries.get(name) {
+            // It is being looked for again, and the caller must come back for the answer.
+            None | Some(Entry { lookup: Lookup::Gone, stale_at: None }) => Lookup::Pending,
+            Some(entry) => entry.lookup.clone(),
+        }
     }
 }
 

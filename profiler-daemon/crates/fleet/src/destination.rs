@@ -23,13 +23,13 @@ pub struct Failure {
     pub error: anyhow::Error,
     /// How long the server asked us to wait.
     pub retry_after: Option<Duration>,
-    /// Whether the server took a part of the batch first, so that earlier failures no longer count.
-    pub follows_progress: bool,
+    /// Whether earlier failures no longer count, since the server has taken a part or only needs time.
+    pub resets_tries: bool,
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self { error, retry_after: None, follows_progress: false }
+        Self { error, retry_after: None, resets_tries: false }
     }
 }
 

@@ -253,7 +253,7 @@ fn back_off(shipper: &Shipper, failures: &mut u32, failure: Failure) -> Result<(
     }
     shared.status.error = Some(text);
     shared.status.failed_attempts += 1;
-    *failures = if failure.follows_progress { 1 } else { failures.saturating_add(1) };
+    *failures = if failure.resets_tries { 1 } else { failures.saturating_add(1) };
     let was_ending = shared.is_ending;
     if was_ending && *failures >= TRIES {
         return Err(GaveUp);

@@ -163,7 +163,7 @@ fn has_name(process: &Process, key: &str, wanted: &str) -> bool {
 
 fn has_value(key: &str, value: &str, wanted: &str) -> bool {
     match key {
-        label::IMAGE => glob(label::short_image(wanted), label::short_image(value)),
+        label::IMAGE => glob(wanted, value) || glob(wanted, &label::full_image(value)),
         label::WORKLOAD_KIND => glob(&wanted.to_lowercase(), &value.to_lowercase()),
         _ => glob(wanted, value),
     }
@@ -251,6 +251,7 @@ mod tests {
         };
         assert!(matches("image", "docker.io/library/cart:1.2") && matches("image", "cart:*"));
         assert!(matches("workload_kind", "statefulset") && matches("team", "payments"));
+        assert!(!has_value(label::IMAGE, "registry.example/cart:1.2", "docker.io/*"));
         assert!(!matches("image", "cart") && !matches("container.team", "payments"));
     }
 

@@ -24,18 +24,30 @@ pub const OF_CONTAINER: &str = "container.";
 pub const RESERVED: [&str; 7] =
     [CONTAINER_ID, CONTAINER_NAME, POD_ID, POD_NAME, NAMESPACE, UNIT, APP];
 
+/// Whether the profiler itself sets this key.
+pub fn is_built_in(key: &str) -> bool {
+    RESERVED.contains(&key) || [IMAGE, WORKLOAD, WORKLOAD_KIND, NODE, HOST].contains(&key)
+}
+
 /// Whether a user who types `key` may mean the label `stored`. A prefix may be left out, unless the
 /// rest is a key of ours.
 pub fn is_called(stored: &str, key: &str) -> bool {
-    let is_ours =
-        || RESERVED.contains(&key) || [IMAGE, WORKLOAD, WORKLOAD_KIND, NODE, HOST].contains(&key);
     let has_prefix = |prefix| [OF_POD, OF_CONTAINER].contains(&prefix);
-    stored == key || stored.strip_suffix(key).is_some_and(has_prefix) && !is_ours()
+    stored == key || stored.strip_suffix(key).is_some_and(has_prefix) && !is_built_in(key)
 }
 
 /// An image's name as people write it. Runtimes differ in whether they spell out Docker Hub.
 pub fn short_image(name: &str) -> &str {
     name.strip_prefix("docker.io/").map_or(name, |it| it.strip_prefix("library/").unwrap_or(it))
+}
+
+/// The reverse of `short_image`.
+pub fn full_image(name: &str) -> String {
+    match name.split_once('/') {
+        None => format!("docker.io/library/{name}"),
+        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => name.into(),
+        Some(_) => format!("docker.io/{name}"),
+    }
 }
 
 #[test]

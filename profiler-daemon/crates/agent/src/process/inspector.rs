@@ -169,11 +169,13 @@ impl Inspector {
         let task = &request.task;
         let cache = lock(&self.cache);
         // A task that is exiting has left its mount namespace.
-        let fits = |&(cgroups, mounts): &(u64, u32)| {
-            cgroups == task.cgroups && [0, mounts].contains(&task.mount_namespace)
+        let fits = |&(cgroups, mounts): &(u64, u32), found: &Found| {
+            let may_have_left = task.mount_namespace == 0 && !found.shares_cgroups;
+            cgroups == task.cgroups && (mounts == task.mount_namespace || may_have_left)
         };
         let latest = || {
-            cache.labels.iter().filter(|(key, _)| fits(key)).map(|(_, it)| it).max_by_key(|it| it.1)
+            let fitting = cache.labels.iter().filter(|(key, (found, _))| fits(key, found));
+            fitting.map(|(_, it)| it).max_by_key(|it| it.1)
         };
         info.labels = info.labels.take().or_else(|| latest().map(|(labels, _)| labels.clone()));
         let neighbour_root =

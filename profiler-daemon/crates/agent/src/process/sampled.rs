@@ -186,7 +186,7 @@ impl Sampled {
         }
         // What a dead process's neighbours say is no better than what it said itself.
         let found = info.labels.filter(|_| is_alive || self.about.labels.is_empty());
-        let Some(Found { mut labels, is_pending }) = found else { return };
+        let Some(Found { mut labels, is_pending, .. }) = found else { return };
         self.labels_are_pending = is_pending;
         if let Some(app) = self.about.label(label::APP) {
             labels.entry(label::APP.into()).or_insert_with(|| app.into());

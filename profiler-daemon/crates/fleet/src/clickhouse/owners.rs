@@ -81,8 +81,10 @@ pub fn by_key(client: &Client, window: Window, keys: &[u64]) -> Result<HashMap<u
 
 /// The part of a filter that is about the labels of `hosts`. Its other labels are those of processes.
 pub fn of_hosts(filter: &Filter, hosts: &HashMap<u64, Process>) -> Filter {
-    let is_of_hosts =
-        |key: &str| key == label::HOST || hosts.values().any(|host| host.label(key).is_some());
+    let is_of_hosts = |key: &str| match label::is_built_in(key) {
+        true => key == label::HOST,
+        false => hosts.values().any(|host| host.label(key).is_some()),
+    };
     let labels = filter.labels.iter().filter(|(key, _)| is_of_hosts(key));
     Filter { labels: labels.cloned().collect(), ..Filter::default() }
 }

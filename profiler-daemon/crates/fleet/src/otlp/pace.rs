@@ -12,7 +12,7 @@ const MOST_RATE: f64 = 64e6;
 /// The rate grows by this share in each second of a backlog.
 const GROWTH: f64 = 0.05;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// For how long after a refusal requests stay small.
 const CAUTION: Duration = Duration::from_secs(600);
 /// A refusal makes requests no smaller than this.
@@ -26,13 +26,13 @@ pub struct Pace {
     refusals: u32,
     /// The size of a request since the last refusal, and until when that holds.
     caution: Option<(usize, Instant)>,
-    /// What the receiver's own limit on a request leaves.
-    max_bytes: usize,
+    /// Likewise, since the receiver last found a request too large.
+    size_limit: Option<(usize, Instant)>,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { rate: FIRST_RATE, next_at: None, refusals: 0, caution: None, max_bytes: MAX_BYTES }
+        Self { rate: FIRST_RATE, next_at: None, refusals: 0, caution: None, size_limit: None }
     }
 }
 
@@ -40,10 +40,10 @@ impl Pace {
     /// Pyroscope keeps the profiles of a request up to the one that it refuses. A request with one
     /// profile is kept or refused whole, and so can be repeated without counting twice.
     pub fn limit(&self, now: Instant) -> Limit {
-        match self.caution.filter(|&(_, until)| now < until) {
-            Some((bytes, _)) => Limit { bytes: bytes.min(self.max_bytes), has_one_profile: true },
-            None => Limit { bytes: self.max_bytes, has_one_profile: false },
-        }
+        let [caution, size_limit] = [self.caution, self.size_limit]
+            .map(|limit| limit.filter(|&(_, until)| now < until).map(|(bytes, _)| bytes));
+        let bytes = caution.into_iter().chain(size_limit).min().unwrap_or(MAX_BYTES);
+        Limit { bytes, has_one_profile: caution.is_some() }
     }
 
     /// Books a request, and says how long to wait before it is sent.
@@ -69,8 +69,13 @@ impl Pace {
         FIRST_PAUSE.saturating_mul(1 << (self.refusals - 1).min(16)).min(LONGEST_PAUSE)
     }
 
-    pub fn too_large(&mut self, bytes: usize) {
-        self.max_bytes = bytes / 2;
+    pub fn too_large(&mut self, bytes: usize, now: Instant) {
+        self.size_limit = Some((bytes / 2, now + CAUTION));
+    }
+
+    /// Whether a request of `bytes` has been refused for so long that its size must be the cause.
+    pub fn is_hopeless(&self, bytes: usize) -> bool {
+        bytes > LEAST_BYTES && LONGEST_PAUSE.saturating_mul(self.refusals) > CAUTION
     }
 }
 

@@ -12,7 +12,7 @@ use prost::Message;
 use super::{
     answer::{Answer, Connection},
     omitted::Omitted,
-    pace::Pace,
+    pace::{LONGEST_PAUSE, Pace},
     receiver::Receiver,
     request::{Part, Parts},
 };
@@ -63,13 +63,20 @@ impl Otlp {
             None => connection.insert(self.receiver.connect()?),
         };
         match self.export(&**connection, request)? {
+            Answer::Busy(said, _) if !part.is_divisible && self.pace.is_hopeless(bytes) => {
+                self.count(&part, u64::MAX, &said);
+            }
             Answer::Busy(said, asked) => {
                 let pause = self.pace.refused(bytes, Instant::now());
                 let retry_after = Some(asked.unwrap_or_default().max(pause));
-                return Err(Failure { retry_after, ..anyhow!(said).into() });
+                return Err(Failure {
+                    error: anyhow!(said),
+                    retry_after,
+                    resets_tries: pause < LONGEST_PAUSE,
+                });
             }
             Answer::TooLarge(_) if part.is_divisible => {
-                self.pace.too_large(bytes);
+                self.pace.too_large(bytes, Instant::now());
                 return Ok(false);
             }
             Answer::Taken { rejected_profiles, complaint } => {
@@ -118,17 +125,19 @@ impl Otlp {
 impl Sink for Otlp {
     fn send(&mut self, batch: &Batch) -> Result<Receipt, Failure> {
         let mut connection = None;
-        let mut follows_progress = false;
+        let mut has_progress = false;
         for block in &batch.blocks {
             let parts = Parts::new(batch, block, self.omitted.clone());
             let mut start = self.answered.get(&block.id).copied().unwrap_or(0);
             while let Some(part) = parts.at(start, self.pace.limit(Instant::now())) {
                 let end = part.end;
                 let sent = self.send_part(&mut connection, part);
-                if sent.map_err(|failure| Failure { follows_progress, ..failure })? {
+                let noted =
+                    |it: Failure| Failure { resets_tries: it.resets_tries || has_progress, ..it };
+                if sent.map_err(noted)? {
                     start = end;
                     self.answered.insert(block.id, end);
-                    follows_progress = true;
+                    has_progress = true;
                 }
             }
         }

@@ -7,11 +7,19 @@ use anyhow::Result;
 use foldhash::HashMap;
 use model::{Window, label};
 
-use super::{profile::Profile, selection::Selection, step::step_millis, watched::Watched};
+use super::{
+    profile::Profile,
+    selection::Selection,
+    step::{bucket_millis, step_millis},
+    watched::Watched,
+};
 use crate::store::{Events, GroupBy, History, LeafDetail, ScanRequest, StackDetail};
 
-/// The start and the end of a container are found to within this share of the window.
+/// The start and the end of a container are first found to within this share of the window.
 const STEPS: usize = 500;
+/// If containers ran for fewer steps than this on average, they are read again in shorter ones.
+const STEPS_OF_CONTAINER: usize = 100;
+const SHORTEST_REREAD_MILLIS: i64 = 1000;
 
 pub fn scale_by_container_time(
     history: &dyn History,
@@ -45,13 +53,30 @@ impl std::fmt::Display for RunningTime {
     }
 }
 
-/// The selected processes of a host that are in no container count as one.
 fn running_time(
     history: &dyn History,
     selection: &Selection,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<RunningTime> {
-    let step = step_millis(history, selection.window, STEPS);
+    let mut step = step_millis(history, selection.window, STEPS);
+    loop {
+        let time = read_in_steps(history, selection, step, is_cancelled)?;
+        let average = Window { from: 0, to: time.millis as i64 / time.containers.max(1) as i64 };
+        let shorter = bucket_millis(average, STEPS_OF_CONTAINER).max(SHORTEST_REREAD_MILLIS);
+        if shorter >= step {
+            return Ok(time);
+        }
+        step = shorter;
+    }
+}
+
+/// The selected processes of a host that are in no container count as one.
+fn read_in_steps(
+    history: &dyn History,
+    selection: &Selection,
+    step: i64,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<RunningTime> {
     let request = ScanRequest {
         group_by: GroupBy::Processes,
         stacks: StackDetail::None,
@@ -107,7 +132,7 @@ fn a_canary_is_compared_for_each_second_that_a_container_ran() {
         }
     });
     let image = |name: &str| vec![("image".into(), name.into())];
-    let mut selection = Selection { window: seconds(0, 100), ..Selection::default() };
+    let mut selection = Selection { window: seconds(-40_000, 40_000), ..Selection::default() };
     selection.filter.labels = image("new");
     let mut read = |base| {
         selection.base_labels = image(base);

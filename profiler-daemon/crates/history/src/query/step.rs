@@ -27,7 +27,7 @@ pub fn step_millis(history: &dyn History, window: Window, max_buckets: usize) ->
 }
 
 /// The shortest bucket with which the window needs no more than `max_buckets`.
-fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
+pub fn bucket_millis(window: Window, max_buckets: usize) -> i64 {
     let count = |size: i64| (window.to - 1).max(0) / size - window.from / size + 1;
     let days = || (window.millis() / (max_buckets as i64 - 1) / DAY + 1) * DAY;
     BUCKETS_MILLIS.into_iter().find(|&size| count(size) <= max_buckets as i64).unwrap_or_else(days)

@@ -23,6 +23,8 @@ pub struct Found {
     pub labels: Labels,
     /// Whether a source has yet to answer.
     pub is_pending: bool,
+    /// Whether it is in a container that has no cgroup, and so shares those of processes outside.
+    pub shares_cgroups: bool,
 }
 
 /// A container's id, and the monitor that led to its files if one did.
@@ -46,6 +48,7 @@ impl Finder {
         let mut ids = cgroup::labels(cgroups);
         let is_in_pod = ids.contains_key(label::POD_ID);
         let mut labels = self.names(process, ids.get(label::CONTAINER_ID).map(String::as_str));
+        let shares_cgroups = !labels.is_empty() && !ids.contains_key(label::CONTAINER_ID);
         labels.append(&mut ids);
         let lookup = if is_in_pod { self.look_up_pod(&labels) } else { None };
         if let Some(Lookup::Known(pod)) = &lookup {
@@ -55,7 +58,7 @@ impl Finder {
             let image = labels.get(label::CONTAINER_ID).and_then(|id| pod.images.get(id));
             labels.extend(image.filter(|_| !has_image).map(|it| label_entry(label::IMAGE, it)));
         }
-        Found { labels, is_pending: lookup.is_some_and(|it| it.is_pending()) }
+        Found { labels, shares_cgroups, is_pending: lookup.is_some_and(|it| it.is_pending()) }
     }
 
     pub fn sweep(&self) {

@@ -12,7 +12,7 @@ use super::{
 };
 
 const MAX_JSON_BYTES: u64 = 16 << 20;
-/// Any user may have written the files that a monitor leads to. This holds some 3,000 containers.
+/// Any user may have written the files that a monitor leads to. This holds some 1,500 containers.
 const MAX_USERS_JSON_BYTES: u64 = 2 << 20;
 
 const CONTAINERD_TASKS: [&str; 2] = [
@@ -68,7 +68,8 @@ struct Files<'a> {
 
 impl Files<'_> {
     fn json(&self, path: &Path) -> Option<Value> {
-        serde_json::from_slice(&self.root.read(path, self.max_bytes).ok()?).ok()
+        let text = self.root.read(path, self.max_bytes).ok()?;
+        (parsed_bytes(&text) <= 4 * self.max_bytes).then(|| serde_json::from_slice(&text).ok())?
     }
 
     fn docker(&self, folder: &Path) -> Option<Labels> {
@@ -121,7 +122,29 @@ impl Files<'_> {
     }
 }
 
+/// About the most that the tree of this JSON takes. Tiny objects take a hundred times their text.
+fn parsed_bytes(text: &[u8]) -> u64 {
+    let cost = |byte: &u8| match byte {
+        b'{' => 700,
+        b'[' | b',' => 130,
+        _ => 1,
+    };
+    text.iter().map(cost).sum()
+}
+
 fn from_annotations(annotations: &Value) -> Labels {
     let value = |keys: &[&str]| keys.iter().find_map(|&key| annotations[key].as_str());
     ANNOTATIONS.iter().filter_map(|(label, keys)| Some(label_entry(label, value(keys)?))).collect()
+}
+
+#[test]
+fn a_file_of_tiny_objects_is_not_parsed() {
+    let folder = tempfile::tempdir().unwrap();
+    let name = |filler: usize| {
+        let text = format!(r#"{{"Name": "/shop", "x": [{}0]}}"#, r#"{"a":0},"#.repeat(filler));
+        std::fs::write(folder.path().join("config.v2.json"), text).unwrap();
+        let root = Root::at(folder.path()).unwrap();
+        Files { root, id: "", kept: &[], max_bytes: MAX_USERS_JSON_BYTES }.docker(Path::new("/"))
+    };
+    assert!(name(1000).is_some() && name(100_000).is_none());
 }

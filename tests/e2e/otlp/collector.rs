@@ -25,7 +25,7 @@ impl<'a> Collector<'a> {
     /// Gives the first resource, with the attributes of its samples.
     #[track_caller]
     fn assert_has_all(&self) -> Value {
-        self.lab.run("profiler export --data-dir data --no-inline -o own.folded");
+        self.lab.run("profiler export --data-dir data --from 1000000000 --no-inline -o own.folded");
         let [received, own] = ["got/samples.folded", "own.folded"].map(|it| self.lab.folded(it));
         assert!(by_stack(&received) == by_stack(&own), "{} of {}", received.total(), own.total());
         self.lab.read("got/resources.jsonl").lines().next().unwrap().parse().unwrap()

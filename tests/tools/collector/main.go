@@ -62,6 +62,9 @@ func (c *consumer) consume(_ context.Context, profiles pprofile.Profiles) error 
 		described := resource.Resource().Attributes().AsRaw()
 		for _, scope := range resource.ScopeProfiles().All() {
 			for _, profile := range scope.Profiles().All() {
+				if dictionary.StringTable().At(int(profile.SampleType().TypeStrindex())) != "samples" {
+					continue
+				}
 				for _, sample := range profile.Samples().All() {
 					for key, value := range attributes(dictionary, sample.AttributeIndices().AsRaw()) {
 						described[key] = value

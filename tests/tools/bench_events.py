@@ -54,18 +54,23 @@ def profiler_of(tool: str, pid: int) -> list[str]:
     return daemon(pid, *tool.split())
 
 
-def slowdown(apps: list[App], path: str, tool: str) -> str:
-    percents = []
+def ratios(apps: list[App], path: str, tool: str, periods: int) -> list[float]:
+    """The first app's CPU time over the second's, in each period after the tool starts on it."""
+    with running(*profiler_of(tool, apps[0][0])):
+        seconds_per_request(apps, path, 1)
+        pairs = [seconds_per_request(apps, path, SECONDS) for _ in range(periods)]
+    return [profiled / alone for profiled, alone in pairs]
+
+
+def slowdowns(apps: list[App], path: str, tool: str, periods: int = 1) -> list[str]:
+    rounds = []
     for _ in range(ROUNDS):
-        ratios = []
-        for order in (apps, apps[::-1]):
-            with running(*profiler_of(tool, order[0][0])):
-                seconds_per_request(order, path, 1)
-                profiled, alone = seconds_per_request(order, path, SECONDS)
-            ratios.append(profiled / alone)
-        percents.append(100 * (math.sqrt(math.prod(ratios)) - 1))
-    error = statistics.stdev(percents) / math.sqrt(ROUNDS)
-    return f"{statistics.mean(percents):+.1f}% ± {error:.1f}"
+        first, second = (ratios(order, path, tool, periods) for order in (apps, apps[::-1]))
+        rounds.append([100 * (math.sqrt(a * b) - 1) for a, b in zip(first, second, strict=True)])
+    return [
+        f"{statistics.mean(it):+.1f}% ± {statistics.stdev(it) / math.sqrt(ROUNDS):.1f}"
+        for it in zip(*rounds, strict=True)
+    ]
 
 
 def daemon_and_disk(app: App, path: str) -> list[str]:
@@ -89,10 +94,12 @@ def main() -> None:
         apps = [(it.pid, next_line(it).split()[1]) for it in (a, b)]
         for name, path in LOADS.items():
             seconds_per_request(apps, path, 15)
-            costs = [slowdown(apps, path, it) for it in ("", "--dotnet-events=none", "perf")]
+            # The governor lets a first burst through whole, so the start costs more than the rest.
+            costs = slowdowns(apps, path, "", periods=2)
+            costs += slowdowns(apps, path, "--dotnet-events=none") + slowdowns(apps, path, "perf")
             rows.append([name, *costs, *daemon_and_disk(apps[0], path)])
             print(*rows[-1], sep="  ", flush=True)
-    heads = ["Load", "Defaults", "No events", "perf", "The daemon, % of a core", "Events an hour"]
+    heads = ["Load", "At first", "Then", "No events", "perf", "Daemon, %", "Events an hour"]
     print_table(heads, rows)
 
 

@@ -92,7 +92,9 @@ fn subscription(kind: EventKind, release: u32) -> Subscription {
 pub fn cost(kind: EventKind, frames: usize) -> Option<u64> {
     let without_stack = match kind {
         EventKind::Collection | EventKind::Compilation => return None,
-        EventKind::Allocation | EventKind::Exception => 4000,
+        // In a web app, whose caches are cold, one with 10 frames took 16 µs. A tight loop pays less.
+        EventKind::Allocation => 11_000,
+        EventKind::Exception => 4000,
         EventKind::Lock | EventKind::ThreadPool => 2000,
     };
     Some(without_stack + 500 * frames as u64)

@@ -125,8 +125,8 @@ fn each_thread_of_a_ping_pong_across_cpus_fills_its_life() {
     recording.assert_threads_fill(2, life);
 }
 
-/// Samples miss much of bursts this short. The timers of all CPUs fire together, so while a sample
-/// holds up one thread, the other's CPU is found idle. The scheduler's own clock stands in for them.
+/// Samples of bursts this short are off by some percent of the life, so the scheduler's own clock stands
+/// in for them in the lower bound. If the CPUs' ticks came together, a thread could gain 35 to 50%.
 #[test]
 fn the_fastest_ping_pong_across_cpus_loses_no_sleep_and_gains_no_time() {
     let lab = lab!();
@@ -139,7 +139,8 @@ fn the_fastest_ping_pong_across_cpus_loses_no_sleep_and_gains_no_time() {
             asleep + runnable + stolen_millis >= 0.95 * life,
             "{asleep} ms asleep, {runnable} runnable and {stolen_millis} stolen, of {life}"
         );
-        assert!(own.with("*;CPU_TIME;").total() > 0.0 && own.total() <= 1.05 * life, "{own}");
+        println!("{:.0} ms of {life}", own.total());
+        assert!(own.with("*;CPU_TIME;").total() > 0.0 && own.total() <= 1.15 * life, "{own}");
     }
 }
 

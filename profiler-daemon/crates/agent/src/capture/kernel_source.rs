@@ -90,7 +90,7 @@ impl Capture {
             capture.sampler.attach_switches()?;
         }
         // Last, since loading those takes a while, in which no sample could be answered.
-        cpus.iter().try_for_each(|&cpu| capture.sampler.attach(cpu))?;
+        capture.sampler.attach_in_turn(&cpus)?;
         Ok((capture, control))
     }
 

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +30,9 @@ use super::{
 use crate::input::SamplerControl;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.bpf.o");
+
+/// Samples go unanswered while the CPUs are attached, so a long period is not waited out.
+const LONGEST_STAGGER: Duration = Duration::from_millis(10);
 
 pub struct Sampler {
     pub ring: RingBuf<MapData>,
@@ -101,6 +105,22 @@ impl Sampler {
         let ticks =
             perf_events::start_ticks(cpu, self.period, program(&mut self.bpf)?.fd()?.as_fd());
         self.ticks.insert(cpu, ticks.with_context(|| format!("cannot sample CPU {cpu}"))?);
+        Ok(())
+    }
+
+    /// Spreads the CPUs' ticks over the period. A tick holds up its thread, and so any thread that
+    /// waits for it. Another CPU's tick just after it would always find that other thread in one state.
+    pub fn attach_in_turn(&mut self, cpus: &[u32]) -> Result<()> {
+        let span = Duration::from_nanos(self.period).min(LONGEST_STAGGER);
+        let mut first: Option<Instant> = None;
+        for (index, &cpu) in (0..).zip(cpus) {
+            if let Some(first) = first {
+                let offset = span * index / cpus.len() as u32;
+                std::thread::sleep(offset.saturating_sub(first.elapsed()));
+            }
+            self.attach(cpu)?;
+            first.get_or_insert_with(Instant::now);
+        }
         Ok(())
     }
 

@@ -200,9 +200,10 @@ fn check_storms(version: &str, phases: &[(&str, &str, &str, &str)]) {
     }
 }
 
+/// Allocations come first. The others allocate too, and their stacks would stand for up to 4 s more.
 const STORMS: [(&str, &str, &str, &str); 3] = [
-    ("throws", "exception", "throws", RESERVE),
     ("allocations", "alloc", "bytes", RENDER),
+    ("throws", "exception", "throws", RESERVE),
     ("locks", "lock", "wait_ns", ENTER),
 ];
 

@@ -257,7 +257,8 @@ fn a_starved_pool_and_a_lock_are_explained_with_their_calls() {
 
 #[test]
 fn a_runbook_starts_and_stops_a_trace_of_collections() {
-    let lab = lab!(parallel);
+    // On a crowded CPU, the collecting thread can be held up between the runtime's clock and its event.
+    let lab = lab!();
     let mut app = start_faults(&lab, "", "10", "calm");
     lab.run("ln -s bin/profiler perfcollect");
     let line =

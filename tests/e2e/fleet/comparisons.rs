@@ -8,7 +8,7 @@ use model::{Frame, FrameKind, Process, SampleHead, Sink, ThreadState, label};
 use serde_json::{Value, json};
 
 use super::{serve, servers::Server};
-use crate::support::{Lab, assert_near, now};
+use crate::support::{Lab, assert_near, eventually, now};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -23,7 +23,13 @@ struct Host<'a> {
 impl Host<'_> {
     /// One run of its daemon, over these Unix seconds.
     fn run(&self, seconds: Range<i64>, has_waits: bool) -> &Self {
-        let mut writer = Writer::open(&self.lab.path(self.name), Limits::NONE).unwrap();
+        // A child that another test has forked holds the last run's lock until it calls exec.
+        let mut opened = None;
+        eventually("the folder is free", || {
+            opened = Writer::open(&self.lab.path(self.name), Limits::NONE).ok();
+            opened.is_some()
+        });
+        let mut writer = opened.unwrap();
         writer.set_host([(label::HOST.into(), self.name.into())].into());
         let period = has_waits.then_some(MILLISECOND);
         let mut recorder = Recorder::start_at(writer, period, 1000 * seconds.start).unwrap();

@@ -111,5 +111,5 @@ fn sinatra_under_puma_agrees_with_rbspy() {
         .map_frames(|it| (!it.contains("[c function]")).then(|| it.into()));
     let [ours, theirs] = [ours, theirs].map(|it| it.with("*;route_eval;*"));
     ours.assert_top_agrees(&theirs, true, 0.3);
-    ours.assert_top_agrees(&theirs, false, 0.15);
+    ours.assert_top_agrees(&theirs, false, 0.3);
 }

@@ -38,15 +38,21 @@ fn run_phase(daemon: &Daemon<'_>, apps: &mut [Running]) -> Vec<Value> {
 }
 
 /// Leaves the calm phase of two apps in the folder `data`, one of them with the server's collector.
+fn record_faults(lab: &Lab, version: &str) -> Vec<Value> {
+    let mut apps = ["", SERVER_GC].map(|settings| start_faults(lab, settings, version, "calm"));
+    let daemon = lab.daemon(&format!("--pid {},{}", apps[0].pid(), apps[1].pid()));
+    let counters = run_phase(&daemon, &mut apps);
+    daemon.stop();
+    for app in &apps {
+        eventually("the traces are closed", || threads_of_traces(app.pid()) == 0);
+    }
+    counters
+}
+
+/// One such history for all parallel tests. It is made on a crowded host, so its pauses are not exact.
 pub fn store_faults(lab: &Lab, version: &str) -> Vec<Value> {
     lab.build_once(&format!("the history of faults on {version}"), "data counters.json", || {
-        let mut apps = ["", SERVER_GC].map(|settings| start_faults(lab, settings, version, "calm"));
-        let daemon = lab.daemon(&format!("--pid {},{}", apps[0].pid(), apps[1].pid()));
-        lab.write("counters.json", json!(run_phase(&daemon, &mut apps)).to_string());
-        daemon.stop();
-        for app in &apps {
-            eventually("the traces are closed", || threads_of_traces(app.pid()) == 0);
-        }
+        lab.write("counters.json", json!(record_faults(lab, version)).to_string());
     });
     serde_json::from_str(&lab.read("counters.json")).unwrap()
 }
@@ -79,8 +85,9 @@ fn assert_profiles([alloc, exception, lock]: [Folded; 3], lock_unit_ns: f64, cou
 }
 
 fn check_counters(version: &str) {
-    let lab = lab!(parallel);
-    let apps = store_faults(&lab, version);
+    // On a crowded CPU, the collecting thread can be held up between the runtime's clock and its event.
+    let lab = lab!();
+    let apps = record_faults(&lab, version);
     lab.run("profiler export --data-dir data -o all.nettrace");
     let traced = lab.run("python3 $SOURCE/tools/check_nettrace.py all.nettrace").json();
     for counters in &apps {
@@ -257,7 +264,6 @@ fn a_starved_pool_and_a_lock_are_explained_with_their_calls() {
 
 #[test]
 fn a_runbook_starts_and_stops_a_trace_of_collections() {
-    // On a crowded CPU, the collecting thread can be held up between the runtime's clock and its event.
     let lab = lab!();
     let mut app = start_faults(&lab, "", "10", "calm");
     lab.run("ln -s bin/profiler perfcollect");

@@ -3,11 +3,9 @@
 #![no_std]
 #![doc(hidden)]
 
+pub mod arch;
 pub mod wait;
 pub mod walk;
-pub mod x86_64;
-
-pub use x86_64 as arch;
 
 /// The kernel's default `perf_event_max_stack`.
 pub const MAX_CHAIN_FRAMES: usize = 127;

@@ -3,6 +3,8 @@
 //! The daemon writes a program for each release of an interpreter, so the sampler knows no layout.
 //! The sampler runs it at each sample, and the daemon runs it for a thread that is asleep.
 
+use crate::arch::untagged;
+
 pub const MAX_PROGRAMS: u32 = 64;
 pub const MAX_OPERATIONS: usize = 128;
 /// This bounds the time for a list that goes round in a circle. A frame takes up to 60.
@@ -133,7 +135,9 @@ impl Machine {
         self.next = self.next.wrapping_add(1);
         match code {
             code::LOAD => {
-                let Some(word) = memory.word(operand & !7) else { return status::UNREADABLE };
+                let Some(word) = memory.word(untagged(operand) & !7) else {
+                    return status::UNREADABLE;
+                };
                 *a = word >> (8 * (operand & 7))
                     & u64::MAX.wrapping_shr(64_u32.wrapping_sub(8 * u32::from(detail)));
             }
@@ -165,7 +169,7 @@ impl Machine {
         let mut used = 1;
         *first = operand;
         if code == code::NOTE_TEXT {
-            *first = memory.text(operand, text);
+            *first = memory.text(untagged(operand), text);
             used += first.div_ceil(8);
         }
         self.len = len as u64 + used;

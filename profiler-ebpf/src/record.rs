@@ -13,7 +13,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     CHAIN_BYTES, CODE_BYTES, MAX_STACK_COPY, OTHER_STACK_BYTES, SampleHeader, Tagged, Task,
-    arch::{self, PAGE_SIZE},
+    arch::{self, SMALLEST_PAGE},
     counter, policy, tag, wait,
     walk::Notes,
 };
@@ -66,7 +66,7 @@ fn copy_code(header: &mut SampleHeader) {
         (failure == 0).then_some(len)
     };
     // The next page may be unmapped.
-    let len = read(CODE_BYTES as u64).or_else(|| read(PAGE_SIZE - ip % PAGE_SIZE));
+    let len = read(CODE_BYTES as u64).or_else(|| read(SMALLEST_PAGE - ip % SMALLEST_PAGE));
     header.code_len = len.unwrap_or(0) as u16;
 }
 
@@ -117,12 +117,13 @@ pub fn send(
     wait: &wait::Start,
 ) -> Result<(), u32> {
     let registers = registers(current);
-    let mut extent = stack::extent::<true>(task, member(registers, arch::SP_OFFSET as u32));
+    let mut extent =
+        stack::extent(task, member(registers, arch::SP_OFFSET as u32), Some(registers));
     extent.has_notes = interpreter::send_notes(task, registers).into();
     hide_from_verifier(&mut extent);
     let outcome = match write::<false>(context, task, registers, in_kernel, &extent, wait) {
         Err(Failure::UnreadablePage) => {
-            let slack = extent.start % PAGE_SIZE;
+            let slack = extent.start % SMALLEST_PAGE;
             extent.start -= slack;
             extent.len = (extent.len + slack).min(largest_room());
             hide_from_verifier(&mut extent);
@@ -152,7 +153,7 @@ fn write<const BY_PAGE: bool>(
         (_, true) => opaque(2),
     };
     let stack_offset = HEADER_BYTES + chains as usize * CHAIN_BYTES;
-    let mut room = if BY_PAGE { PAGE_SIZE } else { SMALLEST_ROOM };
+    let mut room = if BY_PAGE { SMALLEST_PAGE } else { SMALLEST_ROOM };
     while room < opaque(extent.len) && room < largest_room() {
         room = opaque(room * 2);
     }
@@ -172,8 +173,12 @@ fn write<const BY_PAGE: bool>(
             let mut done = 0;
             while done < room && done < opaque(extent.len) {
                 let source = extent.start + done;
-                bpf_probe_read_user(bytes.add(done as usize).cast(), PAGE_SIZE as u32, source as _);
-                done = opaque(done + PAGE_SIZE);
+                bpf_probe_read_user(
+                    bytes.add(done as usize).cast(),
+                    SMALLEST_PAGE as u32,
+                    source as _,
+                );
+                done = opaque(done + SMALLEST_PAGE);
             }
         } else if bpf_probe_read_user(bytes.cast(), len as u32, extent.start as _) != 0 {
             entry.discard(BPF_RB_NO_WAKEUP.into());

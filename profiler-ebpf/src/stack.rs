@@ -4,7 +4,7 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use profiler_common::{HINT_THRESHOLD, OTHER_STACK_BYTES, Task, arch, bound, policy};
 
 use crate::{
-    memory::{opaque, user},
+    memory::{member, opaque, user},
     setting,
 };
 
@@ -30,9 +30,10 @@ pub struct Extent {
     pub other_len: u64,
 }
 
-/// Only the memory of the current task can be read, so a sweep cannot ask the Go runtime.
+/// `current` is where the task's registers are, if it is running. Only then can its memory be read,
+/// so a sweep cannot ask the Go runtime.
 #[inline(always)]
-pub fn extent<const IS_CURRENT: bool>(task: &Task, sp: u64) -> Extent {
+pub fn extent(task: &Task, sp: u64, current: Option<u64>) -> Extent {
     // The compiler would clear so many zeros with a call.
     let mut extent = Extent {
         start: sp,
@@ -47,15 +48,19 @@ pub fn extent<const IS_CURRENT: bool>(task: &Task, sp: u64) -> Extent {
         return extent;
     }
     let mut len = len_to_end(task, sp);
-    if IS_CURRENT && task.slot.policy == policy::GO {
-        let g: u64 = user(task.thread_pointer.wrapping_sub(arch::GOROUTINE_BELOW_THREAD_POINTER));
+    if let Some(registers) = current
+        && task.slot.policy == policy::GO
+    {
+        let g = running_goroutine(task, registers);
         let m: u64 = user(g.wrapping_add(G_M_OFFSET));
         let g0: u64 = user(m);
         let on_goroutine = if g == g0 { None } else { go_stack_len(g, sp) };
         extent.wants_user_chain = on_goroutine.is_none();
         len = on_goroutine
             .or_else(|| go_stack_len(g0, sp).filter(|_| len > HINT_THRESHOLD))
-            .unwrap_or(len);
+            .unwrap_or(len)
+            .saturating_add(arch::GO_FRAME_BELOW_SP);
+        extent.start = sp.wrapping_sub(arch::GO_FRAME_BELOW_SP);
         // A signal handler has a `g` of its own too.
         if let Some(goroutine) =
             current_goroutine(m).filter(|&it| it != g || on_goroutine.is_none())
@@ -64,7 +69,7 @@ pub fn extent<const IS_CURRENT: bool>(task: &Task, sp: u64) -> Extent {
             extent.other_len = high.wrapping_sub(low).min(OTHER_STACK_BYTES as u64);
             extent.other_start = high.wrapping_sub(extent.other_len);
         }
-    } else if IS_CURRENT
+    } else if current.is_some()
         && task.slot.policy == policy::SIGNAL_STACK
         && let Some(saved_at) = signal_frame(task, sp)
     {
@@ -102,6 +107,20 @@ fn signal_frame(task: &Task, sp: u64) -> Option<u64> {
     let saved_at = unsafe { *HINTS.get_ptr(task.signal_hint_key())? };
     let low: u64 = user(saved_at.wrapping_sub(arch::SIGNAL_STACK_BELOW_SAVED_SP));
     (low != 0 && low <= sp && sp < saved_at).then_some(saved_at)
+}
+
+/// C code may have put the register to another use. A real `g` has an `m` whose `g0` leads back.
+#[inline(always)]
+fn running_goroutine(task: &Task, registers: u64) -> u64 {
+    let thread_of = |g: u64| user::<u64>(g.wrapping_add(G_M_OFFSET));
+    let is_real = |&g: &u64| {
+        let m = thread_of(g);
+        m != 0 && thread_of(user(m)) == m
+    };
+    let in_register = arch::GOROUTINE_REGISTER_OFFSET.map(|offset| member(registers, offset));
+    in_register.filter(is_real).unwrap_or_else(|| {
+        user(task.thread_pointer.wrapping_add_signed(arch::GOROUTINE_FROM_THREAD_POINTER))
+    })
 }
 
 /// The right field is the one whose goroutine points back at `m`.

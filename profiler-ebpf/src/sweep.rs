@@ -108,7 +108,7 @@ fn describe_wait(
     }
     copy(described, &mut header.task);
     record::copy_registers(record::registers(task), header);
-    let extent = stack::extent::<false>(&header.task, header.registers.sp);
+    let extent = stack::extent(&header.task, header.registers.sp, None);
     (header.stack_start, header.stack_len) = (extent.start, extent.len as u32);
     (header.time, header.bound, header.wait) = (now, extent.bound, thread.start(since));
     let chain = report.kernel_chain.as_mut_ptr().cast();

@@ -34,7 +34,7 @@ fn agrees(derived: RegisterRules, truth: RegisterRules) -> bool {
 
 /// Whether the place where a register is saved is still on the stack.
 fn is_live(saved: Saved, rules: RegisterRules) -> bool {
-    matches!(saved, Saved::AtCfa(offset) if i32::from(offset) + rules.cfa.offset >= 0)
+    matches!(saved, Saved::AtCfa(offset) if offset + rules.cfa.offset >= 0)
 }
 
 fn compare(path: &Path, sampled: &[SampledAddress], tally: &mut Tally) {

@@ -1,6 +1,6 @@
 //! Real profiles on older kernels, whose verifiers are stricter, and with settings that only a VM may change.
 
-use crate::support::{Folded, Lab, assert_near};
+use crate::support::{Folded, Lab, assert_near, part_of};
 
 /// Boots with the programs in `root/bin`, and gives what `init` printed. A guest that dies fails the test.
 fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
@@ -20,13 +20,6 @@ fn boot(lab: &Lab, series: &str, init: &str, cpus: u32) -> String {
     let console = console.stdout.replace('\r', "");
     assert!(console.contains("=== end\n"), "the guest died:\n{console}");
     console
-}
-
-fn part_of<'a>(console: &'a str, name: &str) -> &'a str {
-    let (_, rest) = console
-        .split_once(&format!("=== {name}\n"))
-        .unwrap_or_else(|| panic!("no {name} in {console}"));
-    rest.split("=== ").next().unwrap()
 }
 
 fn check_kernel(series: &str) {

@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod arm64;
 mod commands;
 mod containers;
 mod derived_rules;

@@ -20,7 +20,7 @@ pub fn pack(lab: &Lab) {
 /// Also unpacks the tarball in `local`.
 fn unpack(lab: &Lab) {
     pack(lab);
-    lab.run("mkdir local; tar -C local --strip-components 1 -xf dist/*.tar.gz");
+    lab.run("mkdir local; tar -C local --strip-components 1 -xf dist/*-x86_64-linux.tar.gz");
 }
 
 /// A runc container that runs as root, in a network of its own, with the folder `rootfs`.
@@ -158,7 +158,7 @@ fn the_deb_profiles_a_program_under_its_hardened_unit() {
     unpack(&lab);
     lab.compile("shapes", "shapes", "-fno-omit-frame-pointer");
     let mut machine = boot(&lab);
-    let install = "sh -c 'dpkg --install /mnt/dist/*.deb'";
+    let install = "sh -c 'dpkg --install /mnt/dist/*_amd64.deb'";
     machine.run(install).ok();
     machine.wait_until("profiler status");
     machine.run("systemctl is-enabled profiler").ok();
@@ -204,7 +204,7 @@ fn the_daemonsets_privileges_are_enough_to_profile_another_container() {
 
     // As in the image, the binary is alone, but for the libraries that a test build needs.
     lab.run(match is_release() {
-        true => "mkdir -p rootfs/usr; tar -C rootfs/usr --strip-components 1 -xf $PROFILER_TEST_PACKAGES/*.tar.gz",
+        true => "mkdir -p rootfs/usr; tar -C rootfs/usr --strip-components 1 -xf $PROFILER_TEST_PACKAGES/*-x86_64-linux.tar.gz",
         false => "mkdir -p rootfs/usr; cp -r bin rootfs/usr; cp --parents $(ldd bin/profiler | grep -o '/[^ ]*') rootfs",
     });
     let mut variables = Vec::from(

@@ -5,7 +5,11 @@ package main
 static volatile long sink;
 __attribute__((noipa)) static void c_leaf(void) { for (int i = 0; i < 1000000; i++) sink += i; }
 __attribute__((noipa)) static void c_middle(long a) {
+#ifdef __aarch64__
+	__asm__ volatile("mov x28, %0; mov x29, %0" : : "r"(a) : "x28", "x29");
+#else
 	__asm__ volatile("mov %0, %%rbp" : : "r"(a) : "rbp");
+#endif
 	c_leaf();
 	sink++;
 }

@@ -70,9 +70,18 @@ static void leave(int signal) { _exit(signal != SIGVTALRM); }
 // Some processors hardly ever take an interrupt in a stub, so this one is made to jump to itself.
 KEEP void stuck_in_plt(void) {
     char *stub;
+#ifdef __aarch64__
+    // The call itself says how far away the stub is, and the stub leaves its slot in x16.
+    char **slot;
+    unsigned *call;
+    sink += (toascii)(sink);
+    __asm__ volatile("1: bl toascii; mov %0, x16; adr %1, 1b" : "=r"(slot), "=r"(call) : : "x0", "x16", "x17", "x30");
+    *slot = stub = (char *)(call + ((int)(*call << 6) >> 6));
+#else
     __asm__("lea toascii@PLT(%%rip), %0" : "=r"(stub));
     char *jump = memmem(stub, 16, "\xff\x25", 2);
     *(char **)(jump + 6 + *(int *)(jump + 2)) = stub;
+#endif
     signal(SIGVTALRM, leave);
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
     sink += (toascii)(sink);
@@ -116,6 +125,7 @@ KEEP void in_fiber(void) {
     swapcontext(&caller, &fiber);
 }
 
+#ifdef __x86_64__
 // No unwind table, and its frame pointer leads to a forged frame that "returns" into `plain`.
 void no_table(void (*callee)(void), void *forged);
 __asm__(".text\n.type no_table, @function\nno_table:\n"
@@ -132,6 +142,7 @@ __asm__(".text\n.type no_return, @function\nno_return:\n"
         "push %rsi\npush %rsi\npush %rsi\ncall *%rdi\nxor %edi, %edi\nmov $231, %eax\nsyscall\n"
         "pop %rax\nret\n.size no_return, .-no_return");
 KEEP void past_forged_return(void) { no_return(WORK, (char *)plain + 1); }
+#endif
 
 KEEP void *thread_main(void *name) {
     pthread_setname_np(pthread_self(), name);
@@ -151,9 +162,15 @@ KEEP void without_main_thread(void) {
 
 // Calls WORK from generated code. With an argument, it lists that code under that name in a perf map.
 KEEP void through_jit(void) {
+#ifdef __aarch64__
+    // Its frame is larger than its record, so the frame pointer does not show where its caller's is.
+    static const unsigned code[] = {0xa9bc7bfd, 0x910003fd, 0xd63f0000, 0xa8c47bfd, 0xd65f03c0};
+#else
     static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
+#endif
     void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, code, sizeof code);
+    __builtin___clear_cache(page, (char *)page + sizeof code);
     char path[64];
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = arguments[0] ? fopen(path, "w") : NULL;
@@ -200,9 +217,11 @@ KEEP void run_for(double limit) { seconds = limit; plain(); sink++; }
 #define MODE(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } modes[] = {
     MODE(plain), MODE(in_syscall), MODE(in_vdso), MODE(in_prologues), MODE(in_plt), MODE(in_signal),
-    MODE(on_signal_stack), MODE(realigned), MODE(over_hole), MODE(in_fiber), MODE(without_table),
+    MODE(on_signal_stack), MODE(realigned), MODE(over_hole), MODE(in_fiber),
     MODE(in_thread), MODE(without_main_thread), MODE(through_jit), MODE(in_children), MODE(then_exec),
-    MODE(past_forged_return),
+#ifdef __x86_64__
+    MODE(without_table), MODE(past_forged_return),
+#endif
 #ifndef STATIC
     MODE(in_library), MODE(stuck_in_plt),
 #endif

@@ -1,11 +1,11 @@
-//! Builds what is released: a static binary, as a tarball, a .deb and the files of an image.
+//! Builds what is released: a static binary for each processor, as a tarball, a .deb and the files of an image.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{test, tools};
+use crate::{arm64, test, tools};
 
 /// With a target named, the flag does not reach build scripts and macros, which cannot be static.
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -14,11 +14,15 @@ const STATIC: (&str, &str) = ("RUSTFLAGS", "-Ctarget-feature=+crt-static");
 pub fn run(shell: &Shell, verify: bool) -> Result<()> {
     let scratch = shell.create_temp_dir()?;
     let binary = if verify { install(shell, scratch.path())? } else { build(shell)? };
-    let headers = cmd!(shell, "readelf --program-headers {binary}").read()?;
-    ensure!(!headers.contains("INTERP"), "{} is not static", binary.display());
+    arm64::cargo(shell, "build")?.arg("--release").envs([STATIC]).run()?;
+    let for_arm64 = arm64::folder(shell).join(arm64::TARGET).join("release/profiler");
     let folder = tools::target(shell).join("dist");
     shell.remove_path(&folder)?;
-    cmd!(shell, "deploy/package.sh {binary} {folder}").run()?;
+    for packed in [&binary, &for_arm64] {
+        let headers = cmd!(shell, "readelf --program-headers {packed}").read()?;
+        ensure!(!headers.contains("INTERP"), "{} is not static", packed.display());
+        cmd!(shell, "deploy/package.sh {packed} {folder}").env("HOST_BINARY", &binary).run()?;
+    }
     shell.read_dir(&folder)?.iter().for_each(|file| println!("{}", file.display()));
     if verify {
         profile_a_program(shell, &binary, scratch.path())?;

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{ebpf, layout, systems::COLLECTOR, tools, web};
+use crate::{arm64, ebpf, layout, systems::COLLECTOR, tools, web};
 
 pub fn run(shell: &Shell) -> Result<()> {
-    tools::beside(clippy(shell), || all_but_clippy(shell))
+    tools::beside(clippy(shell), || all_but_clippy(shell))?;
+    arm64::lint(shell)
 }
 
 pub fn clippy(shell: &Shell) -> Cmd<'_> {

@@ -1,5 +1,6 @@
 //! The project's chores. Each installs what it needs.
 
+mod arm64;
 mod bench;
 mod dist;
 mod ebpf;
@@ -29,7 +30,7 @@ enum Task {
     },
     /// Install what the tests need, and run them
     Test {
-        /// Add the other versions of .NET, Python, Linux and ClickHouse, and Podman and Kubernetes
+        /// Add the other versions of .NET, Python, Linux and ClickHouse, and Podman, Kubernetes and arm64
         #[arg(long)]
         full: bool,
         /// Arguments for the test programs, such as part of a test's name
@@ -40,13 +41,15 @@ enum Task {
     Lint,
     /// Do all of `test`, `lint` and `build-ebpf --check`, overlapping what can be
     Ci,
-    /// Rebuild the committed BPF object from its source
+    /// Rebuild the committed BPF objects from their source
     BuildEbpf {
-        /// Change nothing, and fail if the committed object is not what the source gives
+        /// Change nothing, and fail if a committed object is not what the source gives
         #[arg(long)]
         check: bool,
     },
-    /// Build a static binary, and pack it as a tarball, a .deb and the files of an image in target/dist
+    /// Build the daemon for arm64, and fetch what the test VM for it needs
+    BuildArm64,
+    /// Build a static binary for each processor, and pack it as a tarball, a .deb and the files of an image in target/dist
     Dist {
         /// Build the last commit with `cargo install --git`, and have it and each package profile a program
         #[arg(long)]
@@ -90,6 +93,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(&shell),
         Task::Ci => ci(&shell),
         Task::BuildEbpf { check } => ebpf::build(&shell, check),
+        Task::BuildArm64 => arm64::prepare_vm(&shell),
         Task::Dist { verify } => dist::run(&shell, verify),
         Task::Bench { only } => bench::run(&shell, &only),
         Task::Fuzz { only, seconds } => fuzz::run(&shell, &only, seconds),
@@ -115,6 +119,10 @@ fn ci(shell: &Shell) -> Result<()> {
         Ok(variables)
     })?;
     let programs = test::programs(shell)?;
-    tools::beside(lint::clippy(shell), || test::run_unit_tests(shell, &programs, &plan))?;
+    tools::beside(lint::clippy(shell), || {
+        test::run_unit_tests(shell, &programs, &plan)?;
+        arm64::lint(shell)
+    })?;
+    arm64::test_on_bytes(shell, &[])?;
     test::run_end_to_end_tests(shell, &programs, &plan, &variables)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{systems, tools, vm, web};
+use crate::{arm64, systems, tools, vm, web};
 
 /// About half of the parallel tests wait at any moment, for a timeout or a retry.
 const THREADS_PER_CPU: usize = 2;
@@ -39,6 +39,7 @@ pub fn run(shell: &Shell, plan: &Plan) -> Result<()> {
     let variables = tools::beside(build(shell), || install(shell, plan.full))?;
     let programs = programs(shell)?;
     let unit = run_unit_tests(shell, &programs, plan);
+    let unit = arm64::test_on_bytes(shell, &plan.arguments).and(unit);
     run_end_to_end_tests(shell, &programs, plan, &variables).and(unit)
 }
 
@@ -55,6 +56,7 @@ pub fn install(shell: &Shell, full: bool) -> Result<Vec<String>> {
     if full {
         tools::install_other_versions(shell)?;
         web::install_firefox(shell)?;
+        arm64::prepare_vm(shell)?;
     }
     // Go compiles pprof, and most of its library with it, on first use. No test should wait for that.
     let root = tools::as_root(shell)?;

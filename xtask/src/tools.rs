@@ -128,7 +128,7 @@ pub fn conda(shell: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
-fn micromamba(shell: &Shell) -> Result<&'static str> {
+pub fn micromamba(shell: &Shell) -> Result<&'static str> {
     cmd!(shell, "micromamba --version").read().context(
         "some tools come from conda-forge, which needs `micromamba` on PATH: \
          it is a single file, see the mamba project's installation guide",

@@ -19,28 +19,35 @@ pub fn kernels(shell: &Shell, full: bool) -> Result<PathBuf> {
         if !image.exists() {
             // An interrupted download must not pass for a kernel.
             let partial = folder.join("partial");
-            fetch(shell, series, &partial)?;
+            tools::apt_update(shell)?;
+            fetch(shell, &[], series, "cloud-amd64", &partial)?;
             std::fs::rename(partial, image)?;
         }
     }
     Ok(folder)
 }
 
-/// Debian drops old point releases, so this takes the newest that is on offer.
-fn fetch(shell: &Shell, series: &str, image: &Path) -> Result<()> {
-    tools::apt_update(shell)?;
-    let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
-    let listing = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
+/// Debian drops old point releases, so this takes the newest that is on offer. `apt` has options.
+pub fn fetch(
+    shell: &Shell,
+    apt: &[String],
+    series: &str,
+    flavour: &str,
+    image: &Path,
+) -> Result<()> {
+    let pattern = format!(r"^linux-image-{}\..*-{flavour}-unsigned$", series.replace('.', r"\."));
+    let listing = cmd!(shell, "apt-cache {apt...} search --names-only {pattern}").read()?;
     let numbers = |name: &&str| -> Vec<u32> {
         name.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok()).collect()
     };
-    let package = (listing.lines().filter_map(|line| line.split(' ').next()))
-        .max_by_key(numbers)
-        .with_context(|| format!("apt offers no cloud kernel of the {series} series"))?;
+    let package =
+        (listing.lines().filter_map(|line| line.split(' ').next()))
+            .max_by_key(numbers)
+            .with_context(|| format!("apt offers no {flavour} kernel of the {series} series"))?;
 
     let scratch = shell.create_temp_dir()?;
     let _inside = shell.push_dir(scratch.path());
-    cmd!(shell, "apt-get -qq download {package}").run()?;
+    cmd!(shell, "apt-get {apt...} -qq download {package}").run()?;
     let archives = shell.read_dir(".")?;
     cmd!(shell, "dpkg-deb -x {archives...} .").run()?;
     let mut files = shell.read_dir("boot")?.into_iter();

@@ -57,7 +57,7 @@ fn kernel() -> Check {
         return Check::fail(
             "kernel",
             error.to_string(),
-            Fix::anywhere("run it on an x86-64 machine"),
+            Fix::anywhere("run it on an x86-64 or arm64 machine"),
         );
     }
     let release = rustix::system::uname().release().to_string_lossy().into_owned();

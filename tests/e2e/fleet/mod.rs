@@ -10,10 +10,11 @@ mod shipping;
 
 use std::collections::BTreeMap;
 
+pub use self::servers::Server;
 use crate::support::{Folded, Lab, Running, eventually};
 
 /// `profiler serve`, on the socket `fleet`.
-fn serve(lab: &Lab, options: &str) -> Running {
+pub fn serve(lab: &Lab, options: &str) -> Running {
     let server =
         lab.spawn(&format!("profiler serve --socket fleet --http off {options} 2>fleet.log"));
     eventually("serve answers", || {

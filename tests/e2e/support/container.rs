@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{checks::eventually, lab::Lab, process::Running};
 
@@ -14,6 +14,31 @@ pub struct Container<'a> {
     pub runc: Running,
 }
 
+pub fn container_config(cgroup: &str, shared: &[&str], command: &[&str]) -> Value {
+    let mut mounts = vec![
+        json!({"destination": "/proc", "type": "proc", "source": "proc"}),
+        json!({"destination": "/dev", "type": "tmpfs", "source": "tmpfs"}),
+        json!({"destination": "/tmp", "type": "tmpfs", "source": "tmpfs", "options": ["mode=1777"]}),
+    ];
+    mounts.extend(
+        shared
+            .iter()
+            .map(|it| json!({"destination": it, "source": it, "options": ["rbind", "ro"]})),
+    );
+    let ids = json!([{"containerID": 0, "hostID": 100_000, "size": 65_536}]);
+    json!({
+        "ociVersion": "1.0.2",
+        "root": {"path": "rootfs", "readonly": true},
+        "process": {"args": command, "cwd": "/", "env": ["PATH=/bin:/usr/bin"], "user": {"uid": 1000, "gid": 1000}, "noNewPrivileges": true},
+        "mounts": mounts,
+        "linux": {
+            "cgroupsPath": cgroup,
+            "namespaces": (["pid", "mount", "user", "network", "ipc"].map(|kind| json!({"type": kind}))),
+            "uidMappings": ids, "gidMappings": ids,
+        },
+    })
+}
+
 impl Lab {
     /// Runs `command` with `BUNDLE/rootfs` as its root. `ID` in `cgroup` stands for `id`, which is
     /// padded to full length. `shared` are folders of the host that it may read.
@@ -27,33 +52,15 @@ impl Lab {
     ) -> Container<'_> {
         let id = format!("{id:0<64}");
         let cgroup_root = self.unique(&format!("profiler-test-{}-{bundle}-", std::process::id()));
-        let mut mounts = vec![
-            json!({"destination": "/proc", "type": "proc", "source": "proc"}),
-            json!({"destination": "/dev", "type": "tmpfs", "source": "tmpfs"}),
-            json!({"destination": "/tmp", "type": "tmpfs", "source": "tmpfs", "options": ["mode=1777"]}),
-        ];
-        mounts.extend(
-            shared
-                .iter()
-                .map(|it| json!({"destination": it, "source": it, "options": ["rbind", "ro"]})),
-        );
-        let points: Vec<_> = mounts
+        let cgroup = format!("/{cgroup_root}/{}", cgroup.replace("ID", &id));
+        let config = container_config(&cgroup, shared, command);
+        let points: Vec<_> = config["mounts"]
+            .as_array()
+            .unwrap()
             .iter()
             .map(|it| format!("{bundle}/rootfs{}", it["destination"].as_str().unwrap()))
             .collect();
         self.run(&format!("mkdir -p {}; chmod 1777 {bundle}/rootfs/tmp", points.join(" ")));
-        let ids = json!([{"containerID": 0, "hostID": 100_000, "size": 65_536}]);
-        let config = json!({
-            "ociVersion": "1.0.2",
-            "root": {"path": "rootfs", "readonly": true},
-            "process": {"args": command, "cwd": "/", "env": ["PATH=/bin:/usr/bin"], "user": {"uid": 1000, "gid": 1000}, "noNewPrivileges": true},
-            "mounts": mounts,
-            "linux": {
-                "cgroupsPath": format!("/{cgroup_root}/{}", cgroup.replace("ID", &id)),
-                "namespaces": (["pid", "mount", "user", "network", "ipc"].map(|kind| json!({"type": kind}))),
-                "uidMappings": ids, "gidMappings": ids,
-            },
-        });
         self.write(&format!("{bundle}/config.json"), config.to_string());
         let mut runc = self.spawn(&format!(
             "runc --root runc run --bundle {bundle} --pid-file {bundle}/pid {bundle}"

@@ -40,7 +40,9 @@ fn build_image(lab: &Lab, program: &str) -> String {
          cp -r $SOURCE/../deploy $SOURCE/../.dockerignore checkout",
     );
     if !crate::packages::is_release() {
-        lab.run("cp --parents $(ldd bin/profiler | grep -o '/[^ ]*') checkout/target/dist/image");
+        lab.run(
+            "cp --parents $(ldd bin/profiler | grep -o '/[^ ]*') checkout/target/dist/image-amd64",
+        );
     }
     let build = documented("docs/deploy.md", "The image").replace("docker", program);
     format!("cd checkout; {build}")

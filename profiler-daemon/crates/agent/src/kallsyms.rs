@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use binaries::{SealedTable, TableBuilder, arch::PAGE_SIZE};
+use binaries::{SealedTable, TableBuilder};
 use foldhash::HashMap;
 use model::Reason;
 use sys::ProcFs;
@@ -91,7 +91,7 @@ pub fn read(proc_fs: &ProcFs, modules_folder: &Path) -> Result<Kallsyms, Reason>
     added?;
     // Another module can come and go on the page after a module's last function.
     for last in last_of_module.into_values() {
-        table.add_gap((last | (PAGE_SIZE - 1)).saturating_add(1));
+        table.add_gap((last | (rustix::param::page_size() as u64 - 1)).saturating_add(1));
     }
     let symbols = table.seal(&mut std::hash::DefaultHasher::new());
     let modules = Some(modules_before);

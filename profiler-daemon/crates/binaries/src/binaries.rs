@@ -34,6 +34,8 @@ pub struct Binaries {
     pub loader: Loader,
     /// Every 64-bit process has the same one as we do.
     pub vdso: Option<Rc<Binary>>,
+    /// A copy in memory. arm64's vDSO has no tables, so its code is needed.
+    vdso_file: Option<File>,
     /// By key.
     entries: HashMap<u64, Entry>,
     /// By the digest of their contents.
@@ -43,10 +45,13 @@ pub struct Binaries {
 impl Default for Binaries {
     fn default() -> Self {
         let loader = Loader::default();
-        let vdso = own_vdso().and_then(|file| loader.load(file, VDSO.as_ref(), None).ok()?);
+        let vdso_file = own_vdso();
+        let load = |file: &File| loader.load(file.try_clone().ok()?, VDSO.as_ref(), None).ok()?;
+        let vdso = vdso_file.as_ref().and_then(load);
         let mut binaries = Self {
             loader,
             vdso: None,
+            vdso_file,
             entries: HashMap::default(),
             symbol_tables: HashMap::default(),
         };
@@ -56,6 +61,13 @@ impl Default for Binaries {
 }
 
 impl Binaries {
+    /// The file of a binary that no process has one for. Reading it cannot block.
+    pub fn file_in_memory(&self, binary: &Rc<Binary>) -> Option<&File> {
+        self.vdso_file
+            .as_ref()
+            .filter(|_| self.vdso.as_ref().is_some_and(|it| Rc::ptr_eq(it, binary)))
+    }
+
     /// Gives the binary for a file that a worker has loaded.
     pub fn adopt(&mut self, loaded: &LoadedFile) -> Rc<Binary> {
         let LoadedFile { contents, id, key, .. } = loaded;

@@ -10,7 +10,7 @@ use model::{Build, Reason};
 use object::elf::PF_X;
 
 use crate::{
-    arch::{PAGE_SIZE, RegisterRules},
+    arch::{RegisterRules, start_of_page},
     code_cache::CodeSegment,
     elf::{ENDIAN, Elf},
     functions,
@@ -53,6 +53,10 @@ impl Contents {
         module: Box<str>,
         mut digest: impl Hasher,
     ) -> Result<Self, Reason> {
+        // An emulator maps the files of another processor, whose tables are not for our registers.
+        if !elf.is_native {
+            return Err(Reason::FileUnreadable);
+        }
         let mut names = TableBuilder::default();
         let go = GoTable::read(elf, &mut names)?;
         // Whatever is wrong with the names, the unwind tables are still of use.
@@ -168,9 +172,8 @@ impl Contents {
     /// For code that lies `distance` bytes before a mapping that starts at `offset`: its address in
     /// the tables, and those of its whole segment.
     pub fn code_before(&self, offset: u64, distance: u64) -> Option<(u64, Range<u64>)> {
-        let holds_offset = |offsets: &Range<u64>| {
-            (offsets.start & !(PAGE_SIZE - 1)..offsets.end).contains(&offset)
-        };
+        let holds_offset =
+            |offsets: &Range<u64>| (start_of_page(offsets.start)..offsets.end).contains(&offset);
         // Two segments can share a page of the file, and then that page is more likely the later one's.
         let mut segments = self.segments.iter().rev().filter(|(offsets, _)| holds_offset(offsets));
         segments.find_map(|(offsets, start)| {

@@ -19,6 +19,8 @@ pub type Segment = elf::ProgramHeader64<NativeEndian>;
 pub struct Elf {
     file: File,
     len: u64,
+    /// Whether it is for this processor. Any other can still name the samples of its own hosts.
+    pub is_native: bool,
     pub entry_point: u64,
     /// Whether it is a program that is not position-independent.
     pub has_fixed_address: bool,
@@ -34,6 +36,7 @@ impl Elf {
         let mut elf = Self {
             file,
             len,
+            is_native: false,
             entry_point: 0,
             has_fixed_address: false,
             segments: vec![],
@@ -44,11 +47,10 @@ impl Elf {
         if header.e_ident.magic != elf::ELFMAG {
             return Ok(None);
         }
-        if header.e_ident.class != elf::ELFCLASS64
-            || header.e_machine.get(ENDIAN) != arch::ELF_MACHINE
-        {
+        if header.e_ident.class != elf::ELFCLASS64 || header.e_ident.data != elf::ELFDATA2LSB {
             return Err(Reason::FileUnreadable);
         }
+        elf.is_native = header.e_machine.get(ENDIAN) == arch::ELF_MACHINE;
         elf.entry_point = header.e_entry.get(ENDIAN);
         elf.has_fixed_address = header.e_type.get(ENDIAN) == elf::ET_EXEC;
         // The kernel loads no program with more segments than this.

@@ -5,7 +5,7 @@ use std::{fs::File, ops::Range};
 use object::{NativeEndian, elf};
 
 use crate::{
-    arch::PAGE_SIZE,
+    arch::start_of_page,
     elf::{ENDIAN, Elf, items, string_at},
     sectionless,
 };
@@ -29,8 +29,7 @@ impl Exports {
         let mut code = elf.loads().filter(|it| it.p_flags.get(ENDIAN).contains(elf::PF_X));
         let address = code.find_map(|segment| {
             let first = segment.p_offset.get(ENDIAN);
-            let offsets =
-                first & !(PAGE_SIZE - 1)..first.saturating_add(segment.p_filesz.get(ENDIAN));
+            let offsets = start_of_page(first)..first.saturating_add(segment.p_filesz.get(ENDIAN));
             let address = segment.p_vaddr.get(ENDIAN).wrapping_sub(first).wrapping_add(offset);
             offsets.contains(&offset).then_some(address)
         })?;

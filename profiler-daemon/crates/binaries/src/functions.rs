@@ -74,7 +74,9 @@ fn add_symbols(
         let Some(section_end) = end_of_code(elf, symbol) else { continue };
         let name = string_at(&strings, symbol.st_name.get(ENDIAN));
         let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
-        if is_vdso && !name.starts_with(b"__vdso_") {
+        // arm64's assemblers mark where code and data begin, with `$x` and `$d`.
+        let is_mark = symbol.st_type() == elf::STT_NOTYPE && name.starts_with(b"$");
+        if is_mark || is_vdso && !name.starts_with(arch::VDSO_PREFIX) {
             continue;
         }
         let address = symbol.st_value.get(ENDIAN);
@@ -83,6 +85,10 @@ fn add_symbols(
         match size {
             0 => out.add_unsized(address, section_end, name, is_local)?,
             _ => out.add(address, size, name, is_local)?,
+        }
+        // A handler returns to its first instruction, and a caller is looked up just before that.
+        if is_vdso && name.ends_with(b"_sigreturn") {
+            out.add(address.saturating_sub(1), 1, name, true)?;
         }
         if is_vdso
             && let Some(target) = elf
@@ -109,11 +115,11 @@ pub fn add_plt(elf: &Elf, out: &mut TableBuilder) -> Result<(), Reason> {
     const MAX_ENTRIES: usize = 1 << 20;
     let mut entries = HashMap::default();
     for section in PLT_SECTIONS.iter().filter_map(|name| elf.section(name)) {
-        let size = if section.sh_entsize.get(ENDIAN) == 8 { 8 } else { 16 };
-        for (index, entry) in elf.data(section)?.chunks(size).enumerate().take(MAX_ENTRIES) {
-            let address = section.sh_addr.get(ENDIAN).wrapping_add((index * size) as u64);
-            entries
-                .extend(arch::plt_slot(entry, address).map(|slot| (slot, (address, size as u64))));
+        let code = elf.data(section)?;
+        let (start, entry_size) = (section.sh_addr.get(ENDIAN), section.sh_entsize.get(ENDIAN));
+        for entry in arch::plt_entries(&code, start, entry_size).take(MAX_ENTRIES) {
+            let Range { start, end } = entry.addresses;
+            entries.insert(entry.slot, (start, end - start));
         }
     }
     let tables = elf.section(".dynsym").map(|table| symbols_and_strings(elf, table)).transpose()?;

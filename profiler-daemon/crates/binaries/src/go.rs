@@ -3,7 +3,7 @@
 use model::Reason;
 
 use crate::{
-    arch::{RegisterRules, Saved},
+    arch,
     elf::Elf,
     pclntab::{FunctionRecord, PcValues, Pclntab},
     symbol_table::TableBuilder,
@@ -22,6 +22,7 @@ enum Role {
     Plain,
     Root,
     SwitchesStack,
+    CallsC,
     /// The runtime fakes a call to it, from wherever the goroutine was.
     Injected,
 }
@@ -40,6 +41,7 @@ pub struct GoTable {
     end: u64,
     /// The pc tables of stack depths.
     depths: Vec<u8>,
+    quantum: u8,
 }
 
 impl GoTable {
@@ -47,7 +49,7 @@ impl GoTable {
     /// by guesses, so a lack of room is an error.
     pub fn read(elf: &Elf, names: &mut TableBuilder) -> Result<Option<Self>, Reason> {
         let Some(table) = Pclntab::read(elf)? else { return Ok(None) };
-        let mut go = Self::default();
+        let mut go = Self { quantum: table.quantum(), ..Self::default() };
         for number in 0..table.function_count() {
             let function = table.function(number).filter(|it| it.start <= it.end);
             let Some(function) = function else { return Ok(None) };
@@ -64,7 +66,8 @@ impl GoTable {
         let role = match function.name {
             // These start afresh at the base of the system stack.
             b"runtime.mcall" | b"runtime.morestack" => Role::Root,
-            b"runtime.asyncPreempt" => Role::Injected,
+            b"runtime.asyncPreempt" | b"runtime.sigpanic" => Role::Injected,
+            b"runtime.asmcgocall" if arch::GO_SAVES_DEPTH_FOR_C => Role::CallsC,
             _ if flags & TOP_FRAME != 0 => Role::Root,
             _ if flags & WRITES_STACK_POINTER != 0 => Role::SwitchesStack,
             _ => Role::Plain,
@@ -74,7 +77,7 @@ impl GoTable {
         self.end = function.end;
         if let Some(depths) = table.pc_table(function.depth_table()?) {
             let depths = &depths[..depths.len().min(MAX_DEPTH_BYTES)];
-            let mut stretches = PcValues::new(depths);
+            let mut stretches = PcValues::new(depths, self.quantum);
             stretches.by_ref().count();
             self.depths.extend(&depths[..depths.len() - stretches.rest.len()]);
         }
@@ -89,17 +92,18 @@ impl GoTable {
         let next = self.functions.partition_point(|function| function.start <= address);
         let function = self.functions.get(next.checked_sub(1)?).filter(|_| address < self.end)?;
         let until = self.functions.get(next).map_or(self.depths.len(), |next| next.depths as usize);
-        let depths = PcValues::new(self.depths.get(function.depths as usize..until)?);
+        let depths = PcValues::new(self.depths.get(function.depths as usize..until)?, self.quantum);
         let depth = depths.at(address.checked_sub(function.start)?);
-        let rules = depth.map(|depth| {
-            let frame_pointer = if depth > 0 { Saved::AtCfa(-16) } else { Saved::Unchanged };
-            RegisterRules::with_frame(depth, frame_pointer)
-        });
+        let rules = depth.map(arch::go_frame);
         Some(match function.role {
             Role::Root => Rule::Root,
             Role::Plain => Rule::Table(rules?),
             Role::Injected => Rule::Interrupt(rules?),
-            Role::SwitchesStack => Rule::StackSwitch { has_frame: depth? > 0 },
+            Role::SwitchesStack => {
+                let depth = depth?;
+                Rule::StackSwitch((depth > 0).then(|| arch::go_frame_by_pointer(depth)))
+            }
+            Role::CallsC => Rule::CallOfC(rules?),
         })
     }
 }

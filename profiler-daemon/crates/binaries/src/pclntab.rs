@@ -118,6 +118,11 @@ impl Pclntab {
         long(&self.module_data(elf)?, field).filter(|&address| address != 0)
     }
 
+    /// The lengths in pc tables count in so many bytes, which is the size of the shortest instruction.
+    pub fn quantum(&self) -> u8 {
+        self.data.get(6).copied().unwrap_or(0).max(1)
+    }
+
     fn part(&self, field: usize) -> Option<&[u8]> {
         self.data.get(long(&self.data, field)? as usize..)
     }
@@ -212,13 +217,14 @@ impl FunctionRecord<'_> {
 /// where each stretch of the function ends, and the value within it.
 pub struct PcValues<'a> {
     pub rest: &'a [u8],
+    quantum: u8,
     end: u64,
     value: i32,
 }
 
 impl<'a> PcValues<'a> {
-    pub fn new(table: &'a [u8]) -> Self {
-        Self { rest: table, end: 0, value: -1 }
+    pub fn new(table: &'a [u8], quantum: u8) -> Self {
+        Self { rest: table, quantum, end: 0, value: -1 }
     }
 
     /// The value at this offset into the function.
@@ -233,7 +239,7 @@ impl Iterator for PcValues<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         let mut varint = || prost::encoding::decode_varint(&mut self.rest).ok();
         let change = varint().filter(|&change| change != 0 || self.end == 0)? as u32;
-        self.end = self.end.saturating_add(varint()?);
+        self.end = self.end.saturating_add(varint()?.saturating_mul(self.quantum.into()));
         self.value = self.value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
         Some((self.end, self.value))
     }

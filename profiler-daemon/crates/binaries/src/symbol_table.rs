@@ -198,6 +198,8 @@ impl Table {
     }
 
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
+        // blazesym adds one to the address.
+        address.checked_add(1)?;
         let found = self.0.as_ref()?.find_sym(address, &FindSymOpts::Basic).ok()?.ok()?;
         let (tag, name) = found.name.split_at_checked(1)?;
         let end = found.addr.saturating_add(found.size.unwrap_or(0) as u64);

@@ -6,7 +6,11 @@ use std::{
 use proptest::prelude::*;
 
 use super::{elf::ENDIAN, *};
-use crate::{arch::Registers, unwind, unwind::Rule};
+use crate::{
+    arch::{ByProcessor, Registers},
+    unwind,
+    unwind::Rule,
+};
 
 /// It has a PLT, a frame of varying size, and a table as Go would write for one function.
 const SOURCE: &str = r#"
@@ -26,7 +30,8 @@ static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("a.c"), SOURCE).unwrap();
     let flags = "-O2 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro a.c -o a.so";
-    let status = Command::new("cc").args(flags.split(' ')).current_dir(&folder).status();
+    let compiler = ByProcessor { x86_64: "cc", aarch64: "aarch64-linux-gnu-gcc" }.get();
+    let status = Command::new(compiler).args(flags.split(' ')).current_dir(&folder).status();
     assert!(status.unwrap().success());
     std::fs::read(folder.path().join("a.so")).unwrap()
 });
@@ -79,7 +84,7 @@ fn deepest_walk(binary: &Binary) -> usize {
     let code = Vec::from_iter(code());
     let stack = Vec::from_iter(code.iter().take(64).flat_map(|it| it.to_ne_bytes()));
     let walk = |&ip| {
-        let registers = &Registers { ip, sp: 0x7000, bp: 0x7010, ..Default::default() };
+        let registers = &Registers { ip, sp: 0x7000, fp: 0x7010, ..Default::default() };
         let input = unwind::Input::new(registers, &stack);
         let Ok(outcome) = unwind::unwind::<Infallible>(&input, |at| {
             Ok(Some(unwind::Next::Rule(

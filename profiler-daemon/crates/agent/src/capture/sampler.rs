@@ -15,7 +15,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use model::{Counts, Reason};
-use profiler_common::{Settings, Slot, Task, counter, wait, walk::Program};
+use profiler_common::{Settings, Slot, Task, arch::ByProcessor, counter, wait, walk::Program};
 use runtimes::Walk;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sys::PidView;
@@ -29,7 +29,11 @@ use super::{
 };
 use crate::input::SamplerControl;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.bpf.o");
+static OBJECT: &[u8] = ByProcessor::<&[u8]> {
+    x86_64: aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.x86_64.bpf.o"),
+    aarch64: aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.aarch64.bpf.o"),
+}
+.get();
 
 /// Samples go unanswered while the CPUs are attached, so a long period is not waited out.
 const LONGEST_STAGGER: Duration = Duration::from_millis(10);

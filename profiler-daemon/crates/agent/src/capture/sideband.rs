@@ -10,9 +10,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use binaries::arch::PAGE_SIZE;
 use perf_event_open_sys::bindings as perf;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::param::page_size;
 use sys::{Clock, Region};
 
 use super::perf_events;
@@ -168,7 +168,9 @@ struct Buffer {
     last_seen: (Instant, Duration),
 }
 
-const MAPPED_BYTES: usize = PAGE_SIZE as usize + BUFFER_BYTES;
+fn mapped_bytes() -> usize {
+    page_size() + BUFFER_BYTES
+}
 
 impl Buffer {
     fn open(cpu: u32) -> Result<Self> {
@@ -177,7 +179,7 @@ impl Buffer {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
         let memory =
-            unsafe { mmap(ptr::null_mut(), MAPPED_BYTES, access, MapFlags::SHARED, &event, 0) };
+            unsafe { mmap(ptr::null_mut(), mapped_bytes(), access, MapFlags::SHARED, &event, 0) };
         let last_seen = (Instant::now(), Duration::ZERO);
         Ok(Self { event, control: memory.context(CANNOT_MAP)?.cast(), last_seen })
     }
@@ -206,7 +208,7 @@ impl Buffer {
         unsafe {
             let head = AtomicU64::from_ptr(&raw mut (*self.control).data_head);
             let tail = AtomicU64::from_ptr(&raw mut (*self.control).data_tail);
-            let data = self.control.cast::<u8>().add(PAGE_SIZE as usize);
+            let data = self.control.cast::<u8>().add(page_size());
             let (first, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
             let mut position = first;
             while position < end {
@@ -227,7 +229,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: this is the mapping from `open`, and no reference into it outlives `take`.
-        unsafe { munmap(self.control.cast(), MAPPED_BYTES) }.ok();
+        unsafe { munmap(self.control.cast(), mapped_bytes()) }.ok();
     }
 }
 

@@ -60,6 +60,10 @@ impl Entered {
                 Err(CodeMiss::Stop(why)) => return Ok(Err(why)),
                 Err(CodeMiss::Needs(request)) => request,
             };
+            if let Some(file) = files.binaries.file_in_memory(&self.binary) {
+                self.binary.add_code(request.read(Some(file)));
+                continue;
+            }
             let fetched =
                 files.code.fetch(&self.binary, request, &self.mapping, &subject.process.access);
             if subject.wait_for(fetched)?.is_none() {
@@ -79,7 +83,8 @@ impl Entered {
             let mut len = 1;
             // A branch here could not be predicted.
             for word in stack.as_chunks().0.iter().take(MAX_WORDS) {
-                let call = u64::from_ne_bytes(*word).wrapping_sub(1);
+                let call =
+                    binaries::arch::without_signature(u64::from_ne_bytes(*word)).wrapping_sub(1);
                 room[len] = call.wrapping_add(self.bias);
                 len += usize::from(call.wrapping_sub(start) < end - start);
             }

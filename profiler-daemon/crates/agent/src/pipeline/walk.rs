@@ -66,7 +66,8 @@ impl Walker {
     pub fn user_stack(&mut self, subject: &mut Subject<'_>) -> Result<Option<Outcome>, Pending> {
         let Sample { header, stack, other_stack, user_chain, .. } = subject.sample;
         // Kernel threads, io_uring workers and exiting tasks have no user side.
-        if header.task.start_stack == 0 || header.registers.sp == 0 {
+        let has_registers = header.registers.sp != 0 || arch::is_32_bit(&header.registers);
+        if header.task.start_stack == 0 || !has_registers {
             return Ok(None);
         }
         let input = unwind::Input {

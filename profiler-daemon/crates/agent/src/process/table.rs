@@ -305,20 +305,22 @@ impl Process {
 
 #[test]
 fn no_sample_within_an_exec_changes_the_program_before() {
-    let sample = |time, name: u8, exec_id, start_stack, orig_ax| {
+    let sample = |time, name: u8, exec_id, start_stack, is_in_exec| {
         let mut header = SampleHeader { time, ..Default::default() };
         (header.task.ids.pid, header.task.ids.local_pid, header.task.process_name[0]) =
             (7, 7, name);
         (header.task.exec_id, header.task.start_stack) = (exec_id, start_stack);
-        header.registers.orig_ax = orig_ax;
+        if is_in_exec {
+            header.registers = arch::in_system_call_exec();
+        }
         header
     };
     let about = |table: &mut Table, header| {
         table.sampled(&header).borrow().sampled.as_ref().unwrap().about.clone()
     };
     let mut table = Table::new(ProcFs::system(), Registry::BUILT_IN);
-    let before = about(&mut table, sample(1, b'a', 0, 100, 0));
-    let renamed = about(&mut table, sample(2, b'b', 0, 0, 59));
+    let before = about(&mut table, sample(1, b'a', 0, 100, false));
+    let renamed = about(&mut table, sample(2, b'b', 0, 0, true));
     assert_eq!((renamed.id, &*renamed.name), (before.id, "a"));
 
     // The sampler keeps its old start of the stack if the name stays the same.
@@ -326,10 +328,10 @@ fn no_sample_within_an_exec_changes_the_program_before() {
     {
         let mut table = Table::new(ProcFs::system(), Registry::BUILT_IN);
         if !is_forgotten {
-            assert_eq!(about(&mut table, sample(1, b'a', 0, 100, 0)).id, before.id);
+            assert_eq!(about(&mut table, sample(1, b'a', 0, 100, false)).id, before.id);
         }
         table.apply(2, Change::Exec { pid: 7 });
-        assert_ne!(about(&mut table, sample(3, name, 0, start_stack, 59)).id, before.id);
-        assert_ne!(about(&mut table, sample(4, name, 1, 200, 0)).id, before.id);
+        assert_ne!(about(&mut table, sample(3, name, 0, start_stack, true)).id, before.id);
+        assert_ne!(about(&mut table, sample(4, name, 1, 200, false)).id, before.id);
     }
 }

@@ -184,7 +184,7 @@ impl Script {
             task: self.processes[&pid].task,
             stack_start: STACK,
             stack_len: stack.len() as u32,
-            registers: Registers { ip, sp: STACK, bp: STACK, ..Registers::default() },
+            registers: Registers { ip, sp: STACK, fp: STACK, ..Registers::default() },
             ..SampleHeader::default()
         };
         let sample = Sample {

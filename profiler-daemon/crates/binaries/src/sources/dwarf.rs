@@ -21,7 +21,8 @@ impl Dwarf {
     /// The innermost function first. `None` if the file says nothing of this address, or too little.
     pub fn find(&self, address: u64) -> Option<Vec<Line>> {
         let find = |address| self.0.find_sym(address, &FindSymOpts::CodeInfoAndInlined).ok()?.ok();
-        let found = find(address)?;
+        // Between functions, blazesym takes the marks of arm64's assemblers for names.
+        let found = find(address).filter(|found| found.name.split('.').next() != Some("$x"))?;
         let mut outermost = line(found.name, Some(found.code_info.as_deref()?));
         // blazesym does not give the line of the declaration, and that of the entry is close to it.
         let entry = find(found.addr).filter(|entry| entry.name == found.name);

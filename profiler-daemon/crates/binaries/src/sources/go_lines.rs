@@ -31,7 +31,8 @@ impl<'a> GoLines<'a> {
         let mut offset = address - function.start;
         let mut lines = vec![];
         while lines.len() < MAX_DEPTH {
-            let value = |table| PcValues::new(self.table.pc_table(table)?).at(offset);
+            let value =
+                |table| PcValues::new(self.table.pc_table(table)?, self.table.quantum()).at(offset);
             let file = self.table.file_name(&function, value(function.file_table()?)?)?;
             let mut line = Line {
                 file: String::from_utf8_lossy(file).into(),

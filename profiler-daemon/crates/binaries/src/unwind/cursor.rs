@@ -5,8 +5,8 @@ use sys::MemoryCopy;
 
 use super::input::Input;
 use crate::arch::{
-    self, Address, BX, FRAME_POINTER, PROGRAM_COUNTER, REGISTER_COUNT, RegisterRules,
-    STACK_POINTER, Saved,
+    self, Address, BASE_POINTER, FRAME_POINTER, LINK_REGISTER, PROGRAM_COUNTER, REGISTER_COUNT,
+    RegisterRules, STACK_POINTER, Saved,
 };
 
 /// Further than this from the copy, an address is not in a deeper part of the same stack.
@@ -23,13 +23,16 @@ pub struct Cursor<'a> {
     input: &'a Input<'a>,
     values: [u64; REGISTER_COUNT],
     /// A bit for each register whose value is that of this frame.
-    known: u32,
+    known: u64,
+    /// If not, the stack pointer is only known to be at least its value.
+    is_sp_exact: bool,
 }
 
 impl<'a> Cursor<'a> {
     #[inline]
     pub fn new(input: &'a Input<'a>) -> Self {
-        Self { input, values: arch::in_dwarf_order(input.registers), known: u32::MAX }
+        let values = arch::in_dwarf_order(input.registers);
+        Self { input, values, known: u64::MAX, is_sp_exact: true }
     }
 
     pub fn pc(&self) -> u64 {
@@ -83,53 +86,107 @@ impl<'a> Cursor<'a> {
             Saved::AtRegister(base, offset) => self.get(base)?.wrapping_add_signed(offset.into()),
         };
         // Compilers leave the rule in place after an epilogue has popped the register.
-        if !self.leads_outwards(address) && register != PROGRAM_COUNTER {
-            self.get(register)
-        } else {
-            self.read(address)
+        let is_popped = register != PROGRAM_COUNTER
+            && !self.leads_outwards(address)
+            && !matches!(saved, Saved::AtRegister(STACK_POINTER, _));
+        if is_popped { self.get(register) } else { self.read(address) }
+    }
+
+    /// Where a frame pointer led here, only the frame's own record shows where the frame is.
+    #[inline]
+    fn frame_address(&self, rules: RegisterRules) -> Address {
+        match (rules.frame_pointer, rules.return_address) {
+            (Saved::AtCfa(record), Saved::AtCfa(above))
+                if !arch::FRAME_RECORD_ENDS_FRAME
+                    && !self.is_sp_exact
+                    && rules.cfa.register == STACK_POINTER
+                    && above.checked_sub(record) == Some(8) =>
+            {
+                Address { register: FRAME_POINTER, offset: record.wrapping_neg(), then_add: None }
+            }
+            _ => rules.cfa,
         }
     }
 
     #[inline]
     pub fn follow(&mut self, rules: RegisterRules) -> Result<(), Reason> {
-        let Address { register, offset, then_add } = rules.cfa;
+        let Address { register, offset, then_add } = self.frame_address(rules);
         let mut cfa = self.get(register)?.wrapping_add_signed(offset.into());
         if let Some(addend) = then_add {
             cfa = self.read(cfa)?.wrapping_add(addend.into());
         }
-        // The stack must shrink, except where `vfork` holds its return address in a register.
+        // The stack must shrink, unless the return address is in a register, which only a leaf has.
         if !self.leads_outwards(cfa)
             || cfa == self.sp() && !matches!(rules.return_address, Saved::InRegister(_))
         {
             return Err(Reason::BadFrame);
         }
-        self.set_caller([
-            (PROGRAM_COUNTER, Some(self.restore(PROGRAM_COUNTER, rules.return_address, cfa)?)),
-            (STACK_POINTER, Some(cfa)),
-            (FRAME_POINTER, self.restore(FRAME_POINTER, rules.frame_pointer, cfa).ok()),
-            (BX, self.restore(BX, rules.bx, cfa).ok()),
-        ]);
+        let return_address = self.restore(PROGRAM_COUNTER, rules.return_address, cfa)?;
+        let fp = self.restore(FRAME_POINTER, rules.frame_pointer, cfa).ok();
+        let base_pointer = self.restore(BASE_POINTER, rules.base_pointer, cfa).ok();
+        self.set_caller(return_address, cfa, fp);
+        self.set(BASE_POINTER, base_pointer);
         Ok(())
     }
 
     /// Every other register becomes unknown.
-    pub fn set_caller<const N: usize>(&mut self, registers: [(u8, Option<u64>); N]) {
+    #[inline]
+    pub fn set_caller(&mut self, return_address: u64, sp: u64, fp: Option<u64>) {
         self.known = 0;
-        for (register, value) in registers {
-            self.values[usize::from(register)] = value.unwrap_or(0);
-            self.known |= u32::from(value.is_some()) << register;
-        }
+        self.is_sp_exact = true;
+        self.set(PROGRAM_COUNTER, Some(arch::without_signature(return_address)));
+        self.set(STACK_POINTER, Some(sp));
+        self.set(FRAME_POINTER, fp);
     }
 
-    pub fn follow_frame_pointer(&mut self) -> Result<(), Reason> {
+    #[inline]
+    fn set(&mut self, register: u8, value: Option<u64>) {
+        self.values[usize::from(register)] = value.unwrap_or(0);
+        self.known |= u64::from(value.is_some()) << register;
+    }
+
+    /// `rules` count from the frame pointer, which may not be one.
+    pub fn follow_frame_pointer(&mut self, rules: RegisterRules) -> Result<(), Reason> {
         match self.get(FRAME_POINTER) {
             Ok(pointer) if pointer % 8 == 0 && self.leads_outwards(pointer) => {
                 let cut_by = self.input.cut_by;
-                self.follow(RegisterRules::FRAME_POINTER)
+                self.follow(rules)
                     .map_err(|why| if Some(why) == cut_by { why } else { Reason::NoUnwindInfo })
             }
             _ => Err(Reason::NoUnwindInfo),
         }
+    }
+
+    /// For a frame of which nothing is known but that it has a record.
+    pub fn follow_frame_record(&mut self) -> Result<(), Reason> {
+        self.follow_frame_pointer(RegisterRules::FRAME_POINTER)?;
+        self.is_sp_exact = arch::FRAME_RECORD_ENDS_FRAME;
+        Ok(())
+    }
+
+    /// To fake a call, Go's runtime first pushes the link register, if there is one.
+    pub fn leave_injected_call(&mut self, rules: RegisterRules) -> Result<(), Reason> {
+        self.follow(rules)?;
+        if let Some(link) = LINK_REGISTER {
+            self.set(link, self.read(self.sp()).ok());
+            self.set(STACK_POINTER, Some(self.sp().wrapping_add(arch::GO_INJECTED_CALL_BYTES)));
+        }
+        Ok(())
+    }
+
+    /// The frame holds a goroutine and how deep its stack was, or else zero and the stack pointer.
+    pub fn leave_call_of_c(&mut self, rules: RegisterRules) -> Result<(), Reason> {
+        let MemoryCopy { start, bytes } = self.input.other_stack;
+        let saved = self.read(self.sp().wrapping_add(8))?;
+        let sp = match self.read(self.sp())? {
+            0 => saved,
+            _ => start.wrapping_add(bytes.len() as u64).wrapping_sub(saved),
+        };
+        if self.is_elsewhere(sp) || !self.leads_outwards(sp) {
+            return Err(Reason::StackSwitch);
+        }
+        self.set(STACK_POINTER, Some(sp));
+        self.follow(rules)
     }
 
     pub fn leave_signal_handler(&mut self) -> Result<(), Reason> {
@@ -138,7 +195,8 @@ impl<'a> Cursor<'a> {
             *value = self.read(self.sp().wrapping_add(*value))?;
         }
         self.values = values;
-        self.known = u32::MAX;
+        self.known = u64::MAX;
+        self.is_sp_exact = true;
         Ok(())
     }
 }

@@ -3,13 +3,13 @@
 use foldhash::HashMap;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, NativeEndian, Operation,
-    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 use model::Reason;
 
 use super::rule::Rule;
 use crate::{
-    arch::{Address, BX, FRAME_POINTER, PROGRAM_COUNTER, RegisterRules, Saved},
+    arch::{self, Address, BASE_POINTER, FRAME_POINTER, PROGRAM_COUNTER, RegisterRules, Saved},
     work_budget::WorkBudget,
 };
 
@@ -30,12 +30,12 @@ pub struct FrameTable {
 
 impl FrameTable {
     pub fn eh_frame(data: Vec<u8>, address: u64) -> Self {
-        let index = index(&EhFrame::new(&data, NativeEndian), &bases(Some(address)));
+        let index = index(&eh_frame(&data), &bases(Some(address)));
         Self { data, address: Some(address), index }
     }
 
     pub fn debug_frame(data: Vec<u8>) -> Self {
-        let index = index(&DebugFrame::new(&data, NativeEndian), &bases(None));
+        let index = index(&debug_frame(&data), &bases(None));
         Self { data, address: None, index }
     }
 
@@ -49,15 +49,24 @@ impl FrameTable {
         let (start, offset) = self.index[position];
         let bases = bases(self.address);
         let rule = match self.address {
-            Some(_) => {
-                rule(EhFrame::new(&self.data, NativeEndian), &bases, offset, address, budget)
-            }
-            None => {
-                rule(DebugFrame::new(&self.data, NativeEndian), &bases, offset, address, budget)
-            }
+            Some(_) => rule(eh_frame(&self.data), &bases, offset, address, budget),
+            None => rule(debug_frame(&self.data), &bases, offset, address, budget),
         };
         Some((start, rule?))
     }
+}
+
+/// arm64's tables also say where the return address is signed. No compiler writes that elsewhere.
+fn eh_frame(data: &[u8]) -> EhFrame<Bytes<'_>> {
+    let mut section = EhFrame::new(data, NativeEndian);
+    section.set_vendor(Vendor::AArch64);
+    section
+}
+
+fn debug_frame(data: &[u8]) -> DebugFrame<Bytes<'_>> {
+    let mut section = DebugFrame::new(data, NativeEndian);
+    section.set_vendor(Vendor::AArch64);
+    section
 }
 
 fn bases(address: Option<u64>) -> BaseAddresses {
@@ -112,7 +121,7 @@ fn rule<'a, S: UnwindSection<Bytes<'a>>>(
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(&section, bases, &mut context, address);
     let translator = Translator { section, encoding: entry.cie().encoding(), address };
-    let rule = row.ok().and_then(|row| translator.rule(row));
+    let rule = row.ok().and_then(|row| translator.rule(row, entry.cie().return_address_register()));
     Some(rule.unwrap_or(Rule::Stop(Reason::UnsupportedRule)))
 }
 
@@ -132,9 +141,14 @@ enum Value {
 }
 
 impl<'a, S: UnwindSection<Bytes<'a>>> Translator<S> {
-    fn rule(&self, row: &gimli::UnwindTableRow<usize>) -> Option<Rule> {
+    fn rule(&self, row: &gimli::UnwindTableRow<usize>, return_column: Register) -> Option<Rule> {
         let saved = |register: u8| row.register(Register(register.into()));
-        let return_address = match saved(PROGRAM_COUNTER) {
+        let column = number(return_column)?;
+        let return_address = match saved(column) {
+            // The column is a real register, which this function has not touched.
+            None | Some(RegisterRule::SameValue) if column != PROGRAM_COUNTER => {
+                Saved::InRegister(column)
+            }
             None | Some(RegisterRule::Undefined) => return Some(Rule::Root),
             Some(RegisterRule::SameValue) => return None,
             rule => self.saved(rule)?,
@@ -152,12 +166,12 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Translator<S> {
                 (register, offset, Some(addend.try_into().ok()?))
             }
         };
-        Some(Rule::Table(RegisterRules {
+        Some(Rule::Table(arch::corrected(RegisterRules {
             cfa: Address { register, offset: offset.try_into().ok()?, then_add },
             return_address,
             frame_pointer: self.saved(saved(FRAME_POINTER)).unwrap_or(Saved::Lost),
-            bx: self.saved(saved(BX)).unwrap_or(Saved::Lost),
-        }))
+            base_pointer: self.saved(saved(BASE_POINTER)).unwrap_or(Saved::Lost),
+        })))
     }
 
     fn saved(&self, rule: Option<RegisterRule<usize>>) -> Option<Saved> {

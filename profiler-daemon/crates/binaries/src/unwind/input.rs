@@ -21,7 +21,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// One with nothing but registers and a whole stack.
+    /// One with nothing but registers, and a whole stack from their stack pointer on.
     pub fn new(registers: &'a Registers, stack: &'a [u8]) -> Self {
         Self {
             registers,

@@ -17,10 +17,12 @@ pub enum Rule {
     Signal,
     /// The code is of a kind that keeps a frame pointer.
     FramePointer,
-    /// A function of Go's runtime that may have moved to another stack.
-    StackSwitch {
-        has_frame: bool,
-    },
+    /// A function of Go's runtime that may have moved to another stack. If it has a frame, these rules
+    /// count from its frame pointer.
+    StackSwitch(Option<RegisterRules>),
+    /// The function through which Go calls C, where it keeps no frame pointer. These rules hold once
+    /// the stack pointer is back on the goroutine's stack.
+    CallOfC(RegisterRules),
     /// The walk cannot go on, for this reason.
     Stop(Reason),
 }

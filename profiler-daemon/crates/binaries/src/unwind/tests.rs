@@ -7,17 +7,19 @@ use super::*;
 use crate::arch::{self, PROGRAM_COUNTER, STACK_POINTER};
 
 const SP: u64 = 0x7000;
-const FRAMELESS: Rule = Rule::Table(RegisterRules::FRAMELESS);
+/// It has nothing on the stack but its return address.
+const FRAMELESS: Rule = Rule::Table(RegisterRules::with_frame(0, Saved::Unchanged));
+const SWITCH: Rule = Rule::StackSwitch(Some(RegisterRules::FRAME_POINTER));
 
 /// The code of function `n` lies around `n * 0x100`, and `rules[n - 1]` holds throughout it.
 /// Gives the functions on the stack, leaf first.
 fn walk(
     rules: &[Rule],
-    bp: u64,
+    fp: u64,
     words: &[u64],
     cut_by: Option<Reason>,
 ) -> (Vec<u64>, Result<u64, Reason>) {
-    let registers = arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() };
+    let registers = arch::Registers { ip: 0x110, sp: SP, fp, ..Default::default() };
     let stack: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
     let input = Input { cut_by, ..Input::new(&registers, &stack) };
     let mut visited = vec![];
@@ -31,10 +33,10 @@ fn walk(
 
 #[test]
 fn tables_and_frame_pointers_mix() {
-    let saves_bp = Rule::Table(RegisterRules::with_frame(8, Saved::AtCfa(-16)));
+    let saves_fp = Rule::Table(RegisterRules::with_frame(8, Saved::AtCfa(-16)));
     let words = [SP + 24, 0x210, 0, 0, 0x310];
     assert_eq!(
-        walk(&[saves_bp, Rule::FramePointer, Rule::Root], 0xbad, &words, None),
+        walk(&[saves_fp, Rule::FramePointer, Rule::Root], 0xbad, &words, None),
         (vec![1, 2, 3], Ok(SP + 40))
     );
 }
@@ -42,12 +44,12 @@ fn tables_and_frame_pointers_mix() {
 #[test]
 fn the_chain_leads_off_a_system_stack_whether_or_not_the_leaf_has_a_frame() {
     let (own_stack, with_frame) = (SP + (1 << 30), Rule::Table(RegisterRules::FRAME_POINTER));
-    for (leaf, bp, words, chain) in [
+    for (leaf, fp, words, chain) in [
         (with_frame, SP, &[own_stack, 0x210][..], &[0x110_u64, 0x210, 0x310, 0x410][..]),
         (FRAMELESS, own_stack, &[0x210], &[0x110, 0x310, 0x410]),
     ] {
-        let rules = [leaf, Rule::StackSwitch { has_frame: true }, FRAMELESS, Rule::Root];
-        let registers = arch::Registers { ip: 0x110, sp: SP, bp, ..Default::default() };
+        let rules = [leaf, SWITCH, FRAMELESS, Rule::Root];
+        let registers = arch::Registers { ip: 0x110, sp: SP, fp, ..Default::default() };
         let stack = Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes()));
         let chain = &Vec::from_iter(chain.iter().map(|it| it.to_ne_bytes()));
         let input = Input { chain, ..Input::new(&registers, &stack) };
@@ -89,19 +91,20 @@ fn any_rule() -> impl Strategy<Value = Rule> {
     let saved = || {
         prop_oneof![
             Just(Saved::Unchanged),
-            (-32_i16..32).prop_map(Saved::AtCfa),
-            (0_u8..17, any::<i16>())
+            (-32_i32..32).prop_map(Saved::AtCfa),
+            (0..=PROGRAM_COUNTER, any::<i32>())
                 .prop_map(|(register, offset)| Saved::AtRegister(register, offset)),
-            (0_u8..17).prop_map(Saved::InRegister),
+            (0..=PROGRAM_COUNTER).prop_map(Saved::InRegister),
         ]
     };
-    let cfa = (6_u8..9, -2..6, any::<Option<u8>>())
+    let cfa = (arch::FRAME_POINTER..=arch::FRAME_POINTER + 2, -2..6, any::<Option<u8>>())
         .prop_map(|(register, words, then_add)| Address { register, offset: 8 * words, then_add });
-    let table =
-        (cfa, saved(), saved(), saved()).prop_map(|(cfa, return_address, frame_pointer, bx)| {
-            Rule::Table(RegisterRules { cfa, return_address, frame_pointer, bx })
-        });
-    prop_oneof![4 => table, 2 => Just(Rule::FramePointer), 1 => Just(Rule::Signal), 1 => Just(Rule::StackSwitch { has_frame: true })]
+    let table = (cfa, saved(), saved(), saved()).prop_map(
+        |(cfa, return_address, frame_pointer, base_pointer)| {
+            Rule::Table(RegisterRules { cfa, return_address, frame_pointer, base_pointer })
+        },
+    );
+    prop_oneof![4 => table, 2 => Just(Rule::FramePointer), 1 => Just(Rule::Signal), 1 => Just(SWITCH)]
 }
 
 proptest! {
@@ -110,10 +113,10 @@ proptest! {
     #[test]
     fn garbage_never_passes_for_a_whole_stack(
         rules in prop::collection::vec(any_rule(), 4),
-        bp in SP..SP + 256,
+        fp in SP..SP + 256,
         words in prop::collection::vec(prop_oneof![0x100_u64..0x500, (0_u64..32).prop_map(|it| SP + 8 * it), any::<u64>()], 0..64),
     ) {
-        prop_assert!(walk(&rules, bp, &words, None).1.is_err());
+        prop_assert!(walk(&rules, fp, &words, None).1.is_err());
     }
 }
 
@@ -132,7 +135,7 @@ proptest! {
 
 #[test]
 fn a_signal_frame_that_returns_to_itself_ends_the_walk() {
-    let mut words = [0; 32];
+    let mut words = [0; 80];
     for (register, value) in [(STACK_POINTER, SP), (PROGRAM_COUNTER, 0x110)] {
         words[arch::signal_frame_offsets()[usize::from(register)] as usize / 8] = value;
     }

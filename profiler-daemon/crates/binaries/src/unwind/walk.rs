@@ -3,7 +3,7 @@
 use model::Reason;
 
 use super::{cursor::Cursor, input::Input, rule::Rule};
-use crate::arch::{self, CloneSide, FRAME_POINTER, PROGRAM_COUNTER, RegisterRules, STACK_POINTER};
+use crate::arch::{self, CloneSide, FRAME_POINTER, RegisterRules};
 
 /// No frame is smaller than 16 bytes, so this many fill the largest copy.
 const MAX_FRAMES: usize = 16_384;
@@ -77,15 +77,17 @@ pub fn unwind<E>(
         let rule = match next {
             _ if arch::is_32_bit(input.registers) => break Reason::Compat32,
             _ if frames == MAX_FRAMES => break Reason::BadFrame,
+            _ if frames == 1 && arch::is_new_thread(input.registers) => Rule::Root,
             Next::Rule(rule) if rule.is_guess() => improve_guess(rule, input, sp, frames == 1),
             Next::Rule(rule) => rule,
-            Next::Caller { sp: caller_sp, .. } if caller_sp <= sp => break Reason::BadFrame,
+            // Only a leaf can have its return address in a register, and so no frame at all.
+            Next::Caller { sp: caller_sp, .. }
+                if caller_sp < sp || caller_sp == sp && is_caller =>
+            {
+                break Reason::BadFrame;
+            }
             Next::Caller { return_address, sp, fp } => {
-                frame.set_caller([
-                    (PROGRAM_COUNTER, Some(return_address)),
-                    (STACK_POINTER, Some(sp)),
-                    (FRAME_POINTER, fp),
-                ]);
+                frame.set_caller(return_address, sp, fp);
                 is_caller = true;
                 needs_check = false;
                 guesses <<= 1;
@@ -94,9 +96,10 @@ pub fn unwind<E>(
         };
         let step = match rule {
             Rule::Root => return Ok(Outcome { frames, end: Ok(sp), uncopied_stack_at }),
-            Rule::Table(rules) | Rule::Derived(rules) | Rule::Interrupt(rules) => {
-                frame.follow(rules)
-            }
+            Rule::Table(rules) | Rule::Derived(rules) => frame.follow(rules),
+            Rule::Interrupt(rules) => frame.leave_injected_call(rules),
+            Rule::CallOfC(rules) if is_caller => frame.leave_call_of_c(rules),
+            Rule::CallOfC(_) => Err(Reason::StackSwitch),
             Rule::Signal => frame.leave_signal_handler().map(|()| {
                 let saved_at = sp.wrapping_add(arch::saved_stack_pointer_offset());
                 uncopied_stack_at = frame.is_elsewhere(frame.sp()).then_some(saved_at);
@@ -104,13 +107,14 @@ pub fn unwind<E>(
             Rule::FramePointer => {
                 match (frames == 1).then(|| arch::outside_own_frame(input.code)) {
                     Some(Some(rules)) => frame.follow(rules),
-                    _ => frame.follow_frame_pointer(),
+                    _ => frame.follow_frame_record(),
                 }
             }
-            Rule::StackSwitch { has_frame } => {
-                if !(has_frame && frame.follow_frame_pointer().is_ok()) {
+            Rule::StackSwitch(rules) => {
+                if rules.is_none_or(|rules| frame.follow_frame_pointer(rules).is_err()) {
                     // A callee that has not set up a frame of its own hides this one from the chain.
-                    let is_first = has_frame && frame.get(FRAME_POINTER) == Ok(input.registers.bp);
+                    let is_first =
+                        rules.is_some() && frame.get(FRAME_POINTER) == Ok(input.registers.fp);
                     let pc = if is_first { input.registers.ip } else { pc };
                     return finish_along_chain(input, pc, sp, frames, visit);
                 }
@@ -120,6 +124,10 @@ pub fn unwind<E>(
         };
         if let Err(why) = step {
             break why;
+        }
+        // An entry point that clears the link register and jumps on leaves no frame of its own.
+        if frame.pc() == 0 && is_at_initial_sp(input, frame.sp()) {
+            return Ok(Outcome { frames, end: Ok(frame.sp()), uncopied_stack_at });
         }
         is_caller = !matches!(rule, Rule::Signal | Rule::Interrupt(_));
         needs_check = matches!(rule, Rule::Derived(_));
@@ -132,11 +140,15 @@ pub fn unwind<E>(
     Ok(Outcome { frames, end: Err(why), uncopied_stack_at })
 }
 
+fn is_at_initial_sp(input: &Input<'_>, sp: u64) -> bool {
+    input.initial_sp.checked_sub(sp).is_some_and(|distance| distance <= 16)
+}
+
 /// In two places that have no table, the registers tell more than the code does.
 fn improve_guess(rule: Rule, input: &Input<'_>, sp: u64, is_leaf: bool) -> Rule {
     match arch::clone_side(input.registers).filter(|_| is_leaf) {
         // This is the dynamic linker's entry point.
-        _ if input.initial_sp.wrapping_sub(sp) <= 16 => Rule::Root,
+        _ if is_at_initial_sp(input, sp) => Rule::Root,
         Some(CloneSide::Child) => Rule::Root,
         Some(CloneSide::Parent) if !matches!(rule, Rule::Derived(_)) => {
             Rule::Table(RegisterRules::FRAMELESS)
@@ -155,8 +167,8 @@ fn finish_along_chain<E>(
 ) -> Result<Outcome, E> {
     let chain = input.chain.iter().copied().map(u64::from_ne_bytes);
     for caller in chain.skip_while(|&address| address != pc).skip(1) {
-        let position =
-            Position { address: caller.wrapping_sub(1), is_caller: true, ..Position::default() };
+        let address = arch::without_signature(caller).wrapping_sub(1);
+        let position = Position { address, is_caller: true, ..Position::default() };
         let Some(next) = visit(position)? else { break };
         frames += 1;
         if next == Next::Rule(Rule::Root) {

@@ -144,6 +144,12 @@ impl Assembler {
         self.load(to, to);
     }
 
+    /// The same for one of `ThreadLocal::statics`.
+    pub fn thread_static(&mut self, to: Register) {
+        self.add_product(OFFSET, THREAD_POINTER, 1);
+        self.load(to, OFFSET);
+    }
+
     /// Loads the variable that lies the walk's offset from its address.
     pub fn second_variable(&mut self, to: Register) {
         self.add_product(OFFSET, ADDRESS, 1);

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use binaries::{
-    arch::Registers,
-    unwind::{Next, Position, Rule},
+    arch::{self, Registers},
+    unwind::{Next, Position, RegisterRules, Rule, Saved},
 };
 use model::Frame;
-use sys::{MILLISECOND, MemoryCopy, ProcDir};
+use sys::{MILLISECOND, MemoryCopy, ProcDir, TargetMemory};
 
 use super::view::Memory;
 use crate::target::Target;
@@ -25,6 +25,33 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
+    /// By DWARF's number.
+    pub fn register(&self, number: u8) -> Option<u64> {
+        arch::in_dwarf_order(self.registers?).get(usize::from(number)).copied()
+    }
+
+    /// Where the frame returns to if `rules` hold for it. The inner `None` is for a place on the stack
+    /// that was not copied.
+    pub fn return_address(&self, at: Position, rules: &RegisterRules) -> Option<Option<u64>> {
+        let word = match rules.return_address {
+            Saved::InRegister(number) => Some(self.register(number)?),
+            Saved::AtCfa(offset) => {
+                let base = if rules.cfa.register == arch::FRAME_POINTER { at.fp } else { at.sp };
+                let offset = i64::from(rules.cfa.offset) + i64::from(offset);
+                self.stack.word(base?.checked_add_signed(offset)?)
+            }
+            _ => return None,
+        };
+        Some(word.map(arch::without_signature))
+    }
+
+    /// Whether the link register, if there is one, has been saved in the record at the frame pointer.
+    /// It is then that frame's return address, and not that of a function with no frame.
+    pub fn has_saved_link(&self, at: Position) -> bool {
+        let link = arch::LINK_REGISTER.and_then(|number| self.register(number));
+        link.is_some() && link == at.fp.and_then(|fp| self.stack.word(fp.wrapping_add(8)))
+    }
+
     /// For code that is gone: whether it was last seen so shortly before that nothing else is likely
     /// to have been in its place. That is about one drain.
     pub fn is_soon_after(&self, last_seen: u64) -> bool {

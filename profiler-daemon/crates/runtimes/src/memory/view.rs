@@ -5,7 +5,7 @@ use std::{
     collections::hash_map::Entry,
 };
 
-use binaries::arch::{self, CALL_BYTES};
+use binaries::arch::{self, CALL_BYTES, is_pointer};
 use foldhash::HashMap;
 use sys::{Clock, TargetMemory};
 
@@ -56,7 +56,7 @@ impl<'a> Memory<'a> {
     fn read_source(&self, address: u64, len: usize) -> Option<Vec<u8>> {
         self.charge(len.div_ceil(BYTES_PER_READ) * COST_OF_READ as usize)?;
         let mut bytes = vec![0; len];
-        let read = self.source.read(address, &mut bytes);
+        let read = self.source.read(arch::untagged(address), &mut bytes);
         // An address that is not mapped gives an error instead.
         self.is_gone.set(self.is_gone() || matches!(read, Ok(0)));
         bytes.truncate(read.unwrap_or(0));
@@ -118,7 +118,7 @@ impl<'a> Memory<'a> {
     /// `None` also for null, and for what cannot be an address. An offset that is added to the result
     /// therefore cannot overflow.
     pub fn pointer(&self, address: u64) -> Option<u64> {
-        self.u64(address).filter(|&value| value != 0 && value >> 57 == 0)
+        self.u64(address).filter(|&value| value != 0 && is_pointer(value))
     }
 
     /// Whether the instruction before `address` is a call.

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use binaries::unwind::Position;
 use foldhash::HashMap;
 use sys::{Job, MILLISECOND, Pending, SECOND, lock};
 
@@ -90,9 +91,13 @@ impl<R: Reader> Walker<R> {
         if let Some(step) = self.lasting.get(&(position.address, position.is_caller)) {
             return Some(Some(step.clone()));
         }
+        // A leaf with no frame has the stack pointer of its caller.
+        let is_not_before = |(at, _): &(Position, _)| {
+            at.sp > position.sp || (at.sp, at.address) == (position.sp, position.address)
+        };
         if let Some((run, time, index)) = &mut self.current
             && *time == site.time
-            && let Some(skipped) = run[*index..].iter().position(|(at, _)| at.sp >= position.sp)
+            && let Some(skipped) = run[*index..].iter().position(is_not_before)
             && let (at, step) = &run[*index + skipped]
             && (at.sp, at.address) == (position.sp, position.address)
         {

@@ -117,8 +117,8 @@ fn walk(reader: &mut impl Reader, memory: &Memory<'_>, request: &Request) -> Run
     let start = Registers {
         ip: first.address,
         sp: first.sp.unwrap_or(0),
-        bp: first.fp.unwrap_or(0),
-        ..Registers::default()
+        fp: first.fp.unwrap_or(0),
+        ..registers.unwrap_or_default()
     };
     let input = Input { code, ..Input::new(&start, stack) };
     let stack = MemoryCopy { start: start.sp, bytes: stack };

@@ -1,6 +1,9 @@
 //! The slots below the frame pointer of one of V8's frames.
 
-use binaries::unwind::Position;
+use binaries::{
+    arch::{ByProcessor, is_pointer},
+    unwind::Position,
+};
 use sys::{MemoryCopy, TargetMemory};
 
 const CONTEXT_OR_TYPE: u64 = 1;
@@ -10,6 +13,35 @@ const BYTECODE_OFFSET: u64 = 5;
 const FEEDBACK: u64 = 6;
 /// The marks of the frames through which C++ calls or constructs.
 const ENTRY_TYPES: [u64; 2] = [1 << 1, 2 << 1];
+
+/// What differs between processors.
+#[derive(Clone, Copy)]
+pub struct Convention {
+    /// DWARF's number of the register that holds the closure until its frame is built.
+    pub closure_register: u8,
+    /// A builtin with no frame of its own has pushed at most so many words above its return address.
+    pub max_pushed_words: i32,
+    /// Baseline code calls a builtin to fill its frame, within so many bytes of its start.
+    pub baseline_prologue_bytes: u64,
+    /// Whether it has set its frame pointer by then.
+    pub baseline_sets_pointer: bool,
+}
+
+pub const CONVENTION: Convention = ByProcessor {
+    x86_64: Convention {
+        closure_register: 5,
+        max_pushed_words: 2,
+        baseline_prologue_bytes: 32,
+        baseline_sets_pointer: false,
+    },
+    aarch64: Convention {
+        closure_register: 1,
+        max_pushed_words: 0,
+        baseline_prologue_bytes: 64,
+        baseline_sets_pointer: true,
+    },
+}
+.get();
 
 #[derive(Clone, Copy)]
 pub struct Slots<'a> {
@@ -29,7 +61,7 @@ impl<'a> Slots<'a> {
     }
 
     fn object(self, slot: u64) -> Option<u64> {
-        self.word(slot).filter(|word| word & 3 == 1 && word >> 57 == 0).map(|word| word - 1)
+        self.word(slot).filter(|&word| word & 3 == 1 && is_pointer(word)).map(|word| word - 1)
     }
 
     pub fn is_entry(self) -> bool {

@@ -79,7 +79,8 @@ impl Language for Perl {
             let values = memory.pointer(interpreter + layout["interpreter_values"])?;
             Some(memory.pointer(stack + layout["stack_values"])? == values)
         };
-        Some(ThreadLocal::keys().find(|key| is_interpreter(key) == Some(true))?.walk(program))
+        let mut keys = ThreadLocal::keys(memory, thread_pointer);
+        Some(keys.find(|key| is_interpreter(key) == Some(true))?.walk(program))
     }
 
     fn role(frame: &Frame) -> Role {

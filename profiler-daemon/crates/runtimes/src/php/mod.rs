@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use binaries::{Exports, unwind::Rule};
+use binaries::{Exports, arch::is_pointer, unwind::Rule};
 use model::{Frame, FrameKind};
 use profiler_common::walk::Program;
 
@@ -60,7 +60,7 @@ impl Language for Php {
         let globals = exports.address("executor_globals").ok_or("this PHP is thread-safe")?;
         let modules = exports
             .address("module_registry")
-            .filter(|it| it >> 57 == 0)
+            .filter(|&it| is_pointer(it))
             .ok_or("this PHP lists no modules")?;
         if memory.u32(modules + COUNT).unwrap_or(0) == 0 {
             return Ok(None);

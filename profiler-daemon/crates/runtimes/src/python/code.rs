@@ -1,5 +1,7 @@
 //! From a code object to its name, its file and its lines.
 
+use binaries::arch::is_pointer;
+
 use super::{lines, program, trampolines::PREFIX};
 use crate::{
     interpreter::{Code, CodeKey, Layout, frame},
@@ -10,7 +12,7 @@ const MAX_CHARACTERS: u64 = 1024;
 const MAX_LINE_TABLE_BYTES: u64 = 128 << 10;
 
 pub fn read(layout: &Layout, memory: &Memory<'_>, key: CodeKey) -> Option<Option<Code>> {
-    let object = Some(key.address).filter(|address| address >> 57 == 0)?;
+    let object = Some(key.address).filter(|&address| is_pointer(address))?;
     let member = |name| memory.pointer(object + layout[name]);
     let is_code =
         memory.u64(member("object_type")? + layout["type_bytes"])? == layout["code_bytes"];

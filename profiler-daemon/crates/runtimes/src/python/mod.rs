@@ -112,10 +112,11 @@ impl Language for Python {
     /// Its thread-local variable is empty while a thread is without the GIL, and this key is not.
     fn locate(&self, memory: &Memory<'_>, thread_pointer: u64) -> Option<Walk> {
         let is_state = |state: u64| {
-            memory.u64(state + self.0["thread_id"]) == Some(thread_pointer)
+            let id = memory.u64(state + self.0["thread_id"]);
+            id.is_some_and(|id| ThreadLocal::is_own_id(id, thread_pointer))
                 && memory.pointer(state + self.0["thread_interpreter"]).is_some()
         };
-        let key = ThreadLocal::keys()
+        let key = ThreadLocal::keys(memory, thread_pointer)
             .find(|key| key.read(memory, thread_pointer).is_some_and(is_state))?;
         Some(key.walk(program::assemble(&self.0)))
     }

@@ -2,7 +2,8 @@
 //!
 //! The interpreter then calls each Python function through a trampoline of its own, which the perf
 //! map lists as `py::Cart.add:/srv/shop.py`. So a Python frame is a frame of generated code between
-//! two native ones. A trampoline has one of two forms, each of which may follow a 4-byte `endbr64`:
+//! two native ones. On arm64 a trampoline keeps a frame pointer. On x86-64 it has one of two forms,
+//! each of which may follow a 4-byte `endbr64`:
 //!
 //! ```text
 //! 11 bytes:  sub $8,%rsp;                call;  add $8,%rsp;  ret

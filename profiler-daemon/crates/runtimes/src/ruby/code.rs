@@ -1,5 +1,7 @@
 //! From an instruction sequence and its method to a name, a file and lines.
 
+use binaries::arch::is_pointer;
+
 use super::{
     objects::{self, CLASS, MODULE},
     program::{self, HEADER_MASK, SERIAL_FACTOR},
@@ -13,7 +15,7 @@ use crate::{
 const MAX_INSTRUCTIONS: u64 = 1 << 17;
 
 fn is_internal(memory: &Memory<'_>, object: u64, header: u64) -> bool {
-    object >> 57 == 0 && memory.u64(object).is_some_and(|flags| flags & HEADER_MASK == header)
+    is_pointer(object) && memory.u64(object).is_some_and(|flags| flags & HEADER_MASK == header)
 }
 
 fn definition(layout: &Layout, memory: &Memory<'_>, method: u64) -> Option<u64> {

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 
 use binaries::{
     Exports,
+    arch::ByProcessor,
     unwind::{RegisterRules, Rule, Saved},
 };
 use model::{Frame, FrameKind};
@@ -27,6 +28,13 @@ use crate::{
 };
 
 const LAYOUTS: &str = include_str!("layouts.txt");
+
+/// On x86-64 YJIT pushes three registers as it is entered, and nothing more.
+const YJIT_FRAME: RegisterRules = ByProcessor {
+    x86_64: RegisterRules::with_frame(24, Saved::Unchanged),
+    aarch64: RegisterRules::FRAME_POINTER,
+}
+.get();
 
 /// These carry out an instruction, or pass a call on.
 const DISPATCH: [&str; 8] = [
@@ -47,9 +55,8 @@ impl RuntimeKind for RubyKind {
         module.holds::<Ruby>()
     }
 
-    /// YJIT pushes three registers as it is entered, and nothing more.
     fn start(&self, _: &Target, _: bool) -> Option<Box<dyn Runtime>> {
-        Some(Box::new(FixedRule(Rule::Derived(RegisterRules::with_frame(24, Saved::Unchanged)))))
+        Some(Box::new(FixedRule(Rule::Derived(YJIT_FRAME))))
     }
 
     fn interpreter(&self) -> Option<StartInterpreter> {

@@ -1,5 +1,7 @@
 //! Ruby's strings and arrays. A short one is embedded in its object.
 
+use binaries::arch::is_pointer;
+
 use crate::{interpreter::Layout, memory::Memory};
 
 pub const TYPE_MASK: u64 = 0x1f;
@@ -15,7 +17,7 @@ const MAX_TEXT_BYTES: u64 = 1024;
 
 /// The flags of `object`, if it is one and has this type.
 pub fn flags(memory: &Memory<'_>, object: u64, kind: u64) -> Option<u64> {
-    let is_object = object != 0 && object & 7 == 0 && object >> 57 == 0;
+    let is_object = object != 0 && object & 7 == 0 && is_pointer(object);
     is_object.then(|| memory.u64(object))?.filter(|flags| flags & TYPE_MASK == kind)
 }
 

@@ -34,7 +34,7 @@ pub fn assemble(layout: &Layout) -> Arc<Program> {
     let [is_own, has_witness, not_ruby, entry, next, end] = asm.labels();
     let frame_bytes = layout["frame_bytes"];
 
-    asm.thread_local(scratch);
+    asm.thread_static(scratch);
     asm.jump_if_equal(scratch, ZERO, end);
     asm.load(frame, scratch + layout["context_frame"]);
     asm.jump_if_equal(frame, ZERO, end);

@@ -1,36 +1,16 @@
 //! Works out the unwind rule of code that has no table, from its instructions.
 
-use std::ops::Range;
-
 use iced_x86::{Instruction, Mnemonic, Register};
 
 use super::{
     from_entry::{self, Target},
-    instructions::{
-        Code, MissingCode, decode, ending_at, ends_flow, is_call, is_signal_trampoline,
-    },
-    rules::RegisterRules,
+    instructions::{decode, ending_at, ends_flow, is_call, is_signal_trampoline},
     to_return,
 };
-
-/// A place in a binary, and what its symbols say about it.
-pub struct CodeSite {
-    /// That of the next instruction to run.
-    pub address: u64,
-    pub is_return_address: bool,
-    pub function: Option<Range<u64>>,
-    /// Where the binary starts to run, if it is a program.
-    pub entry_point: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Derived {
-    Rules(RegisterRules),
-    /// The start of a process or a thread.
-    Root,
-    SignalTrampoline,
-    Unknown,
-}
+use crate::arch::{
+    code::{Code, CodeSite, Derived, MissingCode},
+    rules::RegisterRules,
+};
 
 /// Adds the number of instructions that it has looked at to `work`.
 pub fn derive(code: &impl Code, site: &CodeSite, work: &mut usize) -> Result<Derived, MissingCode> {

@@ -4,11 +4,11 @@ use std::process::Command;
 
 use proptest::prelude::*;
 
-use super::{
-    derive::{CodeSite, Derived, derive},
-    instructions::{Code, MissingCode, is_return_point},
-    prologue::outside_own_frame,
-    registers::STACK_POINTER,
+use profiler_common::arch::STACK_POINTER;
+
+use super::{derive::derive, instructions::is_return_point, prologue::outside_own_frame};
+use crate::arch::{
+    code::{Code, CodeSite, Derived, MissingCode},
     rules::{RegisterRules, Saved},
 };
 

@@ -5,10 +5,8 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{
-    instructions::{decode, ends_flow, is_call},
-    rules::{RegisterRules, Saved},
-};
+use super::instructions::{decode, ends_flow, is_call};
+use crate::arch::rules::{RegisterRules, Saved};
 
 const MAX_INSTRUCTIONS: usize = 24;
 
@@ -56,7 +54,7 @@ pub fn in_epilogue(code: &[u8], address: u64, function: &Range<u64>) -> Option<R
             _ => false,
         };
         if leaves {
-            let saved = frame_pointer_at.map(|at| Saved::AtCfa((at - bytes - 8) as i16));
+            let saved = frame_pointer_at.map(|at| Saved::AtCfa(at - bytes - 8));
             return Some(RegisterRules::with_frame(bytes, saved.unwrap_or(Saved::Unchanged)));
         }
         if instruction.mnemonic() == Mnemonic::Pop {
@@ -69,6 +67,11 @@ pub fn in_epilogue(code: &[u8], address: u64, function: &Range<u64>) -> Option<R
         }
     }
     None
+}
+
+/// How much a caller has pushed for one call, by the code that follows it. Here that is never so.
+pub fn pushed_for_call(_after: &[u8]) -> i32 {
+    0
 }
 
 fn moves_stack(instruction: &Instruction) -> bool {

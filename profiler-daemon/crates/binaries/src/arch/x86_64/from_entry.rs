@@ -5,11 +5,14 @@ use std::{collections::VecDeque, ops::Range};
 
 use foldhash::HashSet;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
+use profiler_common::arch::STACK_POINTER;
 
 use super::{
-    instructions::{Code, MissingCode, decode, ending_at, ends_flow, is_call},
+    instructions::{decode, ending_at, ends_flow, is_call},
     machine::{Machine, is_callee_saved},
-    registers::STACK_POINTER,
+};
+use crate::arch::{
+    code::{Code, MissingCode},
     rules::RegisterRules,
 };
 

@@ -6,15 +6,6 @@ const LONGEST_INSTRUCTION: usize = 15;
 /// `is_return_point` wants this many bytes on each side of the address.
 pub const CALL_BYTES: usize = 9;
 
-/// The code at this address has to be fetched first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MissingCode(pub u64);
-
-pub trait Code {
-    /// At least 32 bytes from `address` on, unless the code ends before. Outside all code, none.
-    fn at(&self, address: u64) -> Result<&[u8], MissingCode>;
-}
-
 /// `None` for bytes that are no instruction.
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let bytes = &bytes[..bytes.len().min(LONGEST_INSTRUCTION)];

@@ -5,11 +5,9 @@ use iced_x86::{
     Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind,
     Register,
 };
+use profiler_common::arch::{BASE_POINTER, FRAME_POINTER, STACK_POINTER};
 
-use super::{
-    registers::{BX, FRAME_POINTER, STACK_POINTER},
-    rules::{Address, RegisterRules, Saved},
-};
+use crate::arch::rules::{Address, RegisterRules, Saved};
 
 const REGISTERS: u8 = 16;
 /// By DWARF number: rax, rdx, rcx, rsi, rdi and r8 to r11.
@@ -170,8 +168,9 @@ impl Machine {
             }
             (Mnemonic::Mov, None, Some(source)) if is_memory(0) => {
                 let value = self.get(source);
-                let is_of_interest = [FRAME_POINTER, BX].map(Value::first).contains(&value)
-                    || value.place().is_some_and(|place| place.base == STACK_POINTER);
+                let is_of_interest =
+                    [FRAME_POINTER, BASE_POINTER].map(Value::first).contains(&value)
+                        || value.place().is_some_and(|place| place.base == STACK_POINTER);
                 if let Some(place) = self.memory_operand(instruction)
                     && (is_of_interest || self.load(place) != Value::Loaded(place))
                 {
@@ -254,7 +253,7 @@ impl Machine {
             cfa: Address { register: cfa.base, offset: cfa.offset, then_add: None },
             return_address,
             frame_pointer: saved(FRAME_POINTER).unwrap_or(Saved::Lost),
-            bx: saved(BX).unwrap_or(Saved::Lost),
+            base_pointer: saved(BASE_POINTER).unwrap_or(Saved::Lost),
         })
     }
 
@@ -280,7 +279,7 @@ impl Machine {
             cfa: Address { register, offset, then_add: None },
             return_address: Saved::AtCfa(-8),
             frame_pointer,
-            bx: saved(BX).unwrap_or(Saved::Lost),
+            base_pointer: saved(BASE_POINTER).unwrap_or(Saved::Lost),
         })
     }
 }

@@ -2,13 +2,13 @@
 //! register is then the caller's, and following it would skip that caller.
 
 use iced_x86::{FlowControl, InstructionInfoFactory};
+use profiler_common::arch::{FRAME_POINTER, STACK_POINTER};
 
 use super::{
     instructions::{decode, ends_flow, is_call},
     machine::{Machine, Value},
-    registers::{FRAME_POINTER, STACK_POINTER},
-    rules::{RegisterRules, Saved},
 };
+use crate::arch::rules::{RegisterRules, Saved};
 
 const MAX_INSTRUCTIONS: usize = 20;
 
@@ -37,7 +37,7 @@ pub fn outside_own_frame(code: &[u8]) -> Option<RegisterRules> {
             };
             let bytes = record.offset.checked_add(8).filter(|&bytes| is_record && bytes >= 0)?;
             let rules = RegisterRules::with_frame(bytes, Saved::Unchanged);
-            return Some(RegisterRules { bx: Saved::Lost, ..rules });
+            return Some(RegisterRules { base_pointer: Saved::Lost, ..rules });
         }
     }
     None

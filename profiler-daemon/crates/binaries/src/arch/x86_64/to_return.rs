@@ -7,11 +7,14 @@ use std::collections::VecDeque;
 
 use foldhash::HashSet;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
+use profiler_common::arch::STACK_POINTER;
 
 use super::{
-    instructions::{Code, MissingCode, decode, ends_flow, is_call},
+    instructions::{decode, ends_flow, is_call},
     machine::{Machine, is_callee_saved},
-    registers::STACK_POINTER,
+};
+use crate::arch::{
+    code::{Code, MissingCode},
     rules::RegisterRules,
 };
 

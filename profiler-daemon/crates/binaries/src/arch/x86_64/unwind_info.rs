@@ -1,10 +1,12 @@
 //! The `UNWIND_INFO` of Windows on x64, which .NET uses on Linux too. It lists the steps of a
 //! prologue, last first, in slots of two bytes.
 
-use super::{
-    registers::{FRAME_POINTER, STACK_POINTER},
-    rules::{Address, RegisterRules, Saved},
-};
+use std::ops::Range;
+
+use profiler_common::arch::{FRAME_POINTER, STACK_POINTER};
+
+use super::fixed_frames::in_epilogue;
+use crate::arch::rules::{Address, RegisterRules, Saved};
 
 /// The format's own number for it.
 const RBP: u8 = 5;
@@ -21,12 +23,38 @@ const SAVE_VECTOR_FAR: u8 = 9;
 /// Only .NET has this one.
 const SET_FRAME_POINTER_LARGE: u8 = 11;
 
-pub fn unwind_info_len(header: [u8; HEADER_BYTES]) -> usize {
-    HEADER_BYTES + 2 * usize::from(header[2])
+/// An entry of the table of functions has three offsets: of the start, of the end and of the data.
+pub const RUNTIME_FUNCTION_BYTES: u64 = 12;
+
+pub struct RuntimeFunction {
+    pub addresses: Range<u64>,
+    pub unwind_info: Vec<u8>,
 }
 
-/// The rules for the instruction at `offset` in the function. They do not hold in an epilogue.
-pub fn rules_from_unwind_info(info: &[u8], offset: u64) -> Option<RegisterRules> {
+impl RuntimeFunction {
+    /// The offsets in the `entry` count from `base`. `bytes` reads so many at an address.
+    pub fn read(
+        entry: u64,
+        base: u64,
+        bytes: impl Fn(u64, usize) -> Option<Vec<u8>>,
+    ) -> Option<Self> {
+        let entry = bytes(entry, RUNTIME_FUNCTION_BYTES as usize)?;
+        let offsets: &[_; 3] = entry.as_chunks().0.first_chunk()?;
+        let [start, end, info] = offsets.map(|it| base + u64::from(u32::from_le_bytes(it)));
+        let slots = *bytes(info, HEADER_BYTES)?.get(2)?;
+        let unwind_info = bytes(info, HEADER_BYTES + 2 * usize::from(slots))?;
+        Some(Self { addresses: start..end, unwind_info })
+    }
+
+    /// `code` starts at `address`, or is empty for a caller. The data says nothing of epilogues.
+    pub fn rules(&self, address: u64, code: &[u8]) -> Option<RegisterRules> {
+        in_epilogue(code, address, &self.addresses)
+            .or_else(|| rules_from_unwind_info(&self.unwind_info, address - self.addresses.start))
+    }
+}
+
+/// The rules for the instruction at `offset` in the function.
+fn rules_from_unwind_info(info: &[u8], offset: u64) -> Option<RegisterRules> {
     let (&[_, _, _, frame], slots) = info.split_first_chunk::<HEADER_BYTES>()?;
     let mut slots = slots.as_chunks::<2>().0.iter();
     // The stack pointer as the steps are undone is `register + depth`.
@@ -72,7 +100,7 @@ pub fn rules_from_unwind_info(info: &[u8], offset: u64) -> Option<RegisterRules>
             Some(at) => Saved::AtCfa((at - cfa).try_into().ok()?),
             None => Saved::Unchanged,
         },
-        bx: Saved::Lost,
+        base_pointer: Saved::Lost,
     })
 }
 

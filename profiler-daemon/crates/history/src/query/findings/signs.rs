@@ -25,7 +25,7 @@ pub enum Sign {
 }
 
 const OF_KERNEL: [(Sign, &str); 5] = [
-    (Sign::PageFault, "asm_exc_page_fault exc_page_fault handle_mm_fault"),
+    (Sign::PageFault, "asm_exc_page_fault exc_page_fault do_mem_abort handle_mm_fault"),
     (
         Sign::Reclaim,
         "try_to_free_pages try_to_free_mem_cgroup_pages shrink_node* balance_pgdat compact_zone",

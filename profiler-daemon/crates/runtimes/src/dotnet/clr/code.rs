@@ -1,21 +1,17 @@
 //! From an address in a code heap or a ReadyToRun image to its method and its unwind data.
 
-use std::ops::Range;
-
-use binaries::arch;
+use binaries::arch::{RUNTIME_FUNCTION_BYTES, RuntimeFunction, is_pointer};
 
 use super::layout::Release;
 use crate::memory::Memory;
 
-const RUNTIME_FUNCTION_BYTES: u64 = 12;
 /// A method has a funclet for each of its handlers.
 const MAX_FUNCLETS: u64 = 4096;
 const MAX_METHOD_BYTES: u64 = 4 << 20;
 
 /// A method's body or one of its funclets. Each has a frame of its own.
 pub struct Part {
-    pub addresses: Range<u64>,
-    pub unwind_info: Vec<u8>,
+    pub code: RuntimeFunction,
     pub method_start: u64,
     /// The `MethodDesc`.
     pub method: Option<u64>,
@@ -28,7 +24,7 @@ pub enum Found {
     Stub,
 }
 
-/// A table of `RUNTIME_FUNCTION`s: a start, an end and unwind data, each an offset from `base`.
+/// A table of `RUNTIME_FUNCTION`s: each starts with the offset of its code from `base`.
 struct Table {
     base: u64,
     first: u64,
@@ -36,35 +32,26 @@ struct Table {
 }
 
 impl Table {
-    fn member(&self, memory: &Memory<'_>, index: u64, number: u64) -> Option<u64> {
-        Some(self.base + memory.u32(self.first + RUNTIME_FUNCTION_BYTES * index + 4 * number)?)
+    fn start(&self, memory: &Memory<'_>, index: u64) -> Option<u64> {
+        Some(self.base + memory.u32(self.first + RUNTIME_FUNCTION_BYTES * index)?)
     }
 
-    /// The inner `None` is for an address that no entry holds.
-    fn index_of(&self, memory: &Memory<'_>, address: u64) -> Option<Option<u64>> {
+    /// With its index. The inner `None` is for an address that no entry holds.
+    fn part(&self, memory: &Memory<'_>, address: u64) -> Option<Option<(u64, Part)>> {
         let (mut low, mut high) = (0, self.count);
         while low < high {
             let middle = low.midpoint(high);
-            match self.member(memory, middle, 0)? <= address {
+            match self.start(memory, middle)? <= address {
                 true => low = middle + 1,
                 false => high = middle,
             }
         }
         let Some(index) = low.checked_sub(1) else { return Some(None) };
-        Some((address < self.member(memory, index, 1)?).then_some(index))
-    }
-
-    fn part(&self, memory: &Memory<'_>, index: u64) -> Option<Part> {
-        let addresses = self.member(memory, index, 0)?..self.member(memory, index, 1)?;
-        let info = self.member(memory, index, 2)?;
-        let unwind_info = memory.bytes(info, arch::unwind_info_len(memory.array(info)?))?;
-        Some(Part {
-            method_start: addresses.start,
-            addresses,
-            unwind_info,
-            method: None,
-            debug_info: None,
-        })
+        let entry = self.first + RUNTIME_FUNCTION_BYTES * index;
+        let code = RuntimeFunction::read(entry, self.base, |at, len| memory.bytes(at, len))?;
+        let part =
+            Part { method_start: code.addresses.start, code, method: None, debug_info: None };
+        Some((address < part.code.addresses.end).then_some((index, part)))
     }
 }
 
@@ -72,13 +59,13 @@ pub fn in_code_heap(memory: &Memory<'_>, base: u64, heap: u64, address: u64) -> 
     /// In place of a pointer to its header, a block of stubs has a small number.
     const LAST_STUB_KIND: u64 = 15;
     let method_start = method_start(memory, heap, address)?;
-    let header = memory.u64(method_start.checked_sub(8)?).filter(|it| it >> 57 == 0)?;
+    let header = memory.u64(method_start.checked_sub(8)?).filter(|&it| is_pointer(it))?;
     if header <= LAST_STUB_KIND {
         return Some(Found::Stub);
     }
     let table =
         Table { base, first: header + 36, count: memory.u32(header + 32)?.min(MAX_FUNCLETS) };
-    let part = table.part(memory, table.index_of(memory, address)??)?;
+    let (_, part) = table.part(memory, address)??;
     let (method, debug_info) = (memory.pointer(header + 24), memory.pointer(header));
     Some(Found::Part(Part { method_start, method, debug_info, ..part }))
 }
@@ -128,13 +115,12 @@ pub fn in_ready_to_run(
     let section = sections.find(|&section| memory.u32(section) == Some(RUNTIME_FUNCTIONS))?;
     let count = memory.u32(section + 8)? / RUNTIME_FUNCTION_BYTES;
     let table = Table { base, first: base + memory.u32(section + 4)?, count };
-    let Some(index) = table.index_of(memory, address)? else { return Some(Found::Stub) };
-    let mut part = table.part(memory, index)?;
+    let Some((index, mut part)) = table.part(memory, address)? else { return Some(Found::Stub) };
 
     // Funclets follow their method, and only that has an entry point.
     let buckets = memory.pointer(info + release.entry_points)?;
     for index in (index.saturating_sub(MAX_FUNCLETS)..=index).rev() {
-        part.method_start = table.member(memory, index, 0)?;
+        part.method_start = table.start(memory, index)?;
         part.method = look_up(memory, buckets, part.method_start)?;
         if part.method.is_some() {
             break;
@@ -157,7 +143,7 @@ fn look_up(memory: &Memory<'_>, buckets: u64, key: u64) -> Option<Option<u64>> {
         for slot in (bucket..bucket + VALUES).step_by(8) {
             if memory.u64(slot)? == key {
                 // The highest bit is a flag, and the pointer is kept without its lowest.
-                return Some(Some(memory.u64(slot + VALUES)? << 1).filter(|it| it >> 57 == 0));
+                return Some(Some(memory.u64(slot + VALUES)? << 1).filter(|&it| is_pointer(it)));
             }
         }
         let has_overflowed = memory.u64(bucket + VALUES)? >> 63 == 1;

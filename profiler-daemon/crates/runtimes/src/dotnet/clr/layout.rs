@@ -1,7 +1,10 @@
 //! Where each release of the runtime keeps what we read. Members that none has moved are constants
 //! beside the code that reads them.
 
-use binaries::Exports;
+use binaries::{
+    Exports,
+    arch::{ByProcessor, is_pointer},
+};
 use sys::ProcDir;
 
 use crate::{
@@ -68,6 +71,10 @@ const NET_10: Release = Release {
     ..NET_9
 };
 
+/// Before .NET 10 these structures hold locks of another size on arm64, where we have no offsets.
+const RELEASES: &[Release] =
+    ByProcessor::<&[Release]> { x86_64: &[NET_6, NET_8, NET_9, NET_10], aarch64: &[NET_10] }.get();
+
 pub fn runtime_exports(target: &Target, folder: &ProcDir) -> Result<Exports, String> {
     find_exports(target, folder, &[RUNTIME_LIBRARY], "g_dacTable")
 }
@@ -80,7 +87,7 @@ pub fn major_version(exports: &Exports) -> Option<u32> {
 pub fn find(exports: &Exports, memory: &Memory<'_>) -> Result<(Release, u64), String> {
     const UNKNOWN: &str = "this program does not describe its memory as .NET does";
     let major = major_version(exports).ok_or(UNKNOWN)?;
-    let release = [NET_6, NET_8, NET_9, NET_10].into_iter().find(|release| release.major == major);
+    let release = RELEASES.iter().copied().find(|release| release.major == major);
     let release =
         release.ok_or(format!("this profiler does not know the memory of .NET {major}"))?;
     // The debugger's table of variables starts with the one that we need.
@@ -89,5 +96,5 @@ pub fn find(exports: &Exports, memory: &Memory<'_>) -> Result<(Release, u64), St
         6 => memory.u32(table).map(|offset| exports.in_process(offset)),
         _ => memory.pointer(table),
     };
-    Ok((release, ranges.filter(|address| address >> 57 == 0).ok_or(UNKNOWN)?))
+    Ok((release, ranges.filter(|&address| is_pointer(address)).ok_or(UNKNOWN)?))
 }

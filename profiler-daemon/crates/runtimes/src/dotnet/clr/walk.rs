@@ -4,10 +4,10 @@ use std::{ops::Range, sync::Arc};
 
 use binaries::{
     arch,
-    unwind::{Position, RegisterRules, Rule, Saved},
+    unwind::{Position, RegisterRules, Rule},
 };
 use model::Reason;
-use sys::{MILLISECOND, ProcDir, SECOND, TargetMemory};
+use sys::{MILLISECOND, ProcDir, SECOND};
 
 use super::{
     code::{self, Found, Part},
@@ -36,8 +36,8 @@ struct Known {
 impl Known {
     fn is_same(&self, other: &Self) -> bool {
         let name = |known: &Self| known.method.as_ref().map(|it| it.function.name().to_owned());
-        (&self.part.addresses, self.part.method, name(self))
-            == (&other.part.addresses, other.part.method, name(other))
+        (&self.part.code.addresses, self.part.method, name(self))
+            == (&other.part.code.addresses, other.part.method, name(other))
     }
 }
 
@@ -77,7 +77,8 @@ impl Reader for Clr {
         let address = at.address;
         let round = self.round;
         let is_current = |known: &&mut Known| {
-            address < known.part.addresses.end && known.seen.is_none_or(|(_, last)| last == round)
+            address < known.part.code.addresses.end
+                && known.seen.is_none_or(|(_, last)| last == round)
         };
         if self.parts.last_up_to(address).filter(is_current).is_none() {
             match self.read(memory, address) {
@@ -89,13 +90,13 @@ impl Reader for Clr {
                 None => self.note_loss(memory, address),
             }
         }
-        let known =
-            self.parts.last_up_to(address).filter(|known| address < known.part.addresses.end)?;
+        let known = self
+            .parts
+            .last_up_to(address)
+            .filter(|known| address < known.part.code.addresses.end)?;
         let Known { part, method, seen } = &*known;
 
-        let offset = address - part.addresses.start;
-        let rules = arch::in_epilogue(sample.code, address, &part.addresses)
-            .or_else(|| arch::rules_from_unwind_info(&part.unwind_info, offset));
+        let rules = part.code.rules(address, sample.code);
         let held = seen.is_none_or(|(first, last)| match self.has_replaced_code {
             true => last >= first + SETTLED_AMID_REUSE && (first..=last).contains(&sample.time),
             false => last >= first + SETTLED && sample.is_soon_after(last),
@@ -128,14 +129,16 @@ impl Clr {
 
     /// Stubs have no unwind data. Most only jump on, and some push a register or two first.
     fn in_stub(&self, memory: &Memory<'_>, sample: &Sample<'_>, at: Position) -> Step {
-        let returns_to_code = |&pushed: &i32| {
-            let word = at.sp.and_then(|sp| sample.stack.word(sp.wrapping_add(pushed as u64)));
-            word.and_then(|word| memory.follows_call(word)) == Some(true)
+        let returns_to_code = |rules: &RegisterRules| {
+            let address = sample.return_address(at, rules).flatten();
+            address.and_then(|address| memory.follows_call(address)) == Some(true)
         };
         let rule = match at.is_caller {
             true => Some(Rule::FramePointer),
-            false => ([0, 8, 16].into_iter().find(returns_to_code))
-                .map(|pushed| Rule::Derived(RegisterRules::with_frame(pushed, Saved::Unchanged))),
+            false => {
+                ([0, 8, 16].map(RegisterRules::after_pushes).into_iter().find(returns_to_code))
+                    .map(Rule::Derived)
+            }
         };
         let step = Step::new(Some(self.stub.clone()), rule.unwrap_or(Rule::OPAQUE));
         Step { is_lasting: rule.is_some(), ..step }
@@ -159,16 +162,16 @@ impl Clr {
     }
 
     fn keep(&mut self, mut new: Known) {
-        let Range { start, end } = new.part.addresses;
+        let Range { start, end } = new.part.code.addresses;
         if let Some(former) = self.parts.get(&start).filter(|former| former.is_same(&new)) {
             new.seen = former.seen.map(|(first, _)| (first, self.round));
         } else {
             self.has_replaced_code |=
-                self.parts.remove_overlapping(start, end, |it| it.part.addresses.end);
+                self.parts.remove_overlapping(start, end, |it| it.part.code.addresses.end);
         }
         let method_bytes =
             new.method.as_ref().map_or(0, |it| it.function.bytes() + size_of_val(&*it.lines));
-        let bytes = new.part.unwind_info.len() + method_bytes;
+        let bytes = new.part.code.unwind_info.len() + method_bytes;
         self.parts.insert(start, new, bytes);
     }
 
@@ -177,7 +180,7 @@ impl Clr {
         if !memory.is_gone() && memory.reads_left() > 0 {
             self.has_replaced_code |=
                 self.parts.remove_overlapping(address, address.saturating_add(1), |it| {
-                    it.part.addresses.end
+                    it.part.code.addresses.end
                 });
         }
     }

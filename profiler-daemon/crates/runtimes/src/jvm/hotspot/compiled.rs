@@ -16,7 +16,7 @@ const MAX_PROLOGUE_BYTES: u64 = 512;
 /// If the frame pointer is further away than this, it is not a stub's own.
 const MAX_STUB_FRAME_BYTES: u64 = 4096;
 
-/// The stub that a compiled method calls on entry pushes a word before its frame pointer.
+/// On x86-64, the stub that a compiled method calls on entry pushes a word before its frame pointer.
 const ENTRY_BARRIER: RegisterRules = RegisterRules {
     cfa: Address { register: arch::FRAME_POINTER, offset: 24, then_add: None },
     frame_pointer: Saved::AtCfa(-24),
@@ -47,7 +47,11 @@ impl Hotspot {
         let offset = end.checked_sub(blob.code.start).filter(|_| end <= blob.code.end)?;
         let was_there = blob.first_seen <= sample.time
             || self.earlier.0 <= sample.time && code.id <= self.earlier.1;
-        let whole_frame = fixed_frame(blob.frame_bytes);
+        // A call of the JVM's own code can come with words of its own. Such a caller starts the copy.
+        let calls_native_code = at.is_caller && at.sp == Some(sample.stack.start);
+        let after = calls_native_code.then(|| memory.array::<4>(at.address + 1)).flatten();
+        let pushed = after.map_or(0, |code| arch::pushed_for_call(&code));
+        let whole_frame = fixed_frame(blob.frame_bytes.saturating_add(pushed));
         let (rules, is_in_body) = match at.is_caller {
             true => (Some(whole_frame), true),
             false => match outside_body(memory, sample, at.address, blob, code) {
@@ -98,16 +102,21 @@ impl Hotspot {
         let frame_bytes = at.fp.zip(at.sp).and_then(|(fp, sp)| fp.checked_sub(sp));
         let may_keep_pointer =
             !is_adapter && frame_bytes.is_some_and(|it| it < MAX_STUB_FRAME_BYTES);
+        // A stub that has made a call has its own address in the link register.
+        let link = arch::LINK_REGISTER.and_then(|number| sample.register(number));
+        let has_frame = at.is_caller
+            || may_keep_pointer && sample.has_saved_link(at)
+            || link.is_some_and(|address| blob.code.contains(&address));
         let candidates = [
             arch::outside_own_frame(sample.code),
-            (!at.is_caller).then_some(RegisterRules::FRAMELESS),
+            (!has_frame).then_some(RegisterRules::FRAMELESS),
             has_fixed_frame.then(|| fixed_frame(blob.frame_bytes)),
             may_keep_pointer.then_some(RegisterRules::FRAME_POINTER),
             may_keep_pointer.then_some(ENTRY_BARRIER),
         ];
         match self.first_that_fits(memory, sample, at, candidates.into_iter().flatten()) {
             Some(rules) => Rule::Table(rules),
-            None if at.is_caller || is_adapter => Rule::OPAQUE,
+            None if has_frame || is_adapter => Rule::OPAQUE,
             // The JVM's own C++ calls a few stubs too. The unwinder checks such a caller.
             None => Rule::Derived(RegisterRules::FRAMELESS),
         }
@@ -122,13 +131,9 @@ impl Hotspot {
         mut candidates: impl Iterator<Item = RegisterRules>,
     ) -> Option<RegisterRules> {
         candidates.find(|rules| {
-            let base = if rules.cfa.register == arch::FRAME_POINTER { at.fp } else { at.sp };
-            let slot =
-                base.and_then(|base| base.checked_add_signed(i64::from(rules.cfa.offset) - 8));
             // Past the end of the copy, the rule fails and gives the reason for that.
-            slot.is_some_and(|slot| {
-                sample.stack.word(slot).is_none_or(|it| self.returns_to(memory, it))
-            })
+            (sample.return_address(at, rules))
+                .is_some_and(|address| address.is_none_or(|it| self.returns_to(memory, it)))
         })
     }
 }

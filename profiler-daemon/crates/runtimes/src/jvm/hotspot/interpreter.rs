@@ -1,12 +1,12 @@
 //! Interpreted frames. They keep a frame pointer, and their method and bytecode in slots below it.
 
 use binaries::{
-    arch::{FRAME_POINTER, Registers},
+    arch::{self, FRAME_POINTER},
     unwind::{Address, Next, Position, RegisterRules, Rule, Saved},
 };
 use sys::TargetMemory;
 
-use super::walk::Hotspot;
+use super::{layout::InterpreterLayout, walk::Hotspot};
 use crate::memory::{Memory, Sample, Step};
 
 const SENDER_SP_SLOT: u64 = 1;
@@ -19,8 +19,19 @@ const RULES: RegisterRules = RegisterRules {
     cfa: Address { register: FRAME_POINTER, offset: -8, then_add: Some(0) },
     return_address: Saved::AtRegister(FRAME_POINTER, 8),
     frame_pointer: Saved::AtRegister(FRAME_POINTER, 0),
-    bx: Saved::Lost,
+    base_pointer: Saved::Lost,
 };
+
+/// A frame can lie in the unused part of an interpreted caller's, and so above its stack pointer.
+fn caller(sample: &Sample<'_>, fp: u64) -> Next {
+    let word = |offset| sample.stack.word(fp.wrapping_add_signed(offset));
+    match word(8).zip(word(-8 * SENDER_SP_SLOT as i64)) {
+        Some((return_address, sp)) => {
+            Next::Caller { return_address, sp: sp.max(fp.saturating_add(16)), fp: word(0) }
+        }
+        None => Next::Rule(Rule::Table(RULES)),
+    }
+}
 
 impl Hotspot {
     pub(super) fn interpreted(
@@ -29,9 +40,7 @@ impl Hotspot {
         sample: &Sample<'_>,
         at: Position,
     ) -> Step {
-        if let Some(registers) = sample.registers
-            && let Some(step) = self.entering(memory, sample, registers)
-        {
+        if let Some(step) = self.entering(memory, sample, at) {
             return step;
         }
         let is_copied = at.fp.and_then(|fp| sample.stack.word(fp)).is_some();
@@ -50,7 +59,9 @@ impl Hotspot {
         let slot = |index: u64| sample.stack.word(fp.checked_sub(8 * index)?);
         let address = slot(METHOD_SLOT)?;
         // The slot is written only before a call, and until then the register is ahead of it.
-        let pointers = [sample.registers.map(|registers| registers.r13), slot(self.bytecode_slot)];
+        let InterpreterLayout { bytecode_register, bytecode_slot, .. } = self.interpreter;
+        let pointers = [sample.register(bytecode_register), slot(bytecode_slot)];
+        let step = |frames| Step { frames, next: caller(sample, fp), is_lasting: false };
         let found = self.methods.get(memory, address).and_then(|(method, first_seen)| {
             let index = match pointers.iter().flatten().find(|it| method.bytecodes.contains(it)) {
                 Some(pointer) => pointer - method.bytecodes.start,
@@ -62,36 +73,43 @@ impl Hotspot {
         });
         let Some((method, index, first_seen)) = found else {
             self.methods.get_checked(memory, address);
-            return at.is_caller.then(|| Step::new(None, Rule::Table(RULES)));
+            return at.is_caller.then(|| step(None));
         };
         // While a method returns, the register is that of an older frame, which may not be the next.
         if !at.is_caller && fp.checked_sub(at.sp?)? > 8 * (method.max_stack + OTHER_WORDS) {
             return None;
         }
         let held = first_seen <= sample.time || !self.unloading.is_frequent_after(sample.time);
-        Some(Step::new(held.then(|| [method.frame(index as i64)].into()), Rule::Table(RULES)))
+        Some(step(held.then(|| [method.frame(index as i64)].into())))
     }
 
-    /// Until a method's frame is whole, `rbx` holds the method and `r13` its caller's stack pointer.
-    fn entering(
-        &mut self,
-        memory: &Memory<'_>,
-        sample: &Sample<'_>,
-        registers: &Registers,
-    ) -> Option<Step> {
-        let Registers { ax, bx, bp, sp, r13: sender_sp, .. } = *registers;
+    /// For a method that is running, and whose frame is not whole yet.
+    fn entering(&mut self, memory: &Memory<'_>, sample: &Sample<'_>, at: Position) -> Option<Step> {
+        let layout = self.interpreter;
+        let (sender_sp, sp, fp) = (sample.register(layout.sender_sp_register)?, at.sp?, at.fp?);
         let word = |address| sample.stack.word(address);
-        // At other times it points to a bytecode, and not into the stack.
+        // At other times the register points to a bytecode, or the register for that does.
         word(sender_sp)?;
-        let has_entered = bp == sp || word(bp.wrapping_sub(8 * SENDER_SP_SLOT)) == Some(sender_sp);
+        let bytecode = sample.register(layout.bytecode_register)?;
+        let current =
+            word(fp.wrapping_sub(8 * METHOD_SLOT)).and_then(|it| self.methods.get(memory, it));
+        if current.is_some_and(|(method, _)| method.bytecodes.contains(&bytecode)) {
+            return None;
+        }
+        let has_entered = (sp..sender_sp).contains(&fp)
+            || word(fp.wrapping_sub(8 * SENDER_SP_SLOT)) == Some(sender_sp);
         let (candidates, fp) = match has_entered {
-            true => ([word(bp.wrapping_add(8)), None, None], word(bp)),
-            false => ([word(sp), word(sp.wrapping_add(8)), Some(ax)], Some(bp)),
+            true => (vec![word(fp.wrapping_add(8))], word(fp)),
+            false => {
+                let on_stack =
+                    (0..layout.return_words).map(|index| word(sp.wrapping_add(8 * index)));
+                (on_stack.chain([sample.register(layout.return_register)]).collect(), Some(fp))
+            }
         };
-        let return_address =
-            candidates.into_iter().flatten().find(|&it| self.returns_to(memory, it))?;
-        let method =
-            self.methods.get(memory, bx).filter(|_| !self.unloading.is_frequent_after(sample.time));
+        let mut candidates = candidates.into_iter().flatten().map(arch::without_signature);
+        let return_address = candidates.find(|&it| self.returns_to(memory, it))?;
+        let method = self.methods.get(memory, sample.register(layout.method_register)?);
+        let method = method.filter(|_| !self.unloading.is_frequent_after(sample.time));
         let frames =
             method.map_or_else(|| self.interpreter_frames.clone(), |(it, _)| [it.frame(0)].into());
         let next = Next::Caller { return_address, sp: sender_sp, fp };

@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+use binaries::arch::is_pointer;
 use model::{Frame, FrameKind};
 
 use super::{
@@ -155,7 +156,7 @@ impl Methods {
 
 impl Layout {
     fn read(&self, memory: &Memory<'_>, address: u64) -> Option<Method> {
-        if !address.is_multiple_of(8) || address >> 57 != 0 {
+        if !address.is_multiple_of(8) || !is_pointer(address) {
             return None;
         }
         let const_method = self.const_method.pointer(memory, address)?;

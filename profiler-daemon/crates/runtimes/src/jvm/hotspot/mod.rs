@@ -5,6 +5,7 @@ mod code_heaps;
 mod compiled;
 mod compressed;
 mod interpreter;
+mod layout;
 mod methods;
 mod scopes;
 mod tables;

@@ -1,6 +1,6 @@
 //! The tables in which HotSpot describes its own structures, for its serviceability agent.
 
-use binaries::Exports;
+use binaries::{Exports, arch::is_pointer};
 use foldhash::HashMap;
 
 use crate::memory::Memory;
@@ -28,7 +28,7 @@ impl Field {
 
     /// For a number that is an offset from `base`.
     pub fn added_to(self, memory: &Memory<'_>, structure: u64, base: u64) -> Option<u64> {
-        base.checked_add_signed(self.int(memory, structure)?).filter(|sum| sum >> 57 == 0)
+        base.checked_add_signed(self.int(memory, structure)?).filter(|&sum| is_pointer(sum))
     }
 
     pub fn u16(self, memory: &Memory<'_>, structure: u64) -> Option<u64> {
@@ -56,7 +56,7 @@ impl Tables {
         let text = |address| memory.text(memory.pointer(address)?);
         // Each entry with the name of its type. One with no name ends the table.
         let entries = |table: &str| {
-            let first = variable(&format!("{table}s")).filter(|first| first >> 57 == 0)?;
+            let first = variable(&format!("{table}s")).filter(|&first| is_pointer(first))?;
             let stride = small(format!("{table}EntryArrayStride"))?;
             let name = column(table, "TypeName")?;
             let addresses = (0..MAX_ENTRIES).map(move |index| first + index * stride);

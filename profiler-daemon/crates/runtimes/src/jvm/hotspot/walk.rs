@@ -9,6 +9,7 @@ use sys::ProcDir;
 use super::{
     blobs::{Blobs, Kind},
     compressed::Coding,
+    layout::InterpreterLayout,
     methods::Methods,
     scopes::ScopeReader,
     tables::Tables,
@@ -31,7 +32,7 @@ pub struct Hotspot {
     pub(super) unloading: Unloading,
     /// When the greatest compile id of the earlier rounds was read, and that id.
     pub(super) earlier: (u64, i64),
-    pub(super) bytecode_slot: u64,
+    pub(super) interpreter: InterpreterLayout,
     /// For the interpreter when it is between methods.
     pub(super) interpreter_frames: FrameList,
     /// Where the outermost Java frame returns to, and the variable that says so once the JVM is up.
@@ -55,7 +56,7 @@ impl Hotspot {
             scopes: ScopeReader::new(tables, coding)?,
             unloading: Unloading::new(tables, memory, target.start_time)?,
             earlier: (0, 0),
-            bytecode_slot: if release == 8 { 7 } else { 8 },
+            interpreter: InterpreterLayout::of(release),
             interpreter_frames: [interpreter.into()].into(),
             call_stub_return: None,
             call_stub_variable: tables.address("StubRoutines::_call_stub_return_address")?,

@@ -1,7 +1,7 @@
 //! Where V8 keeps things. It exports its type numbers as `v8dbg_` variables, but too few offsets, so
 //! each release has a table. Node builds it without compressed pointers.
 
-use binaries::Exports;
+use binaries::{Exports, arch::is_pointer};
 
 use crate::memory::Memory;
 
@@ -137,7 +137,7 @@ impl Layout {
 
 /// The address of the object that a tagged word points to, strongly or weakly.
 pub fn object(word: u64) -> Option<u64> {
-    (word & 1 == 1 && word >> 57 == 0 && word > 0xfff).then_some(word & !3)
+    (word & 1 == 1 && is_pointer(word) && word > 0xfff).then_some(word & !3)
 }
 
 pub fn small_integer(word: u64) -> Option<u32> {

@@ -4,10 +4,10 @@ use std::{ops::Range, sync::Arc};
 
 use binaries::{
     arch,
-    unwind::{Position, RegisterRules, Rule, Saved},
+    unwind::{Position, RegisterRules, Rule},
 };
 use foldhash::HashMap;
-use sys::{ProcDir, TargetMemory};
+use sys::ProcDir;
 
 use super::{
     code::{self, Code, Tier},
@@ -16,12 +16,13 @@ use super::{
 };
 use crate::{
     memory::{Cache, FrameList, Memory, Reader, Sample, Step, find_exports, unknown_frame},
-    node::{frame::Slots, names},
+    node::{
+        frame::{CONVENTION, Slots},
+        names,
+    },
     target::Target,
 };
 
-/// A builtin with no frame of its own has pushed fewer words than this.
-const MAX_PUSHED_WORDS: u64 = 3;
 const MAX_INTERPRETED: usize = 4096;
 
 /// What has been found at an address.
@@ -151,10 +152,13 @@ impl V8 {
             )
         };
         if !at.is_caller && slots.closure().and_then(is_own) != Some(true) {
-            let pushed =
-                |index| Some((index, self.region(sample.stack.word(at.sp? + 8 * index)?)?));
-            if let Some((index, true)) = (0..MAX_PUSHED_WORDS).find_map(pushed) {
-                let rules = RegisterRules::with_frame(8 * index as i32, Saved::Unchanged);
+            let pushed = |words| {
+                let rules = RegisterRules::after_pushes(8 * words);
+                Some((rules, self.region(sample.return_address(at, &rules)??)?))
+            };
+            if let Some((rules, true)) = (0..=CONVENTION.max_pushed_words).find_map(pushed)
+                && !sample.has_saved_link(at)
+            {
                 return Step::hidden(Rule::Derived(rules));
             }
             return Step::new(self.unoptimised(memory, sample, slots), Rule::FramePointer);
@@ -179,29 +183,27 @@ impl V8 {
                 .and_then(|it| self.unoptimised(memory, sample, it));
             return Step::new(frames, rule);
         };
+        let called_closure = sample.register(CONVENTION.closure_register).and_then(object);
         let frames = match &code.tier {
             Tier::RegularExpression => Some(self.regular_expression.clone()),
             Tier::Baseline { bytecode } => {
                 match slots.filter(|it| it.bytecode() == Some(*bytecode)) {
                     Some(slots) => self.unoptimised(memory, sample, slots),
-                    // Baseline code calls a builtin to build its frame.
-                    None if at.address - code.addresses.start < 32 => {
-                        let closure = sample.registers.and_then(|registers| object(registers.di));
+                    None if at.address - code.addresses.start
+                        < CONVENTION.baseline_prologue_bytes =>
+                    {
                         let function =
-                            self.function_of(memory, sample, *bytecode, closure, [None; 2]);
+                            self.function_of(memory, sample, *bytecode, called_closure, [None; 2]);
                         let frames = function.map(|function| [function.frame(None)].into());
-                        return Step::new(
-                            frames.or(Some(Arc::default())),
-                            Rule::Derived(RegisterRules::FRAMELESS),
-                        );
+                        let frameless = Rule::Derived(RegisterRules::FRAMELESS);
+                        let rule = if CONVENTION.baseline_sets_pointer { rule } else { frameless };
+                        return Step::new(frames.or(Some(Arc::default())), rule);
                     }
                     None => slots.and_then(|slots| self.unoptimised(memory, sample, slots)),
                 }
             }
             Tier::Optimised { function, id } => {
-                // Until the frame is built, the closure is in a register.
-                let closure =
-                    slots.and_then(Slots::closure).or_else(|| object(sample.registers?.di));
+                let closure = slots.and_then(Slots::closure).or(called_closure);
                 self.held(memory, sample, at, &code, closure)
                     .then(|| self.optimised_frames(memory, &code, function, *id, at.address))
             }

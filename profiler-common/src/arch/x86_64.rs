@@ -1,6 +1,12 @@
-//! What the sampler needs to know of x86-64.
+//! x86-64.
 
-pub const PAGE_SIZE: u64 = 4096;
+// DWARF's numbers of registers.
+pub const BASE_POINTER: u8 = 3;
+pub const FRAME_POINTER: u8 = 6;
+pub const STACK_POINTER: u8 = 7;
+pub const PROGRAM_COUNTER: u8 = 16;
+/// A call pushes its return address.
+pub const LINK_REGISTER: Option<u8> = None;
 
 /// The kernel's `struct pt_regs`, which is part of its ABI.
 #[repr(C)]
@@ -10,7 +16,7 @@ pub struct Registers {
     pub r14: u64,
     pub r13: u64,
     pub r12: u64,
-    pub bp: u64,
+    pub fp: u64,
     pub bx: u64,
     pub r11: u64,
     pub r10: u64,
@@ -38,16 +44,10 @@ impl Registers {
 
 pub const INTERPRETER_HINT_OFFSET: u64 = core::mem::offset_of!(Registers, r15) as u64;
 
-/// Where `Registers` keeps the stack pointer and the instruction pointer.
-pub const SP_OFFSET: u64 = core::mem::offset_of!(Registers, sp) as u64;
-pub const IP_OFFSET: u64 = core::mem::offset_of!(Registers, ip) as u64;
-
-/// Go keeps the running goroutine this far below the thread pointer.
-pub const GOROUTINE_BELOW_THREAD_POINTER: u64 = 8;
-
-/// Where a thread's own data has the pointer to its values for `pthread_getspecific`.
-pub const GLIBC_KEYS_OFFSET: u64 = 0x510;
-pub const MUSL_KEYS_OFFSET: u64 = 0x80;
+/// Go keeps the running goroutine just below the thread pointer, and not always in a register.
+pub const GOROUTINE_FROM_THREAD_POINTER: i64 = -8;
+pub const GOROUTINE_REGISTER_OFFSET: Option<u32> = None;
+pub const GO_FRAME_BELOW_SP: u64 = 0;
 
 /// A signal frame keeps the lowest address of the handler's stack this far below the stack pointer
 /// that it interrupted.
@@ -55,6 +55,12 @@ pub const SIGNAL_STACK_BELOW_SAVED_SP: u64 = 144;
 /// The registers of a signal frame end within this distance from that stack pointer.
 pub const REGISTERS_ABOVE_SAVED_SP: u64 = 64;
 
-pub const fn is_kernel_address(address: u64) -> bool {
-    (address as i64) < 0
+/// Pointers have no tags here.
+pub const fn untagged(pointer: u64) -> u64 {
+    pointer
+}
+
+/// Whether this can point into user space. If so, adding an offset to it cannot overflow.
+pub const fn is_pointer(word: u64) -> bool {
+    word >> 57 == 0
 }

@@ -7,7 +7,8 @@ set -eu
 binary=$1 out=$2 level=${3:-9}
 deploy=$(dirname "$0")
 runnable=${HOST_BINARY:-$binary}
-case $(readelf --file-header "$binary") in
+header=$(readelf --file-header "$binary")
+case $header in
 *AArch64*) processor=aarch64 architecture=arm64 ;;
 *) processor=x86_64 architecture=amd64 ;;
 esac

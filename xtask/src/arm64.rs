@@ -13,7 +13,7 @@ pub const TARGET: &str = "aarch64-unknown-linux-gnu";
 const KERNELS: [(&str, &str); 2] = [("6.1", "cloud-arm64"), ("6.12", "arm64-16k")];
 /// Each becomes an archive of Debian's packages, with all that they depend on.
 const ARCHIVES: [(&str, &[&str]); 7] = [
-    ("base", &["busybox-static", "libc6-dbg", "libgcc-s1", "musl", "runc"]),
+    ("base", &["busybox-static", "libc6-dbg", "libgcc-s1", "musl-dev", "runc"]),
     ("java", &["openjdk-17-jre-headless"]),
     ("node", &["nodejs"]),
     ("perl", &["perl"]),

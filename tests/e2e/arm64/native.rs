@@ -90,6 +90,43 @@ fn pages_may_have_16_kib() {
     check_shapes("6.12", " 16 kB");
 }
 
+#[test]
+#[ignore = "only with --full"]
+fn musl_has_no_tables_and_its_own_ways_to_start() {
+    let lab = lab!();
+    lab.run("cpio --quiet -id '*aarch64-linux-musl/*' < $TOOLS/arm64/base.cpio");
+    let libraries = "usr/lib/aarch64-linux-musl";
+    let flags = format!(
+        "-nostdinc -Iusr/include/aarch64-linux-musl -nostdlib {libraries}/Scrt1.o {libraries}/crti.o"
+    );
+    let shared = "lib/aarch64-linux-musl/libc.so -Wl,-I/lib/ld-musl-aarch64.so.1";
+    for (program, libc) in [("shared", shared), ("static", &format!("-static {libraries}/libc.a"))]
+    {
+        compile(
+            &lab,
+            "chain",
+            &format!("{program}.chain"),
+            &format!("-DIN_LIBC {flags} {libc} -lgcc {libraries}/crtn.o"),
+        );
+        compile(
+            &lab,
+            "pool",
+            &format!("{program}.pool"),
+            &format!("{flags} {libc} -lgcc {libraries}/crtn.o"),
+        );
+    }
+    let script = "for program in shared static; do
+            profile $program.chain -- $program.chain
+            sleep 6 | profile $program.pool --thread-time -- $program.pool
+        done";
+    let console = boot(&lab, "6.1", &[], script);
+    for program in ["shared", "static"] {
+        let chain = console.profile(&format!("{program}.chain"));
+        chain.assert_whole(0.97).assert_share("*;main;*;middle;qsort_r;*", 0.5);
+        console.profile(&format!("{program}.pool")).assert_whole(0.97);
+    }
+}
+
 fn build_go(lab: &Lab, workload: &str, uses_c: bool) {
     lab.run(&format!(
         "GOARCH=arm64 CGO_ENABLED={} CC={COMPILER} CGO_CFLAGS='-O2 -fomit-frame-pointer' \

@@ -97,9 +97,13 @@ impl Binary {
         // A signal trampoline is returned to at its first byte, having made no call. So is the start
         // of a fiber, before which there may be padding with no table.
         let next = address.wrapping_add(1);
+        let is_in_call = !address.is_multiple_of(arch::INSTRUCTION_ALIGNMENT);
         let ((rule, table_start), named_address) = match self.contents.rule(address, budget) {
             found @ (Some(Rule::Signal), _) => (found, next),
-            (None, _) if let found @ (Some(Rule::Root), _) = self.contents.rule(next, budget) => {
+            (None, _)
+                if is_in_call
+                    && let found @ (Some(Rule::Root), _) = self.contents.rule(next, budget) =>
+            {
                 (found, next)
             }
             found => (found, address),

@@ -29,11 +29,11 @@ use super::{
 };
 use crate::input::SamplerControl;
 
-static OBJECT: &[u8] = ByProcessor::<&[u8]> {
+const OBJECTS: ByProcessor<&[u8]> = ByProcessor {
     x86_64: aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.x86_64.bpf.o"),
     aarch64: aya::include_bytes_aligned!("../../../../../profiler-ebpf/sampler.aarch64.bpf.o"),
-}
-.get();
+};
+static OBJECT: &[u8] = OBJECTS.get();
 
 /// Samples go unanswered while the CPUs are attached, so a long period is not waited out.
 const LONGEST_STAGGER: Duration = Duration::from_millis(10);
@@ -243,42 +243,52 @@ mod tests {
 
     /// `bpf_task_pt_regs` is the last helper, and the ring buffer the last map type but for two
     /// kinds of local storage, that Linux 5.15 has. Both lists only ever grow at their ends.
+    fn objects() -> [aya_obj::Object; 2] {
+        [super::OBJECTS.x86_64, super::OBJECTS.aarch64]
+            .map(|it| aya_obj::Object::parse(it).unwrap())
+    }
+
     #[test]
-    fn the_object_needs_nothing_newer_than_linux_5_15() {
+    fn the_objects_need_nothing_newer_than_linux_5_15() {
         const LAST_HELPER: i32 = 175;
-        let object = aya_obj::Object::parse(super::OBJECT).unwrap();
-        for (name, map) in &object.maps {
-            assert!(map.map_type() <= BPF_MAP_TYPE_RINGBUF as u32, "{name}");
-        }
-        let mut helpers = vec![];
-        let is_called =
-            |name: &str| !["memcpy", "memmove", "memset", "memcmp", "bcmp"].contains(&name);
-        let functions = object.functions.values().filter(|function| is_called(&function.name));
-        for instruction in functions.flat_map(|function| &function.instructions) {
-            let code = u32::from(instruction.code);
-            let (class, operation) = (code & 0x07, code & 0xf0);
-            if code == BPF_JMP | BPF_CALL && instruction.src_reg() == 0 {
-                helpers.push(instruction.imm);
+        for object in objects() {
+            for (name, map) in &object.maps {
+                assert!(map.map_type() <= BPF_MAP_TYPE_RINGBUF as u32, "{name}");
             }
-            // Version 4 of the instruction set came with Linux 6.6.
-            let signed_arithmetic = matches!(class, 0x04 | 0x07) && instruction.off != 0;
-            let signed_load = class == 0x01 && code & 0xe0 == 0x80;
-            let long_jump = class == 0x06 && operation == 0;
-            assert!(!(signed_arithmetic || signed_load || long_jump || code == 0xd7), "{code:#x}");
+            let mut helpers = vec![];
+            let is_called =
+                |name: &str| !["memcpy", "memmove", "memset", "memcmp", "bcmp"].contains(&name);
+            let functions = object.functions.values().filter(|function| is_called(&function.name));
+            for instruction in functions.flat_map(|function| &function.instructions) {
+                let code = u32::from(instruction.code);
+                let (class, operation) = (code & 0x07, code & 0xf0);
+                if code == BPF_JMP | BPF_CALL && instruction.src_reg() == 0 {
+                    helpers.push(instruction.imm);
+                }
+                // Version 4 of the instruction set came with Linux 6.6.
+                let signed_arithmetic = matches!(class, 0x04 | 0x07) && instruction.off != 0;
+                let signed_load = class == 0x01 && code & 0xe0 == 0x80;
+                let long_jump = class == 0x06 && operation == 0;
+                assert!(
+                    !(signed_arithmetic || signed_load || long_jump || code == 0xd7),
+                    "{code:#x}"
+                );
+            }
+            assert_eq!(helpers.iter().max(), Some(&LAST_HELPER));
         }
-        assert_eq!(helpers.iter().max(), Some(&LAST_HELPER));
     }
 
     #[test]
     fn no_program_calls_the_compiler_s_slow_copies() {
-        let mut object = aya_obj::Object::parse(super::OBJECT).unwrap();
-        let sections = object.functions.keys().map(|(section, _)| *section).collect();
-        object.relocate_calls(&sections).unwrap();
-        for (name, program) in &object.programs {
-            let linked = &object.functions[&program.function_key()].func_info.func_info;
-            // The walk over an interpreter's frames has two functions.
-            let expected = if ["sample", "switch"].contains(&name.as_str()) { 3 } else { 1 };
-            assert_eq!(linked.len(), expected, "{name}");
+        for mut object in objects() {
+            let sections = object.functions.keys().map(|(section, _)| *section).collect();
+            object.relocate_calls(&sections).unwrap();
+            for (name, program) in &object.programs {
+                let linked = &object.functions[&program.function_key()].func_info.func_info;
+                // The walk over an interpreter's frames has two functions.
+                let expected = if ["sample", "switch"].contains(&name.as_str()) { 3 } else { 1 };
+                assert_eq!(linked.len(), expected, "{name}");
+            }
         }
     }
 }

@@ -108,14 +108,14 @@ impl Language for Ruby {
             let member = |name| memory.pointer(context + layout[name]);
             let depth = member("context_frame")?.checked_sub(member("context_stack")?)?;
             let owned = memory.pointer(member("context_thread")? + layout["thread_context"])?;
-            Some(owned == context && depth < 8 * member("context_words")?)
+            Some(owned == context && depth < member("context_words")?.checked_mul(8)?)
         };
         let variable = ThreadLocal::statics().find(|it| is_context(it) == Some(true))?;
         let symbols = Symbols::find(layout, memory, &self.data);
         // That table is made after the first frame, and before any other.
         let context = variable.read(memory, thread_pointer)?;
         let member = |name| memory.u64(context + layout[name]);
-        let end = member("context_stack")?.wrapping_add(8 * member("context_words")?);
+        let end = member("context_stack")?.wrapping_add(member("context_words")?.wrapping_mul(8));
         if symbols.is_none() && end.wrapping_sub(member("context_frame")?) <= layout["frame_bytes"]
         {
             return None;

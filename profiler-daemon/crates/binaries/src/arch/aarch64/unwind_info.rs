@@ -89,8 +89,13 @@ impl RuntimeFunction {
         let last = header.last_epilogue.and_then(|from| {
             Some(((header.function_bytes as usize / 4).checked_sub(count(from) + 1)?, from))
         });
-        let listed = (0..).map_while(|it| word(epilogues, it)).map(|it| (it & 0x3ffff, it >> 22));
-        match listed.chain(last).take_while(|&(start, _)| start <= done).last() {
+        let parse = |scope: &[u8; 4]| {
+            let scope = u32::from_le_bytes(*scope) as usize;
+            (scope & 0x3ffff, scope >> 22)
+        };
+        let scopes = epilogues.as_chunks().0;
+        let begun = &scopes[..scopes.partition_point(|scope| parse(scope).0 <= done)];
+        match begun.last().map(parse).or(last).filter(|&(start, _)| start <= done) {
             Some((start, from)) if done - start <= count(from) => {
                 undo(each_code(codes, from).skip(done - start))
             }

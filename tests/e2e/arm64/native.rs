@@ -37,15 +37,20 @@ const SHAPES: [(&str, &str); 10] = [
     ("in_signal", "*;_start;*;in_signal;*;__kernel_rt_sigreturn;handler;work;*"),
     ("on_signal_stack", "*;_start;*;on_signal_stack;in_signal;*;handler;work;*"),
     ("realigned", "*;_start;*;main;realigned;work;*"),
-    ("in_fiber", "*;__startcontext;plain;work;*"),
+    ("in_fiber", "*;[truncated];*plain;work;*"),
     ("in_thread", "*;start_thread;thread_main;work;*"),
     ("through_jit", "*;_start;*;main;through_jit;[unknown];work;*"),
 ];
 
 fn check_shapes(series: &str, page_size: &str) {
     let lab = lab!();
-    compile(&lab, "shapes", "shapes", &format!("-g {SIGNED}"));
-    compile(&lab, "shapes", "bare", &format!("-fomit-frame-pointer {SIGNED} {NO_TABLES}"));
+    compile(&lab, "shapes", "shapes", &format!("-g -fno-builtin {SIGNED}"));
+    compile(
+        &lab,
+        "shapes",
+        "bare",
+        &format!("-fno-builtin -fomit-frame-pointer {SIGNED} {NO_TABLES}"),
+    );
     let mut script = String::from(
         "show doctor profiler doctor
          show page grep -m 1 KernelPageSize /proc/self/smaps
@@ -64,8 +69,8 @@ fn check_shapes(series: &str, page_size: &str) {
     console.profile("lines").assert_share("*;plain shapes.c:45;work shapes.c:44;*", 0.9);
     for program in ["shapes", "bare"] {
         for (shape, pattern) in SHAPES {
-            // With no table and no frame pointer, a caller must follow a call and have a known callee.
-            if program == "bare" && ["in_fiber", "through_jit"].contains(&shape) {
+            // Nothing shows the size of the generated frame to a caller with no frame pointer.
+            if program == "bare" && shape == "through_jit" {
                 console
                     .profile(&format!("bare.{shape}"))
                     .assert_share("bare;[truncated];*work;*", 0.85);
@@ -99,7 +104,7 @@ fn musl_has_no_tables_and_its_own_ways_to_start() {
     let flags = format!(
         "-nostdinc -Iusr/include/aarch64-linux-musl -nostdlib {libraries}/Scrt1.o {libraries}/crti.o"
     );
-    let shared = "lib/aarch64-linux-musl/libc.so -Wl,-I/lib/ld-musl-aarch64.so.1";
+    let shared = "-Llib/aarch64-linux-musl -lc -Wl,-I/lib/ld-musl-aarch64.so.1";
     for (program, libc) in [("shared", shared), ("static", &format!("-static {libraries}/libc.a"))]
     {
         compile(

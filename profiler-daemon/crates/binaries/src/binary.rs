@@ -94,20 +94,9 @@ impl Binary {
             return Err(Reason::TooMuchWork);
         }
         budget.charge(WORK_PER_ADDRESS);
-        // A signal trampoline is returned to at its first byte, having made no call. So is the start
-        // of a fiber, before which there may be padding with no table.
-        let next = address.wrapping_add(1);
-        let is_in_call = !address.is_multiple_of(arch::INSTRUCTION_ALIGNMENT);
-        let ((rule, table_start), named_address) = match self.contents.rule(address, budget) {
-            found @ (Some(Rule::Signal), _) => (found, next),
-            (None, _)
-                if is_in_call
-                    && let found @ (Some(Rule::Root), _) = self.contents.rule(next, budget) =>
-            {
-                (found, next)
-            }
-            found => (found, address),
-        };
+        let (rule, table_start) = self.contents.rule(address, budget);
+        // A signal trampoline is returned to at its first byte, having made no call.
+        let named_address = address.wrapping_add((rule == Some(Rule::Signal)).into());
         // A symbol with no size was stretched to the next one, perhaps over a nameless function.
         let symbol = self.symbols.find(named_address);
         let symbol =

@@ -24,7 +24,6 @@ pub use stubs::{corrected, jump_target, plt_entries};
 pub use unwind_info::{RUNTIME_FUNCTION_BYTES, RuntimeFunction};
 
 pub const ELF_MACHINE: object::elf::Machine = object::elf::EM_X86_64;
-pub const INSTRUCTION_ALIGNMENT: u64 = 1;
 /// What the vDSO's own names for its functions start with.
 pub const VDSO_PREFIX: &[u8] = b"__vdso_";
 /// Whether a frame ends just above its saved frame pointer and return address.

@@ -77,6 +77,7 @@ fn frames_of_every_shape() {
         ),
         // A tail call through a pointer, and the jump of a `switch`.
         ("blr x1; here: ldp x29, x30, [sp], 16; br x2", "sp+16 -8 -16"),
+        ("here: mov x16, x2; br x16", "sp+0 x30 Unchanged"),
         ("here: add x2, x2, w0, sxtb 2; br x2", "Unknown"),
         ("here: ldr x11, 1f; br x11; 1: .quad 0", "sp+0 x30 Unchanged"),
         ("nop; here: mov x8, 139; svc 0", "SignalTrampoline"),

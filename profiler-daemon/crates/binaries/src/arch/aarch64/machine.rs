@@ -195,7 +195,12 @@ impl Machine {
     pub fn rules_at_tail_call(&self, register: u8) -> Option<RegisterRules> {
         let is_after_epilogue = matches!(self.get(LINK), Value::Loaded(_))
             && self.get(STACK_POINTER) != Value::first(STACK_POINTER);
-        self.rules_at_return(LINK)
-            .filter(|_| is_after_epilogue || self.get(register) == Value::Global)
+        // GCC and linkers keep these two registers for such calls.
+        let is_call = match self.get(register) {
+            Value::Global => true,
+            Value::Relative(_) | Value::Loaded(_) => matches!(register, 16 | 17),
+            _ => false,
+        };
+        self.rules_at_return(LINK).filter(|_| is_after_epilogue || is_call)
     }
 }

@@ -242,10 +242,10 @@ impl Machine {
                 Some(Saved::InRegister(base))
             }
             Value::Loaded(slot) if slot.base == cfa.base => {
-                slot.offset.checked_sub(cfa.offset)?.try_into().ok().map(Saved::AtCfa)
+                slot.offset.checked_sub(cfa.offset).map(Saved::AtCfa)
             }
             Value::Loaded(slot) if slot.base < REGISTERS => {
-                Some(Saved::AtRegister(slot.base, slot.offset.try_into().ok()?))
+                Some(Saved::AtRegister(slot.base, slot.offset))
             }
             _ => None,
         };
@@ -265,7 +265,7 @@ impl Machine {
         };
         let saved = |register| match self.slot_of(Value::first(register)) {
             Some(slot) if slot.base == STACK_POINTER => {
-                slot.offset.checked_sub(8)?.try_into().ok().map(Saved::AtCfa)
+                slot.offset.checked_sub(8).map(Saved::AtCfa)
             }
             _ => (self.get(register) == Value::first(register)).then_some(Saved::Unchanged),
         };

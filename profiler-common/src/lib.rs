@@ -164,6 +164,11 @@ pub mod counter {
     pub const COUNT: u32 = 6;
 }
 
+/// A number that is the same for all threads of a process, by which the daemon picks its shard.
+pub const fn shard_key(start_time: u64) -> u8 {
+    (start_time.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8
+}
+
 impl Task {
     /// A thread pointer outlives its thread only when the next thread takes over the same stack.
     pub const fn hint_key(&self) -> u64 {
@@ -189,6 +194,8 @@ pub struct Settings {
     pub period_ns: u32,
     /// The daemon is woken when the ring holds more than this.
     pub wake_bytes: u32,
+    /// No stack of a wait is copied while the ring holds more than this.
+    pub wait_bytes: u32,
 }
 
 /// Byte offsets of kernel struct members. Rust has no CO-RE, so they come from BTF at start-up.

@@ -1,6 +1,7 @@
 //! Records of time off a CPU. `docs/thread-time.md` explains how they add up.
 //!
-//! A thread has a key of its own for each program that it runs.
+//! A thread has a key of its own for each program that it runs. The key's lowest byte is the
+//! `shard_key` of its process.
 
 use crate::{MAX_CHAIN_FRAMES, SampleHeader};
 

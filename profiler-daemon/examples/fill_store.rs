@@ -9,7 +9,6 @@
 
 use std::{
     path::{Path, PathBuf},
-    rc::Rc,
     sync::Arc,
 };
 
@@ -51,9 +50,9 @@ impl Random {
 }
 
 /// The frames of one function: that of its call, and those of its loop.
-type Function = [Rc<Frame>; 5];
+type Function = [Arc<Frame>; 5];
 /// Leaf first.
-type Stack = Vec<Rc<Function>>;
+type Stack = Vec<Arc<Function>>;
 
 /// The stacks of a service. Each shares its outer frames with an earlier stack, and has 1 to 10 inner
 /// frames of its own.
@@ -86,11 +85,11 @@ fn stacks(service: usize, is_managed: bool, random: &mut Random) -> Vec<Stack> {
             (loop_start + 9, 6),
             (loop_start + 12, 5),
         ];
-        Rc::new(places.map(|(offset, line)| {
+        Arc::new(places.map(|(offset, line)| {
             let file = format!("/src/service{service}/area{}.cpp", number / 100).into();
             let line =
                 Line { function: function.name.clone(), file, line: start_line + line, start_line };
-            Rc::new(function.at_address(start + offset).with_source(Some(&[line].into())))
+            Arc::new(function.at_address(start + offset).with_source(Some(&[line].into())))
         }))
     };
     let functions: Vec<_> = (0..2000).map(function).collect();
@@ -136,7 +135,7 @@ fn fill(
     let process = |number: u32| {
         let labels = [(label::CONTAINER_NAME.into(), format!("replica-{number}"))].into();
         let name = format!("service-{}", number % 20);
-        Rc::new(Process {
+        Arc::new(Process {
             id: number.into(),
             pid: 1000 + 10 * number,
             ns_pid: 1,

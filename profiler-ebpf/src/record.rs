@@ -73,7 +73,7 @@ fn copy_code(header: &mut SampleHeader) {
 /// A wait can do without its stack, so it leaves the last of the ring to samples of CPU time.
 #[inline(always)]
 pub fn has_room_for_wait() -> bool {
-    SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < u64::from(setting!(wake_bytes)) * 3 / 2
+    SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < setting!(wait_bytes).into()
 }
 
 /// Says whether the ring had room.

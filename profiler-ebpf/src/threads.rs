@@ -2,7 +2,7 @@
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use profiler_common::{
-    Task, counter, policy,
+    Task, counter, policy, shard_key,
     wait::{self, Start, Totals, state},
 };
 
@@ -60,8 +60,10 @@ pub fn find_or_add(task: u64, now: u64) -> Option<&'static mut Thread> {
         }
         let thread = find(task)?;
         let tid: u32 = member(task, setting!(offsets.task_pid));
-        (thread.totals.thread, thread.added_at, thread.exec_id) =
-            (task::mix(now, tid.into()), now, exec_id(task));
+        let leader: u64 = member(task, setting!(offsets.task_group_leader));
+        let shard = shard_key(member(leader, setting!(offsets.task_start_boottime)));
+        thread.totals.thread = task::mix(now, tid.into()) & !0xff | u64::from(shard);
+        (thread.added_at, thread.exec_id) = (now, exec_id(task));
         Some(thread)
     })
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use crate::support::{Lab, sleep};
 
 const LANES: u64 = 10;
-const KILLS_PER_LANE: u64 = 5;
+/// `cargo xtask kills` asks for more.
+const KILLS: u64 = 50;
 /// A partition then lasts for 3 seconds.
 const DAEMON: &str = "profiler run --attach none --name steady --retention 24s \
                       --data-dir data --socket socket --http off 2>>log";
@@ -21,8 +22,8 @@ fn samples(lab: &Lab, source: &str, from: f64, to: f64) -> (u64, String) {
     (listing[0]["samples"].as_u64().unwrap_or(0), outcome.stderr)
 }
 
-/// Kills it while it starts, after a good while, or among its writes.
-fn kill_once(lab: &Lab, kind: u64, random: &mut fastrand::Rng) {
+/// Kills it while it starts, after a good while, or among its writes. Gives the seconds that were lost.
+fn kill_once(lab: &Lab, kind: u64, random: &mut fastrand::Rng) -> f64 {
     let (life, write) = match kind {
         0 => (random.u64(0..700), 0),
         1 => (random.u64(6000..9000), 0),
@@ -61,32 +62,38 @@ fn kill_once(lab: &Lab, kind: u64, random: &mut fastrand::Rng) {
     if let Some(from) = ready.filter(|from| from + 5.9 < killed) {
         let (count, told) = samples(lab, "--data-dir data", from, killed - 5.0);
         assert!(count > 0 && !told.contains("no history"), "{story}: {told}");
-        let stored = status["stored_window"]["to"].as_str().unwrap();
-        let stored: jiff::Timestamp = stored.parse().unwrap();
-        assert!(stored.as_millisecond() as f64 / 1000.0 > killed - 5.0, "{story}: {status}");
     }
+    let stored = status["stored_window"]["to"].as_str().map(|it| it.parse().unwrap());
+    let stored = stored.map_or(0.0, |it: jiff::Timestamp| it.as_millisecond() as f64 / 1000.0);
+    let lost = ready.map_or(0.0, |from| killed - stored.max(from));
+    assert!(lost < 5.0, "{story}: {status}");
+    lost
 }
 
 #[test]
-fn after_each_of_fifty_kills_the_store_opens_and_lacks_only_the_last_seconds() {
+fn after_each_kill_the_store_opens_and_lacks_only_the_last_seconds() {
     let lab = lab!();
     lab.compile("split", "steady", "");
     lab.compile("bad_disk", "bad_disk.so", "-shared -fPIC");
-    let _steady = lab.spawn("./steady 600 20 50");
+    let kills = std::env::var("PROFILER_TEST_KILLS").map_or(KILLS, |it| it.parse().unwrap());
+    let _steady = lab.spawn("./steady 86400 20 50");
     let run_lane = |lane| {
         let own = lab.another();
         let mut random = fastrand::Rng::with_seed(lane);
         own.run(&format!("mkdir data; cp {} .", lab.path("bad_disk.so").display()));
-        (0..KILLS_PER_LANE).for_each(|round| kill_once(&own, (lane + round) % 4, &mut random));
+        let rounds = 0..kills.div_ceil(LANES);
+        let losses = rounds.map(|round| kill_once(&own, (lane + round) % 4, &mut random));
+        let most_lost = losses.fold(0.0, f64::max);
         let log = own.read("log");
         assert!(!log.contains("cannot"), "{log}");
         own.daemon("--name steady --http off").stop();
         // Each partition has been finished, and none set aside.
         assert_eq!(own.run("ls data | grep -v 'profile[.]db$'").stdout, "lock\n");
+        most_lost
     };
-    std::thread::scope(|scope| {
-        for lane in 0..LANES {
-            scope.spawn(move || run_lane(lane));
-        }
+    let most_lost = std::thread::scope(|scope| {
+        let lanes = Vec::from_iter((0..LANES).map(|lane| scope.spawn(move || run_lane(lane))));
+        lanes.into_iter().map(|lane| lane.join().unwrap()).fold(0.0, f64::max)
     });
+    println!("{kills} kills left every store sound, and none lost more than {most_lost:.1} s");
 }

@@ -64,3 +64,26 @@ fn large_exports_and_queries_at_once_fit_a_memory_limit() {
     assert_eq!(daemon.ask("status --json").json()["lost_samples"], 0);
     daemon.stop();
 }
+
+#[test]
+fn a_rate_that_takes_two_shards_keeps_the_time_of_each_process() {
+    let lab = lab!();
+    lab.compile("split", "split", "");
+    // With thread time, this is over the rate of one shard on any host with two CPUs.
+    let daemon = lab.daemon("--name split --thread-time --frequency 3200");
+    let names = daemon.proc().tasks().unwrap().map(|it| it.unwrap().stat().unwrap().comm);
+    assert!(names.filter(|name| name == "shard").count() >= 1);
+    let told = lab.run("for i in $(seq 12); do ./split 2 20 500 & done; wait").stdout;
+    let seconds: f64 = told.lines().map(|line| line.parse::<f64>().unwrap()).sum();
+
+    assert_eq!(daemon.ask("status --json").json()["lost_samples"], 0);
+    let profile = daemon.export("");
+    assert_near(profile.total(), 3200.0 * seconds, 0.15 * 3200.0 * seconds);
+    profile.assert_share("*;main;descend;*;spin;*", 0.9);
+    let listing = daemon.ask("ps --thread-time --json").json();
+    let lives = Vec::from_iter(listing.as_array().unwrap().iter().map(|it| &it["time_ns"]));
+    assert_eq!(lives.len(), 12, "{listing}");
+    // The last nap can begin just before the end.
+    assert!(lives.iter().all(|it| (1.8e9..2.9e9).contains(&it.as_f64().unwrap())), "{listing}");
+    daemon.stop();
+}

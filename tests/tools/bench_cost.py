@@ -1,11 +1,13 @@
-"""The daemon's cost beside two copies of the wide workload, and that of peers in the same run.
+"""The daemon's cost beside a native and a mixed workload, and that of peers in the same run.
 
-usage: bench_cost.py PROFILER
+usage: bench_cost.py PROFILER TOOLS [PEER...]
 
-Peers are taken from PATH, and so is `profiler-base`, another build of ours to compare with. With
-BENCH_QUICK=1 it only shows that it works.
+TOOLS is the folder that `cargo xtask` installs into. Peers are taken from PATH, and so is
+`profiler-base`, another build of ours to compare with. With BENCH_QUICK=1 it only shows that it
+works.
 """
 
+import json
 import os
 import re
 import resource
@@ -15,16 +17,20 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench_support import IS_QUICK, build_wide, print_table, running, scaled, workload_samples
+from bench_support import IS_QUICK, build_mixed, next_line, print_table, running, scaled
 from measure_cost import Meaningless, measure, time_bpf_programs
 
-ROUNDS = 1 if IS_QUICK else 3
+ROUNDS = 1 if IS_QUICK else 5
 WARMUP_SECONDS = scaled(10)
-PROFILER = sys.argv[1]
-BEST_PEER = "lightswitch"
+PROFILER, TOOLS, *ONLY = sys.argv[1:]
+READER = [sys.executable, str(Path(__file__).resolve().with_name("peer_profiles.py"))]
+READ = shlex.join(READER)
+CPU = "total_percent_of_a_core"
 # These mounts vanish with the peer.
 WITH_TRACEFS = [
     *("unshare", "--mount", "sh", "-c"),
@@ -32,62 +38,86 @@ WITH_TRACEFS = [
     ' exec "$@"',
     "sh",
 ]
+# A stack counts as whole and named if it has its program's outer functions. Those that can be
+# inlined are not asked for. Each is by the start of the name of its process.
+WHOLE = {
+    "wide": r";main;step_0(;step_\d+)+",
+    "dotnet": r"Program\.RootLoop.*Program\.JsonRound",
+    "java": r"Split\.main.*Split\.serve",
+    "node": r"Module\._compile.*\bserve\b",
+    "python3": r"<module>.*\bserve\b.*\b(heavy|light)\b.*\bspin\b",
+}
 
 
 @dataclass
 class Entrant:
     name: str
     command: str
-    # Prints its profile as text.
+    # Prints its profile as folded stacks.
     show: str
-    seconds: float = 20
+    # Whether it runs all the time, and unwinds native code that has no frame pointers.
+    is_full_peer: bool = False
     # Whether it leaves unwinding and naming to `show`, whose CPU time then counts.
     converts_later: bool = False
+    seconds: float = 20
     runs: list[dict[str, float]] = field(default_factory=list)
 
     def median(self, key: str) -> float:
         return statistics.median(run[key] for run in self.runs)
 
-    def memory(self) -> float:
-        return self.median("peak_rss_mib") + self.median("bpf_maps_mib")
+    def spread(self, key: str, digits: int) -> str:
+        values = [run[key] for run in self.runs]
+        least, most = min(values), max(values)
+        return f"{self.median(key):.{digits}f} ({least:.{digits}f} to {most:.{digits}f})"
 
 
-def entrants() -> list[Entrant]:
+def entrants(pids: list[int]) -> list[Entrant]:
+    # The filter keeps it from attaching to any other runtime.
+    options = f"--data-dir data --socket socket --pid {','.join(map(str, pids))}"
+    export = "export --data-dir data -o - --format folded"
     ours, base = (
-        Entrant(
-            name,
-            f"{name} run --attach none --data-dir data --socket socket",
-            f"{name} export --data-dir data --name wide -o a.folded; cat a.folded",
-        )
+        Entrant(name, f"{name} run {options}", f"{name} {export}")
         for name in ("profiler", "profiler-base")
     )
-    lightswitch = "lightswitch --cache-dir-base . --sample-freq"
     peers = [
         base,
-        Entrant(BEST_PEER, f"{lightswitch} 97", "cat flame.svg"),
-        Entrant("lightswitch at its default 19 Hz", f"{lightswitch} 19", "cat flame.svg", 10),
+        Entrant(
+            "OpenTelemetry's eBPF profiler",
+            "ebpf-profiler -collection-agent 127.0.0.1:PORT -disable-tls -samples-per-second 97"
+            " -send-error-frames",
+            "cat received.folded",
+            is_full_peer=True,
+        ),
+        Entrant(
+            "lightswitch",
+            "lightswitch --cache-dir-base . --sample-freq 97",
+            f"{READ} flame-graph < flame.svg",
+            is_full_peer=True,
+        ),
         Entrant(
             "profile-bee",
             "probee --frequency 97 --dwarf true --flush-interval 10000 -o a.folded",
             "cat a.folded",
+            is_full_peer=True,
             seconds=10,
         ),
         Entrant(
             "bpftrace, `ustack`",
-            """bpftrace -o stacks -e 'profile:hz:97 /comm == "wide"/ { @[ustack] = count(); }'""",
-            "cat stacks",
+            "bpftrace -o stacks -e 'profile:hz:97 /pid/ { @[comm, ustack] = count(); }'",
+            f"{READ} bpftrace < stacks",
             seconds=10,
         ),
         Entrant(
             "`perf record --call-graph dwarf` and `perf script`",
             "perf record -a -e cpu-clock -F 97 --call-graph dwarf --no-buildid",
-            "perf script --no-inline -F comm,ip,sym",
-            seconds=10,
+            f"perf script --no-inline -F comm,ip,sym | {READ} perf-script",
             converts_later=True,
+            seconds=10,
         ),
     ]
-    present = [peer for peer in peers if shutil.which(peer.command.split()[0])]
-    for peer in peers:
+    wanted = [peer for peer in peers if not ONLY or peer.command.split()[0] in ONLY]
+    present = [peer for peer in wanted if shutil.which(peer.command.split()[0])]
+    for peer in wanted:
         if peer not in present:
             print(f"SKIPPED {peer.name}: `{peer.command.split()[0]}` is not on PATH")
     return [ours, *present]
@@ -98,75 +128,100 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def run_once(entrant: Entrant) -> dict[str, float]:
+def whole_shares(folded: str, processes: list[str]) -> dict[str, float]:
+    """In percent, for each process. It also gives their `samples` in all."""
+    stacks = [line.rsplit(" ", 1) for line in folded.splitlines()]
+    shares = {"samples": 0.0}
+    for process in processes:
+        own = [(stack, int(count)) for stack, count in stacks if stack.startswith(process)]
+        total = sum(count for _, count in own)
+        whole = sum(count for stack, count in own if re.search(WHOLE[process], stack))
+        shares[process] = 100 * whole / max(total, 1)
+        shares["samples"] += total
+    return shares
+
+
+def run_once(entrant: Entrant, wide: str, processes: list[str]) -> dict[str, float]:
     """In the current folder. A profiler that records nothing is cheap, so we look at that too."""
-    seconds = scaled(entrant.seconds)
-    cost = measure(WARMUP_SECONDS, seconds, [*WITH_TRACEFS, *shlex.split(entrant.command)])
+    seconds, command = scaled(entrant.seconds), entrant.command
+    with ExitStack() as stack:
+        if "PORT" in command:
+            receiver = stack.enter_context(running(*READER, "otlp", "received.folded", wide))
+            command = command.replace("PORT", next_line(receiver).strip())
+        run = measure(WARMUP_SECONDS, seconds, [*WITH_TRACEFS, *shlex.split(command)])
     before = children_cpu_seconds()
-    shown = subprocess.run(entrant.show, shell=True, capture_output=True, check=False)
+    shown = subprocess.run(entrant.show, shell=True, capture_output=True, text=True, check=False)
     if entrant.converts_later:
-        share = (children_cpu_seconds() - before) / (WARMUP_SECONDS + seconds)
-        cost["total_percent_of_a_core"] += 100 * share
-    cost["functions"] = len(set(re.findall(rb"\bstep_\d+", shown.stdout)))
-    if cost["functions"] < 50:
-        hint = " (it needs a kernel with /proc/modules)" if BEST_PEER in entrant.name else ""
-        raise Meaningless(f"its profile lacks the workload{hint} {shown.stderr.decode()}")
+        run[CPU] += 100 * (children_cpu_seconds() - before) / (WARMUP_SECONDS + seconds)
+    if len(set(re.findall(r"\bstep_\d+", shown.stdout))) < 50:
+        hint = " (it needs a kernel with /proc/modules)" if entrant.name == "lightswitch" else ""
+        raise Meaningless(f"its profile lacks the workload{hint} {shown.stderr}")
+    run |= whole_shares(shown.stdout, processes)
+    run["memory"] = run["peak_rss_mib"] + run["bpf_maps_mib"]
     if entrant.name == "profiler":
-        samples, cut, unnamed = workload_samples(PROFILER, "wide")
+        status = [PROFILER, "status", "--data-dir", "data", "--json"]
+        lost = json.loads(subprocess.check_output(status))["lost_samples"]
         # A quick run may share the machine.
-        least = (0.1 if IS_QUICK else 0.9) * 2 * 97 * (WARMUP_SECONDS + seconds)
-        if samples < least or cut + unnamed > 0.01 * samples:
-            raise Meaningless(f"it has {samples} samples, with {cut} cut and {unnamed} unnamed")
-    return cost
+        least = (0.1 if IS_QUICK else 0.85) * 2 * 97 * (WARMUP_SECONDS + seconds)
+        if lost or run["samples"] < least:
+            raise Meaningless(f"it has {run['samples']:.0f} samples, and lost {lost}")
+    return run
 
 
-def report(everyone: list[Entrant]) -> None:
-    ours, cpu = everyone[0], "total_percent_of_a_core"
-    rows = []
-    for it in everyone:
-        spread = sorted(run[cpu] for run in it.runs)
-        in_bpf = it.median("bpf_ns_per_sample")
-        rows.append(
-            [
-                it.name,
-                f"{it.median(cpu):.2f} ({spread[0]:.2f} to {spread[-1]:.2f})",
-                f"{it.median(cpu) / ours.median(cpu):.1f}",
-                f"{in_bpf / 1000:.1f} µs" if in_bpf else "",
-                f"{it.median('peak_rss_mib'):.0f} + {it.median('bpf_maps_mib'):.0f} MiB",
-                f"{it.memory() / ours.memory():.1f}",
-                f"{it.median('functions'):,.0f}",
-            ]
-        )
-    heads = [f"Median of {ROUNDS}", "CPU, % of one core", "Times ours", "In BPF, for each sample"]
-    print_table([*heads, "Peak RSS + BPF maps", "Times ours", "Functions found, of 2,000"], rows)
-    best = next((it for it in everyone if it.name == BEST_PEER), None)
-    if not best:
-        print(f"NOT CHECKED: the targets, which are relative to {BEST_PEER}")
-        return
-    for what, ratio, target in [
-        ("CPU", best.median(cpu) / ours.median(cpu), 5),
-        ("memory", best.memory() / ours.memory(), 2),
-    ]:
-        verdict = "met" if ratio >= target else "MISSED"
-        print(f"{BEST_PEER} takes {ratio:.1f} times our {what}; target {target}: {verdict}")
+def report(title: str, everyone: list[Entrant], processes: list[str]) -> None:
+    ours = everyone[0]
+    rows = [
+        [
+            it.name,
+            it.spread(CPU, 2),
+            f"{it.median('bpf_ns_per_sample') / 1000:.1f} µs",
+            f"{it.spread('peak_rss_mib', 0)} + {it.median('bpf_maps_mib'):.0f}",
+            f"{it.median('samples') / (WARMUP_SECONDS + scaled(it.seconds)):.0f}",
+            ", ".join(f"{it.median(process):.1f}" for process in processes),
+        ]
+        for it in everyone
+    ]
+    heads = [f"{title}, median of {ROUNDS}", "CPU, % of one core", "In BPF, for each sample"]
+    heads += ["Peak RSS + BPF maps, MiB", "Samples a second"]
+    heads += [f"Whole and named, %: {', '.join(processes)}"]
+    print_table(heads, rows)
+    peers = [it for it in everyone if it.is_full_peer]
+    if not peers:
+        print("NOT CHECKED: the targets, which are relative to the best full peer")
+    for peer in peers:
+        for what, key, target in [("CPU", CPU, 10), ("memory", "memory", 4)]:
+            ratio = peer.median(key) / ours.median(key)
+            verdict = "met" if ratio >= target else "MISSED"
+            print(f"{peer.name} takes {ratio:.1f} times our {what}; target {target}: {verdict}")
 
 
-def main(scratch: Path) -> None:
-    os.chdir(scratch)
-    wide = build_wide()
-    os.environ["PATH"] = f"{Path(PROFILER).parent}:{os.environ['PATH']}"
-    everyone, failures = entrants(), []
-    time_bpf_programs()
-    with running(wide, "3600"), running(wide, "3600"):
+def compare(title: str, commands: list[tuple[str, list[str]]], scratch: Path) -> list[str]:
+    """Gives the failures."""
+    processes, failures = list(dict(commands)), []
+    with ExitStack() as stack:
+        started = [stack.enter_context(running(*command, "86400")) for _, command in commands]
+        everyone = entrants([it.pid for it in started])
+        # The compilers of the runtimes settle meanwhile.
+        time.sleep(scaled(20) if len(processes) > 1 else 0)
         for _ in range(ROUNDS):
             for entrant in everyone:
                 os.chdir(tempfile.mkdtemp(dir=scratch))
                 try:
-                    entrant.runs.append(run_once(entrant))
+                    entrant.runs.append(run_once(entrant, str(scratch / "wide"), processes))
                 except Meaningless as why:
-                    failures.append(f"FAILED, and left out: a run of {entrant.name}: {why}")
+                    failures.append(f"FAILED, and left out: {title}, {entrant.name}: {why}")
     if everyone[0].runs:
-        report([it for it in everyone if it.runs])
+        report(title, [it for it in everyone if it.runs], processes)
+    return failures
+
+
+def main(scratch: Path) -> None:
+    os.chdir(scratch)
+    mixed = build_mixed(TOOLS)
+    os.environ["PATH"] = f"{Path(PROFILER).parent}:{os.environ['PATH']}"
+    time_bpf_programs()
+    failures = compare("Native", [("wide", mixed["wide"])] * 2, scratch)
+    failures += compare("Mixed", list(mixed.items()), scratch)
     sys.exit("\n".join(failures) or None)
 
 

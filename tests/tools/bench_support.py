@@ -54,10 +54,10 @@ def workload_samples(profiler: str, name: str) -> tuple[int, int, int]:
     return samples, cut, unnamed
 
 
-def build_wide() -> str:
+def build_wide(*more: str) -> str:
     """Into the current folder, with debug information."""
     source = subprocess.check_output([sys.executable, Path(__file__).with_name("make_wide.py")])
-    subprocess.run(["cc", "-O2", "-g", "-xc", "-", "-o", "wide"], input=source, check=True)
+    subprocess.run(["cc", "-O2", "-g", *more, "-xc", "-", "-o", "wide"], input=source, check=True)
     return os.path.abspath("wide")
 
 
@@ -70,3 +70,18 @@ def build_dotnet(dotnet: str, *projects: str) -> None:
     for project in projects:
         build = [dotnet, "build", f"source/{project}", "-c", "Release", "-o", project]
         subprocess.check_output([*build, "--disable-build-servers"])
+
+
+def build_mixed(tools: str) -> dict[str, list[str]]:
+    """The commands of the mixed workload, by the name of their process. Each takes the seconds to
+    run. `tools` is the folder that `cargo xtask` installs into."""
+    dotnet = f"{tools}/dotnet-10/lib/dotnet/dotnet"
+    build_dotnet(dotnet, "work")
+    subprocess.run(["javac", "-d", ".", WORKLOADS / "jvm/Split.java"], check=True)
+    return {
+        "wide": [build_wide()],
+        "dotnet": [dotnet, os.path.abspath("work/work.dll"), "json"],
+        "java": ["java", "-cp", os.getcwd(), "Split"],
+        "node": [f"{tools}/node-22/bin/node", str(WORKLOADS / "node/split.js")],
+        "python3": ["/usr/bin/python3", str(WORKLOADS / "python/split.py")],
+    }

@@ -1,19 +1,22 @@
-"""Run the daemon beside process churn and queries, and fail unless what it holds stays flat.
+"""Run the daemon beside the mixed workload, process churn and queries. Fail unless what it holds
+stays flat.
 
-usage: soak.py PROFILER MINUTES
+usage: soak.py PROFILER TOOLS MINUTES
 """
 
 import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
-from bench_support import WORKLOADS, running
+from bench_support import WORKLOADS, build_mixed, running
 
 QUERIES = [
     "top",
@@ -22,10 +25,20 @@ QUERIES = [
     "export --last 10s -o out.trace.zip",
     "diff --last 5s --base-from 5s_ago --base-to now",
     "export --thread-time -o out.pb.gz",
+    "gc",
+    "top --type alloc",
+    "explain --last 30s",
     "status",
 ]
 # How much each may grow: a share, or else an amount.
-ALLOWED = {"memory in KiB": (0.1, 2048), "open files": (0, 8), "mappings": (0.1, 16)}
+ALLOWED = {
+    "memory in KiB": (0.1, 2048),
+    "open files": (0, 8),
+    "mappings": (0.1, 16),
+    "threads": (0, 4),
+}
+# So often, the oldest program of the mixed workload is replaced.
+RESTART_SECONDS = 30
 PLACEHOLDER = b"work_000000"
 
 
@@ -36,6 +49,7 @@ def footprint(pid: int) -> dict[str, int]:
         "memory in KiB": sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem")),
         "open files": len(os.listdir(folder / "fd")),
         "mappings": len((folder / "maps").read_bytes().splitlines()),
+        "threads": int(status["Threads"]),
     }
 
 
@@ -60,6 +74,13 @@ def churn(second: int, program: bytes) -> None:
         subprocess.run(["./soak-old", "plain", "0"], check=True)
 
 
+def renamed(commands: dict[str, list[str]]) -> list[list[str]]:
+    """A link gives each a name that the filter passes, so that the daemon attaches to no other."""
+    for name, (program, *_) in commands.items():
+        os.symlink(shutil.which(program) or program, f"soak-{name}")
+    return [[f"./soak-{name}", *arguments] for name, (_, *arguments) in commands.items()]
+
+
 def ask(profiler: str, query: str) -> str:
     words = [word.replace("_", " ") for word in query.split()]
     answer = subprocess.run(
@@ -70,15 +91,24 @@ def ask(profiler: str, query: str) -> str:
     return answer.stdout
 
 
-def soak(profiler: str, seconds: int) -> list[dict[str, int]]:
+def soak(profiler: str, tools: str, seconds: int) -> list[dict[str, int]]:
     """Gives the daemon's footprint for each second."""
     build = ["cc", "-O2", f"-DWORK={PLACEHOLDER.decode()}", str(WORKLOADS / "shapes.c")]
     subprocess.run([*build, "-o", "soak-old"], check=True)
     program, queries, footprints = Path("soak-old").read_bytes(), itertools.cycle(QUERIES), []
-    options = "--data-dir data --socket socket --http off --attach none --thread-time --name soak-*"
-    with running(profiler, "run", *options.split(), "--retention", f"{seconds // 6}s") as daemon:
-        began = time.monotonic()
+    options = "--data-dir data --socket socket --http off --thread-time --name soak-*"
+    commands = itertools.cycle(renamed(build_mixed(tools)))
+    with ExitStack() as stack:
+        retention = ["--retention", f"{seconds // 6}s"]
+        daemon = stack.enter_context(running(profiler, "run", *options.split(), *retention))
+        places = [stack.enter_context(ExitStack()) for _ in range(5)]
+        began, started = time.monotonic(), 0
         while (second := int(time.monotonic() - began)) < seconds:
+            while started < len(places) + second // RESTART_SECONDS:
+                place = places[started % len(places)]
+                place.close()
+                place.enter_context(running(*next(commands), str(seconds)))
+                started += 1
             churn(second, program)
             if second > 10 and second % 3 == 0:
                 ask(profiler, next(queries))
@@ -87,6 +117,8 @@ def soak(profiler: str, seconds: int) -> list[dict[str, int]]:
             if second % 60 == 59:
                 print(f"minute {second // 60 + 1}: {footprints[-1]}")
         status = json.loads(ask(profiler, "status --json"))
+        if "Order" not in ask(profiler, "top --type alloc"):
+            sys.exit("the allocations of .NET are missing")
     partitions = sorted(int(path.name.split(".")[0]) for path in Path("data").glob("*.db"))
     print(f"{status['samples']} samples, {status['lost_samples']} lost")
     print(f"{partitions[-1]} partitions written, {len(partitions)} kept")
@@ -96,10 +128,10 @@ def soak(profiler: str, seconds: int) -> list[dict[str, int]]:
 
 
 def main() -> None:
-    profiler, minutes = str(Path(sys.argv[1]).resolve()), int(sys.argv[2])
+    profiler, tools, minutes = str(Path(sys.argv[1]).resolve()), sys.argv[2], int(sys.argv[3])
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        footprints = soak(profiler, 60 * minutes)
+        footprints = soak(profiler, tools, 60 * minutes)
     # The store is full after a sixth of the time, and the caches get another.
     sixth, grown = len(footprints) // 6, []
     for name, (share, amount) in ALLOWED.items():

@@ -1,5 +1,7 @@
 //! Runs the fuzz targets of our own parsers under libFuzzer, with stable Rust.
 
+use std::path::Path;
+
 use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
@@ -20,6 +22,26 @@ pub enum Target {
     Instructions,
     /// The streams of .NET's EventPipe
     Nettrace,
+    /// .NET's assemblies, signatures and portable PDBs
+    Assembly,
+    /// The memory of .NET
+    Clr,
+    /// The memory of the JVM
+    Hotspot,
+    /// The memory of Node
+    V8,
+    /// The memory of CPython
+    Python,
+    /// The memory of Ruby
+    Ruby,
+    /// The memory of PHP
+    Php,
+    /// The memory of Perl
+    Perl,
+    /// Cgroups, and the files of container runtimes
+    Labels,
+    /// The patterns of --focus and --ignore
+    Pattern,
     /// Perf maps
     PerfMap,
     /// The rows and names in a partition
@@ -29,10 +51,11 @@ pub enum Target {
 }
 
 /// Inputs that reach new code are kept for the next run. One that fails is written beside them.
-pub fn run(shell: &Shell, only: &[Target], seconds: u32) -> Result<()> {
+pub fn run(shell: &Shell, only: &[Target], seconds: u32, for_arm64: bool) -> Result<()> {
     tools::apt(shell, &["g++"])?;
     let folder = shell.create_dir(tools::target(shell).join("fuzz"))?;
     cmd!(shell, "cargo build --locked --manifest-path fuzz/Cargo.toml --target {TRIPLE} --target-dir {folder}")
+        .args(for_arm64.then_some("--features=aarch64"))
         .env("RUSTFLAGS", FLAGS)
         .run()?;
     let program = folder.join(TRIPLE).join("debug/profiler-fuzz");
@@ -41,13 +64,48 @@ pub fn run(shell: &Shell, only: &[Target], seconds: u32) -> Result<()> {
         let name =
             target.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
         let corpus = shell.create_dir(folder.join("corpus").join(&name))?;
-        if let Target::Binary = target {
-            cmd!(shell, "cc -O2 -Wl,-z,noseparate-code tests/workloads/chain.c -o {corpus}/chain")
-                .run()?;
-        }
+        add_seeds(shell, *target, &corpus)?;
         cmd!(shell, "{program} -max_total_time={seconds} -timeout=10 -verbosity=0 -print_final_stats=1 -artifact_prefix={folder}/{name}- {corpus}")
             .env("FUZZ_TARGET", &name)
             .run()?;
+    }
+    Ok(())
+}
+
+/// The fuzzer would take long to find by chance what these formats start with.
+fn add_seeds(shell: &Shell, target: Target, corpus: &Path) -> Result<()> {
+    match target {
+        Target::Binary => {
+            cmd!(shell, "cc -O2 -Wl,-z,noseparate-code tests/workloads/chain.c -o {corpus}/chain")
+                .run()?;
+        }
+        Target::Assembly => {
+            let (dotnet, scratch) = (tools::dotnet(shell)?, shell.create_temp_dir()?);
+            let copy = scratch.path().join("source");
+            cmd!(shell, "cp -r tests/workloads/dotnet {copy}").run()?;
+            cmd!(shell, "{dotnet} build {copy}/work -o {copy}/out --disable-build-servers")
+                .env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1")
+                .env("DOTNET_CLI_TELEMETRY_OPTOUT", "1")
+                .run()?;
+            cmd!(shell, "cp {copy}/out/work.dll {copy}/out/work.pdb {corpus}").run()?;
+        }
+        Target::Labels => {
+            let id = "0123456789abcdef".repeat(4);
+            let docker = r#"{"Name":"/a","Config":{"Image":"b","Labels":{"nerdctl/name":"c"}}}"#;
+            let podman = r#"[{"id":"1","names":["a"],"metadata":"{\"image-name\":\"b\"}"}]"#;
+            let cgroups = format!("0::/kubepods.slice/a-pod1_2.slice/cri-containerd-{id}.scope");
+            for (name, text) in [("docker", docker), ("podman", podman), ("cgroups", &cgroups)] {
+                shell.write_file(corpus.join(name), text)?;
+            }
+        }
+        Target::Clr | Target::Hotspot | Target::V8 | Target::Python | Target::Ruby => {
+            // Memory in which each word points to another, plainly or with V8's tag.
+            for (name, first) in [("pointers", 0x8000_u64), ("tagged", 0x8001)] {
+                let words = (0..128).flat_map(|it| (first + it * 37 % 128 * 8).to_le_bytes());
+                shell.write_file(corpus.join(name), [vec![0; 8], words.collect()].concat())?;
+            }
+        }
+        _ => {}
     }
     Ok(())
 }

@@ -67,6 +67,9 @@ enum Task {
         /// For each target
         #[arg(long, default_value = "60")]
         seconds: u32,
+        /// Read the instructions and tables of arm64, whatever this processor is
+        #[arg(long)]
+        arm64: bool,
     },
     /// Add a release of an interpreter to its table of layouts, from its headers
     Layout {
@@ -75,10 +78,15 @@ enum Task {
         #[arg(allow_hyphen_values = true, required = true)]
         flags: Vec<String>,
     },
-    /// Run the daemon under process churn and queries, and fail if its memory or open files grow
+    /// Run the daemon beside five runtimes, process churn and queries, and fail if its memory, files or threads grow
     Soak {
-        #[arg(long, default_value = "30")]
+        #[arg(long, default_value = "120")]
         minutes: u32,
+    },
+    /// Kill the daemon at random moments, and fail if a store is unsound or lacks more than 5 seconds
+    Kills {
+        #[arg(long, default_value = "1000")]
+        count: u32,
     },
 }
 
@@ -96,9 +104,14 @@ fn main() -> Result<()> {
         Task::BuildArm64 => arm64::prepare_vm(&shell),
         Task::Dist { verify } => dist::run(&shell, verify),
         Task::Bench { only } => bench::run(&shell, &only),
-        Task::Fuzz { only, seconds } => fuzz::run(&shell, &only, seconds),
+        Task::Fuzz { only, seconds, arm64 } => fuzz::run(&shell, &only, seconds, arm64),
         Task::Layout { interpreter, flags } => layout::update(&shell, interpreter, &flags),
         Task::Soak { minutes } => bench::soak(&shell, minutes),
+        Task::Kills { count } => {
+            let arguments = vec!["kills::".into(), "--nocapture".into()];
+            let variables = vec![format!("PROFILER_TEST_KILLS={count}")];
+            test::run(&shell, &test::Plan { full: false, arguments, variables })
+        }
     }
 }
 

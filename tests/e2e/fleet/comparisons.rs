@@ -1,7 +1,7 @@
 //! Comparisons and recent windows over hosts that were not all watched alike. Their histories are
 //! made up, so every figure is exact.
 
-use std::{ops::Range, rc::Rc};
+use std::{ops::Range, sync::Arc};
 
 use history::store::{Limits, Recorder, Writer};
 use model::{Frame, FrameKind, Process, SampleHead, Sink, ThreadState, label};
@@ -34,8 +34,8 @@ impl Host<'_> {
         let period = has_waits.then_some(MILLISECOND);
         let mut recorder = Recorder::start_at(writer, period, 1000 * seconds.start).unwrap();
         let process =
-            Rc::new(Process { id: 1, pid: 1, name: self.program.into(), ..Process::default() });
-        let frame = |name| Rc::new(Frame::new(FrameKind::Native, name, "app", None));
+            Arc::new(Process { id: 1, pid: 1, name: self.program.into(), ..Process::default() });
+        let frame = |name| Arc::new(Frame::new(FrameKind::Native, name, "app", None));
         for second in seconds.clone() {
             let head = SampleHead {
                 time: 1000 * second,

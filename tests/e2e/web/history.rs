@@ -12,7 +12,7 @@
 //! Its thread `reaper` and the program `dozer` only sleep. So that one filter leaves out all of the
 //! above, the program `cron` has a sample of `tick` in each minute.
 
-use std::{path::Path, rc::Rc, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use history::store::{Limits, Recorder, Writer};
 use model::{Build, Frame, FrameKind, Line, Process, SampleHead, Sink, ThreadState, Window, label};
@@ -25,7 +25,7 @@ const MINUTE: i64 = 60_000;
 const PERIOD_NS: u64 = 10_000_000;
 
 /// Leaf first.
-type Stack = Vec<Rc<Frame>>;
+type Stack = Vec<Arc<Frame>>;
 
 /// Returns the window that it has filled, which is of whole minutes and ended a few minutes ago.
 pub fn write(folder: &Path) -> Window {
@@ -37,7 +37,7 @@ pub fn write(folder: &Path) -> Window {
 
     let [shop, dozer, cron] = [(100, "shop"), (200, "dozer"), (300, "cron")].map(|(pid, name)| {
         let process = Process { id: pid.into(), pid, ns_pid: pid, ..Process::default() };
-        Rc::new(Process { name: name.into(), ..process })
+        Arc::new(Process { name: name.into(), ..process })
     });
     let busy = busy_stacks();
     let asleep = vec![ThreadState::Sleeping.marker().into(), function("pause"), function("main")];
@@ -70,13 +70,13 @@ fn busy_stacks() -> Vec<Stack> {
     deep_stacks.into_iter().chain(shallow_stacks).collect()
 }
 
-fn function(name: &str) -> Rc<Frame> {
+fn function(name: &str) -> Arc<Frame> {
     Frame::new(FrameKind::Native, name, "app", None).into()
 }
 
-fn deep_leaf(line: u32) -> Rc<Frame> {
+fn deep_leaf(line: u32) -> Arc<Frame> {
     let build = Build { key: 1, id: vec![1; 20], code: 0..4096, code_offset: 0, has_sources: true };
-    let leaf = Rc::unwrap_or_clone(function("deep_leaf")).in_build(Arc::new(build), 0);
+    let leaf = Arc::unwrap_or_clone(function("deep_leaf")).in_build(Arc::new(build), 0);
     let source = Line { function: leaf.name.clone(), file: "deep.c".into(), line, start_line: 10 };
     leaf.at_address(line.into()).with_source(Some(&[source].into())).into()
 }

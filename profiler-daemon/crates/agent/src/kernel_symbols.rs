@@ -1,6 +1,6 @@
 //! Kernel frames, from `/proc/kallsyms` and from side-band records of BPF programs.
 
-use std::{ops::Range, path::PathBuf, rc::Rc};
+use std::{ops::Range, path::PathBuf, sync::Arc};
 
 use binaries::Table;
 use foldhash::HashMap;
@@ -37,7 +37,7 @@ pub struct KernelSymbols {
     has_missed: bool,
     modules: KernelModules,
     programs: CodeMap,
-    frames: HashMap<u64, Rc<Frame>>,
+    frames: HashMap<u64, Arc<Frame>>,
     workers: Workers,
     proc_fs: ProcFs,
     clock: Clock,
@@ -116,9 +116,9 @@ impl KernelSymbols {
 
     /// Appends the frames of a call chain from `time`, leaf first. Addresses are never kept in a
     /// frame: they would give away where the kernel is loaded.
-    pub fn name(&mut self, chain: &[[u8; 8]], time: u64, frames: &mut Vec<Rc<Frame>>) {
-        let unknown = |why| Rc::new(Frame::unknown(FrameKind::Kernel, why));
-        let named = |name: &str| Rc::new(Frame::new(FrameKind::Kernel, name, MODULE, None));
+    pub fn name(&mut self, chain: &[[u8; 8]], time: u64, frames: &mut Vec<Arc<Frame>>) {
+        let unknown = |why| Arc::new(Frame::unknown(FrameKind::Kernel, why));
+        let named = |name: &str| Arc::new(Frame::new(FrameKind::Kernel, name, MODULE, None));
         let Some(Loaded { table, core, modules }) = &self.loaded else {
             let why = if self.loading.is_some() { Reason::FileSlow } else { self.why_missing };
             return frames.push(unknown(why));

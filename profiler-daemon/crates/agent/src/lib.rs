@@ -4,9 +4,10 @@
 //! side-band records that tell of forks, execs and mappings. In the daemon the source is
 //! [`Capture`](capture::Capture), which owns the BPF programs and perf buffers.
 //!
-//! The [`Pipeline`](pipeline::Pipeline) is one thread. It applies side-band records to its table of
-//! processes, unwinds and names each sample, and hands the result to a `model::Sink`. It never
-//! blocks: a sample that needs a file or `/proc` is set aside until a worker has read that.
+//! The [`Pipeline`](pipeline::Pipeline) applies side-band records to its table of processes, unwinds
+//! and names each sample, and hands the result to a `model::Sink`. It is one thread, or a few on a
+//! large host. It never blocks: a sample that needs a file or `/proc` is set aside until a worker
+//! has read that.
 //!
 //! The source, the clock, `/proc` and the sink can all be replaced, and the tests in `replay` do so
 //! to run the pipeline through exact sequences of events.

@@ -1,7 +1,7 @@
 //! What a binary remembers of each address. Between two drains this table falls out of the processor's
 //! caches. So it is kept small, and the entries of a whole stack can be prefetched at once.
 
-use std::{hash::BuildHasher, rc::Rc};
+use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::{HashMap, fast::RandomState};
 use model::Frame;
@@ -19,7 +19,7 @@ const BYTES_PER_ADDRESS: usize = 320;
 pub struct AddressInfo {
     /// `None` if the tables have none.
     pub rule: Option<Rule>,
-    pub frame: Rc<Frame>,
+    pub frame: Arc<Frame>,
 }
 
 #[derive(Clone, Default)]
@@ -27,7 +27,7 @@ struct Slot {
     address: u64,
     rule: u32,
     /// `None` in an empty slot.
-    frame: Option<Rc<Frame>>,
+    frame: Option<Arc<Frame>>,
 }
 
 pub struct AddressCache {
@@ -79,7 +79,7 @@ impl AddressCache {
         addresses.iter().for_each(|&address| arch::prefetch(&self.slots[self.first_slot(address)]));
         for frame in addresses.iter().filter_map(|&it| self.slots[self.index(it)].frame.as_ref()) {
             // Its count of references lies just before it.
-            arch::prefetch(Rc::as_ptr(frame).wrapping_byte_sub(2 * size_of::<usize>()));
+            arch::prefetch(Arc::as_ptr(frame).wrapping_byte_sub(2 * size_of::<usize>()));
             arch::prefetch(&raw const frame.hash);
         }
     }
@@ -105,7 +105,7 @@ impl AddressCache {
             let old = std::mem::replace(&mut self.slots, larger);
             old.into_iter().filter(|slot| slot.frame.is_some()).for_each(|slot| self.put(slot));
         }
-        let frame = Rc::new(frame);
+        let frame = Arc::new(frame);
         self.put(Slot { address, rule: rule_number, frame: Some(frame.clone()) });
         AddressInfo { rule, frame }
     }

@@ -44,7 +44,13 @@ pub struct Binaries {
 
 impl Default for Binaries {
     fn default() -> Self {
-        let loader = Loader::default();
+        Self::new(Loader::default())
+    }
+}
+
+impl Binaries {
+    /// Threads that share a `loader` share the tables of their binaries, and give each the same key.
+    pub fn new(loader: Loader) -> Self {
         let vdso_file = own_vdso();
         let load = |file: &File| loader.load(file.try_clone().ok()?, VDSO.as_ref(), None).ok()?;
         let vdso = vdso_file.as_ref().and_then(load);
@@ -58,9 +64,7 @@ impl Default for Binaries {
         binaries.vdso = vdso.map(|file| binaries.adopt(&file));
         binaries
     }
-}
 
-impl Binaries {
     /// The file of a binary that no process has one for. Reading it cannot block.
     pub fn file_in_memory(&self, binary: &Rc<Binary>) -> Option<&File> {
         self.vdso_file

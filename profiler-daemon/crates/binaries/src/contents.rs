@@ -75,6 +75,7 @@ impl Contents {
             let end = elf.entry_point.saturating_add(128);
             names.add_unsized(elf.entry_point, end, b"_start", true).ok();
         }
+        let symbols = names.seal(&mut digest).map_err(|_| Reason::FileTooLarge)?;
 
         let (data, address) = elf.eh_frame()?;
         let mut frame_tables = vec![FrameTable::eh_frame(data, address)];
@@ -104,7 +105,6 @@ impl Contents {
         let entry_point = elf.entry_point;
         (&module, is_stripped, why_nameless, has_sources, &build_id).hash(&mut digest);
         (entry_point, &code, &segments, &plt, &frame_tables, &go).hash(&mut digest);
-        let symbols = names.seal(&mut digest).map_err(|_| Reason::FileTooLarge)?;
         Ok(Self {
             module,
             digest: digest.finish(),

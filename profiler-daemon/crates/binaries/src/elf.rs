@@ -12,6 +12,8 @@ use crate::{arch, compression};
 pub const ENDIAN: NativeEndian = NativeEndian {};
 /// The most that is read of one section.
 const MAX_READ: u64 = 256 << 20;
+/// A longer name is cut.
+pub const MAX_STRING_BYTES: usize = 16 << 10;
 
 pub type Section = elf::SectionHeader64<NativeEndian>;
 pub type Segment = elf::ProgramHeader64<NativeEndian>;
@@ -198,6 +200,6 @@ pub fn items<T: Pod>(bytes: &[u8]) -> &[T] {
 /// The NUL-ended string at `offset`, cut at 16 KiB so that no look-up is slow.
 pub fn string_at(table: &[u8], offset: u32) -> &[u8] {
     let rest = table.get(offset as usize..).unwrap_or_default();
-    let rest = &rest[..rest.len().min(16 << 10)];
+    let rest = &rest[..rest.len().min(MAX_STRING_BYTES)];
     std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, std::ffi::CStr::to_bytes)
 }

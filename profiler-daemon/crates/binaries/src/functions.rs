@@ -6,17 +6,62 @@ use foldhash::HashMap;
 use model::Reason;
 use object::{NativeEndian, elf};
 
-use super::elf::{ENDIAN, Elf, Section, items, string_at};
+use super::elf::{ENDIAN, Elf, MAX_STRING_BYTES, Section, items, string_at};
 use crate::{arch, compression, sectionless, symbol_table::TableBuilder};
 
 type Symbol = elf::Sym64<NativeEndian>;
 
 const PLT_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
-fn symbols_and_strings(elf: &Elf, table: &Section) -> Result<(Vec<u8>, Vec<u8>), Reason> {
-    let strings =
-        elf.sections.get(table.sh_link.get(ENDIAN) as usize).ok_or(Reason::FileUnreadable)?;
-    Ok((elf.data(table)?, elf.data(strings)?))
+/// A string table, of which only a part need be in memory, since it can take tens of megabytes.
+struct Strings<'a> {
+    elf: &'a Elf,
+    /// Where the table is in the file.
+    offsets: Range<u64>,
+    window: Vec<u8>,
+    window_start: u64,
+}
+
+impl<'a> Strings<'a> {
+    const WINDOW_BYTES: u64 = 192 << 10;
+
+    fn of(elf: &'a Elf, table: &Section) -> Result<Self, Reason> {
+        let section = strings_section(elf, table)?;
+        if section.sh_flags.get(ENDIAN).contains(elf::SHF_COMPRESSED) {
+            return Ok(Self::whole(elf, elf.data(section)?));
+        }
+        let start = section.sh_offset.get(ENDIAN);
+        let offsets = start..start.saturating_add(section.sh_size.get(ENDIAN));
+        Ok(Self { elf, offsets, window: vec![], window_start: 0 })
+    }
+
+    fn whole(elf: &'a Elf, window: Vec<u8>) -> Self {
+        Self { elf, offsets: 0..window.len() as u64, window, window_start: 0 }
+    }
+
+    /// No call may have a lower offset than the last.
+    fn at(&mut self, offset: u32) -> Result<&[u8], Reason> {
+        let (offset, len) = (u64::from(offset), self.offsets.end - self.offsets.start);
+        let needed = (offset + MAX_STRING_BYTES as u64).min(len);
+        if offset < len && needed > self.window_start + self.window.len() as u64 {
+            let part = Self::WINDOW_BYTES.min(len - offset);
+            self.window = self.elf.read(self.offsets.start + offset, part)?;
+            self.window_start = offset;
+        }
+        Ok(string_at(&self.window, (offset - self.window_start) as u32))
+    }
+}
+
+fn strings_section<'a>(elf: &'a Elf, table: &Section) -> Result<&'a Section, Reason> {
+    elf.sections.get(table.sh_link.get(ENDIAN) as usize).ok_or(Reason::FileUnreadable)
+}
+
+/// The symbols that are code, in the order of their names.
+fn code_symbols<'a>(elf: &Elf, symbols: &'a [u8]) -> Vec<&'a Symbol> {
+    let code = items::<Symbol>(symbols).iter().filter(|it| end_of_code(elf, it).is_some());
+    let mut code = Vec::from_iter(code);
+    code.sort_by_key(|symbol| symbol.st_name.get(ENDIAN));
+    code
 }
 
 /// Adds the functions of `.symtab` or, failing that, of the MiniDebugInfo that Fedora and its kin
@@ -29,21 +74,31 @@ pub fn add_all_symbols(elf: &Elf, out: &mut TableBuilder) -> Result<bool, Reason
     let embedded = elf.section(".symtab").is_none().then(mini_debug_info).flatten();
     let elf = embedded.as_ref().unwrap_or(elf);
     let Some(table) = elf.section(".symtab") else { return Ok(false) };
-    add_symbols(elf, symbols_and_strings(elf, table)?, false, out).map(|()| true)
+    let (symbols, mut strings) = (elf.data(table)?, Strings::of(elf, table)?);
+    for symbol in code_symbols(elf, &symbols) {
+        add_symbol(elf, symbol, strings.at(symbol.st_name.get(ENDIAN))?, false, out)?;
+    }
+    Ok(true)
 }
 
 /// In the vDSO, a function that only jumps lends its name to its target: the vDSO is stripped, and
 /// exports its clocks that way. Gives the hash of each name that C could have.
 pub fn add_exported(elf: &Elf, is_vdso: bool, out: &mut TableBuilder) -> Result<Vec<u32>, Reason> {
-    let table = match elf.section(".dynsym") {
-        Some(table) => Some(symbols_and_strings(elf, table)?),
-        None => sectionless::dynamic_symbols(elf),
+    let (symbols, mut strings) = match elf.section(".dynsym") {
+        Some(table) => (elf.data(table)?, Strings::of(elf, table)?),
+        None => {
+            let (symbols, strings) = sectionless::dynamic_symbols(elf).unwrap_or_default();
+            (symbols, Strings::whole(elf, strings))
+        }
     };
-    let Some(table) = table else { return Ok(vec![]) };
-    let code = items::<Symbol>(&table.0).iter().filter(|it| end_of_code(elf, it).is_some());
-    let names = code.map(|symbol| string_at(&table.1, symbol.st_name.get(ENDIAN)));
-    let hashes = names.filter(|name| !name.starts_with(b"_Z")).map(export_hash).collect();
-    add_symbols(elf, table, is_vdso, out).map(|()| hashes)
+    out.sort();
+    let mut hashes = vec![];
+    for symbol in code_symbols(elf, &symbols) {
+        let name = strings.at(symbol.st_name.get(ENDIAN))?;
+        hashes.extend((!name.starts_with(b"_Z")).then(|| export_hash(name)));
+        add_symbol(elf, symbol, name, is_vdso, out)?;
+    }
+    Ok(hashes)
 }
 
 /// A crafted name can be very long, and be that of every symbol.
@@ -64,39 +119,36 @@ fn end_of_code(elf: &Elf, symbol: &Symbol) -> Option<u64> {
     is_code.then(|| section.sh_addr.get(ENDIAN).saturating_add(section.sh_size.get(ENDIAN)))
 }
 
-fn add_symbols(
+fn add_symbol(
     elf: &Elf,
-    (symbols, strings): (Vec<u8>, Vec<u8>),
+    symbol: &Symbol,
+    name: &[u8],
     is_vdso: bool,
     out: &mut TableBuilder,
 ) -> Result<(), Reason> {
-    for symbol in items::<Symbol>(&symbols) {
-        let Some(section_end) = end_of_code(elf, symbol) else { continue };
-        let name = string_at(&strings, symbol.st_name.get(ENDIAN));
-        let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
-        // arm64's assemblers mark where code and data begin, with `$x` and `$d`.
-        let is_mark = symbol.st_type() == elf::STT_NOTYPE && name.starts_with(b"$");
-        if is_mark || is_vdso && !name.starts_with(arch::VDSO_PREFIX) {
-            continue;
-        }
-        let address = symbol.st_value.get(ENDIAN);
-        let size = symbol.st_size.get(ENDIAN);
-        let is_local = symbol.st_bind() == elf::STB_LOCAL;
-        match size {
-            0 => out.add_unsized(address, section_end, name, is_local)?,
-            _ => out.add(address, size, name, is_local)?,
-        }
-        // A handler returns to its first instruction, and a caller is looked up just before that.
-        if is_vdso && name.ends_with(b"_sigreturn") {
-            out.add(address.saturating_sub(1), 1, name, true)?;
-        }
-        if is_vdso
-            && let Some(target) = elf
-                .loaded_bytes(address, size)
-                .and_then(|code| arch::jump_target(&code.ok()?, address))
-        {
-            out.add_unsized(target, section_end, name, true)?;
-        }
+    let Some(section_end) = end_of_code(elf, symbol) else { return Ok(()) };
+    let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
+    // arm64's assemblers mark where code and data begin, with `$x` and `$d`.
+    let is_mark = symbol.st_type() == elf::STT_NOTYPE && name.starts_with(b"$");
+    if is_mark || is_vdso && !name.starts_with(arch::VDSO_PREFIX) {
+        return Ok(());
+    }
+    let address = symbol.st_value.get(ENDIAN);
+    let size = symbol.st_size.get(ENDIAN);
+    let is_local = symbol.st_bind() == elf::STB_LOCAL;
+    match size {
+        0 => out.add_unsized(address, section_end, name, is_local)?,
+        _ => out.add(address, size, name, is_local)?,
+    }
+    // A handler returns to its first instruction, and a caller is looked up just before that.
+    if is_vdso && name.ends_with(b"_sigreturn") {
+        out.add(address.saturating_sub(1), 1, name, true)?;
+    }
+    if is_vdso
+        && let Some(target) =
+            elf.loaded_bytes(address, size).and_then(|code| arch::jump_target(&code.ok()?, address))
+    {
+        out.add_unsized(target, section_end, name, true)?;
     }
     Ok(())
 }
@@ -122,23 +174,32 @@ pub fn add_plt(elf: &Elf, out: &mut TableBuilder) -> Result<(), Reason> {
             entries.insert(entry.slot, (start, end - start));
         }
     }
-    let tables = elf.section(".dynsym").map(|table| symbols_and_strings(elf, table)).transpose()?;
-    let (symbols, strings) = tables.unwrap_or_default();
-    for section in [".rela.plt", ".rela.dyn"].iter().filter_map(|name| elf.section(name)) {
-        if entries.is_empty() {
-            break;
-        }
-        for relocation in items::<elf::Rela64<NativeEndian>>(&elf.data(section)?) {
-            let symbol = items::<Symbol>(&symbols).get(relocation.r_sym(ENDIAN, false) as usize);
-            let name =
-                symbol.map_or(&[][..], |symbol| string_at(&strings, symbol.st_name.get(ENDIAN)));
-            if !name.is_empty()
-                && let Some((address, size)) = entries.remove(&relocation.r_offset.get(ENDIAN))
-            {
-                out.add(address, size, &[name, b"@plt"].concat(), true)?;
+    let dynamic = elf.section(".dynsym").filter(|_| !entries.is_empty());
+    if let Some(table) = dynamic {
+        let (symbols, mut strings) = (elf.data(table)?, Strings::of(elf, table)?);
+        let mut named = vec![];
+        for section in [".rela.plt", ".rela.dyn"].iter().filter_map(|name| elf.section(name)) {
+            if entries.is_empty() {
+                break;
             }
+            for relocation in items::<elf::Rela64<NativeEndian>>(&elf.data(section)?) {
+                let index = relocation.r_sym(ENDIAN, false) as usize;
+                let name = items::<Symbol>(&symbols).get(index).map(|it| it.st_name.get(ENDIAN));
+                if let Some(name @ 1..) = name
+                    && let Some(entry) = entries.remove(&relocation.r_offset.get(ENDIAN))
+                {
+                    named.push((name, entry));
+                }
+            }
+        }
+        named.sort_unstable();
+        for (name, (address, size)) in named {
+            out.add(address, size, &[strings.at(name)?, b"@plt"].concat(), true)?;
         }
     }
     // What is left leads to a function of this binary that is chosen when it loads.
-    entries.into_values().try_for_each(|(address, size)| out.add(address, size, b"[plt]", true))
+    let mut others = Vec::from_iter(entries.into_values());
+    // Copies of one file must give the same table.
+    others.sort_unstable();
+    others.into_iter().try_for_each(|(address, size)| out.add(address, size, b"[plt]", true))
 }

@@ -1,11 +1,14 @@
 //! Symbol tables for blazesym. It maps files by path, so it gets a small ELF file of our making,
-//! sealed in memory, that holds one name for each function and nothing else.
+//! sealed in memory, that holds one symbol for each function and nothing else.
+//!
+//! The file has a header and four section headers, then the names, which serve as the names of the
+//! sections too, and then the symbols. Names go there as they come, so that none is held twice.
 
 use std::{
     fs::File,
     hash::Hasher,
-    io::{self, BufWriter, Write},
-    os::fd::AsRawFd,
+    io::{self, Write},
+    os::{fd::AsRawFd, unix::fs::FileExt},
 };
 
 use blazesym::{
@@ -21,20 +24,73 @@ const MAX_BYTES: usize = 256 << 20;
 const SIZED: u8 = b'=';
 const UNSIZED: u8 = b'~';
 
+const HEADER_BYTES: usize = 5 * 64;
+const SECTION_NAMES: &[u8] = b"\0.symtab\0.strtab\0";
+const BUFFER_BYTES: usize = 64 << 10;
+const RANK_OF_UNSIZED: u32 = 1 << 21;
+
 struct Candidate {
     start: u64,
     size: u64,
     /// Among names for one address, the lowest wins.
     rank: u32,
-    /// Offset in `TableBuilder::names`.
+    /// Its offset among the names.
     name: u32,
 }
 
+impl Candidate {
+    fn is_sized(&self) -> bool {
+        self.rank < RANK_OF_UNSIZED
+    }
+}
+
+/// The file, while it is being written.
 #[derive(Default)]
+struct Draft {
+    file: Option<File>,
+    /// The bytes after the headers: how many are in the file, and the others.
+    written: usize,
+    buffer: Vec<u8>,
+}
+
+impl Draft {
+    fn len(&self) -> usize {
+        self.written + self.buffer.len()
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.buffer.extend(bytes);
+        if self.buffer.len() > BUFFER_BYTES { self.flush().map(drop) } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> io::Result<&File> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => {
+                memfd_create("symbols", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into()
+            }
+        };
+        let file = self.file.insert(file);
+        file.write_all_at(&self.buffer, (HEADER_BYTES + self.written) as u64)?;
+        self.written += self.buffer.len();
+        self.buffer.clear();
+        Ok(file)
+    }
+}
+
 pub struct TableBuilder {
     candidates: Vec<Candidate>,
-    names: Vec<u8>,
+    /// So many of them are sorted.
+    sorted: usize,
+    draft: Draft,
     gaps: Vec<u64>,
+}
+
+impl Default for TableBuilder {
+    fn default() -> Self {
+        let draft = Draft { buffer: SECTION_NAMES.into(), ..Draft::default() };
+        Self { candidates: vec![], sorted: 0, draft, gaps: vec![] }
+    }
 }
 
 impl TableBuilder {
@@ -81,34 +137,43 @@ impl TableBuilder {
         }
         // Prefer the name that a programmer wrote: `read` to `__GI___libc_read`.
         let underscores = name.iter().take(7).take_while(|&&byte| byte == b'_').count() as u32;
-        let rank = u32::from(tag == UNSIZED) << 21
+        let rank = u32::from(tag == UNSIZED) * RANK_OF_UNSIZED
             | u32::from(is_local) << 20
             | underscores << 16
-            | name.len() as u32;
-        self.candidates.push(Candidate { start, size, rank, name: self.names.len() as u32 });
-        self.names.push(tag);
-        self.names.extend(String::from_utf8_lossy(name).as_bytes());
-        self.names.push(0);
-        Ok(())
+            | name.len().min(0xffff) as u32;
+        let sorted = &self.candidates[..self.sorted];
+        let best = sorted.get(sorted.partition_point(|it| it.start < start));
+        if best.is_some_and(|best| best.start == start && best.rank <= rank) {
+            return Ok(());
+        }
+        self.candidates.push(Candidate { start, size, rank, name: self.draft.len() as u32 });
+        let name = String::from_utf8_lossy(name);
+        let parts = [&[tag], name.as_bytes(), &[0]];
+        parts.iter().try_for_each(|part| self.draft.append(part)).map_err(|_| Reason::FileTooLarge)
+    }
+
+    /// Call this before a table that repeats names, which then take no room.
+    pub fn sort(&mut self) {
+        self.candidates.sort_unstable_by_key(|it| (it.start, it.rank, it.name));
+        self.sorted = self.candidates.len();
     }
 
     fn bytes(&self) -> usize {
-        self.names.len() + size_of_val(&self.candidates[..])
+        self.draft.len() + size_of_val(&self.candidates[..])
     }
 
     /// Also feeds the table to `digest`.
     pub fn seal(mut self, digest: &mut impl Hasher) -> io::Result<SealedTable> {
-        self.candidates.sort_unstable_by_key(|it| (it.start, it.rank, it.name));
+        self.sort();
         // A symbol with no size inside a function is only a label.
-        let is_sized = |it: &Candidate| self.names[it.name as usize] == SIZED;
         self.candidates.dedup_by(|later, first| {
             later.start == first.start
-                || is_sized(first) && !is_sized(later) && later.start < first.start + first.size
+                || first.is_sized() && !later.is_sized() && later.start < first.start + first.size
         });
         for index in 1..self.candidates.len() {
             let next = self.candidates[index].start;
             let candidate = &mut self.candidates[index - 1];
-            if self.names[candidate.name as usize] == UNSIZED {
+            if !candidate.is_sized() {
                 candidate.size = candidate.size.min(next - candidate.start);
             }
         }
@@ -118,51 +183,52 @@ impl TableBuilder {
                 before.size = before.size.min(gap - before.start);
             }
         }
-        let _room = memory::claim(self.bytes() as u64).ok_or(io::ErrorKind::OutOfMemory)?;
-        let file =
-            File::from(memfd_create("symbols", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        let mut out = BufWriter::with_capacity(64 << 10, &file);
-        let mut bytes = 0;
-        self.write_elf(|part| {
-            bytes += part.len();
-            digest.write(part);
-            out.write_all(part)
-        })?;
-        out.into_inner()?;
+        let symbol_bytes = size_of_val(&self.candidates[..]) as u64;
+        let _room = memory::claim(symbol_bytes).ok_or(io::ErrorKind::OutOfMemory)?;
+        let file = self.write_symbols_and_headers()?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+        let bytes = io::copy(&mut &file, &mut Digesting(digest))? as usize;
         Ok(SealedTable { file, bytes })
     }
 
-    /// The header, four section headers, the symbols, and then the names, which serve as the names
-    /// of the sections too. All of it is little-endian 64-bit words.
-    fn write_elf(&self, mut write: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        const SECTION_NAMES: &[u8] = b"\0.symtab\0.strtab\0";
-        const SYMBOLS_AT: u64 = 5 * 64;
+    /// All of it is little-endian 64-bit words.
+    fn write_symbols_and_headers(mut self) -> io::Result<File> {
         // A global function in section 3.
         const SYMBOL_KIND: u64 = 0x12 << 32 | 3 << 48;
-        let name = |it: &Candidate| {
-            let rest = &self.names[it.name as usize..];
-            rest.split_inclusive(|&byte| byte == 0).next().unwrap_or(rest)
-        };
-        let symbol_bytes = 24 * (self.candidates.len() as u64 + 1);
-        let name_bytes =
-            SECTION_NAMES.len() + self.candidates.iter().map(|it| name(it).len()).sum::<usize>();
+        const NAMES_AT: u64 = HEADER_BYTES as u64;
+        let name_bytes = self.draft.len().next_multiple_of(8);
+        // The first symbol is all zeros.
+        self.draft.append(&vec![0; name_bytes - self.draft.len() + 24])?;
+        for it in &self.candidates {
+            let symbol = [u64::from(it.name) | SYMBOL_KIND, it.start, it.size];
+            self.draft.append(symbol.map(u64::to_le_bytes).as_flattened())?;
+        }
+        let (name_bytes, symbol_bytes) =
+            (name_bytes as u64, (self.draft.len() - name_bytes) as u64);
         let headers: [[u64; 8]; 5] = [
             [0x01_0102_464c_457f, 0, 2 | 1 << 32, 0, 0, 64, 64 << 32, 64 << 16 | 4 << 32 | 2 << 48],
             [0; 8],
-            [1 | 2 << 32, 0, 0, SYMBOLS_AT, symbol_bytes, 2 | 1 << 32, 8, 24],
-            [9 | 3 << 32, 0, 0, SYMBOLS_AT + symbol_bytes, name_bytes as u64, 0, 1, 0],
+            [1 | 2 << 32, 0, 0, NAMES_AT + name_bytes, symbol_bytes, 2 | 1 << 32, 8, 24],
+            [9 | 3 << 32, 0, 0, NAMES_AT, name_bytes, 0, 1, 0],
             [8 << 32, 6, 0, 0, u64::MAX, 0, 1, 0],
         ];
-        headers.iter().try_for_each(|header| write(header.map(u64::to_le_bytes).as_flattened()))?;
-        write(&[0; 24])?;
-        let mut name_at = SECTION_NAMES.len() as u64;
-        for it in &self.candidates {
-            write([name_at | SYMBOL_KIND, it.start, it.size].map(u64::to_le_bytes).as_flattened())?;
-            name_at += name(it).len() as u64;
-        }
-        write(SECTION_NAMES)?;
-        self.candidates.iter().try_for_each(|it| write(name(it)))
+        let headers = headers.map(|header| header.map(u64::to_le_bytes));
+        let file = self.draft.flush()?;
+        file.write_all_at(headers.as_flattened().as_flattened(), 0)?;
+        file.try_clone()
+    }
+}
+
+struct Digesting<'a, H>(&'a mut H);
+
+impl<H: Hasher> Write for Digesting<'_, H> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -211,6 +277,7 @@ impl Table {
 fn each_address_gets_its_best_name_and_gaps_get_none() {
     let mut builder = TableBuilder::default();
     builder.add(0x100, 0x10, b"__GI___libc_read", true).unwrap();
+    builder.sort();
     builder.add(0x100, 0x10, b"read", false).unwrap();
     builder.add_unsized(0x108, 0x1000, b"label", true).unwrap();
     builder.add_unsized(0x200, 0x1000, b"by_hand", false).unwrap();

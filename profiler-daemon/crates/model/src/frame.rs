@@ -20,7 +20,7 @@ const COLLECTOR: &str = "[GC]";
 const CUT_MARK: &str = "…";
 
 /// The numbers are written to the store, so they must not change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Enumeration)]
 pub enum FrameKind {
     Native = 0,
     Kernel = 1,

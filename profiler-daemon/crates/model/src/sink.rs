@@ -1,6 +1,6 @@
 //! The contract between the agent, which makes samples, and whatever keeps them.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::{
     event::TimedEvent, frame::Frame, measure::SampleType, process::Process, reason::Counts,
@@ -48,31 +48,31 @@ pub type OnCommit = Box<dyn FnOnce(Progress) + Send>;
 /// Takes the agent's samples. No method but `finish` may wait for a disk.
 ///
 /// Times are Unix milliseconds, and `frames` start at the leaf.
-pub trait Sink {
-    fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]);
+pub trait Sink: Send {
+    fn add(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]);
 
     /// Adds a sample that may still change. It lasts until the commit after the next.
-    fn add_provisional(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]);
+    fn add_provisional(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]);
 
     /// Adds a sample of another type than thread time. Its value is `head.weight_ns`, in the type's
     /// unit, and `head.state` is ignored.
     fn add_measure(
         &mut self,
         sample_type: SampleType,
-        process: &Rc<Process>,
+        process: &Arc<Process>,
         head: &SampleHead,
-        frames: &[Rc<Frame>],
+        frames: &[Arc<Frame>],
     );
 
-    fn add_event(&mut self, process: &Rc<Process>, event: TimedEvent);
+    fn add_event(&mut self, process: &Arc<Process>, event: TimedEvent);
 
     /// Adds a wait that goes on until `end_long_wait` is called with the same key.
     fn begin_long_wait(
         &mut self,
         key: u64,
-        process: Rc<Process>,
+        process: Arc<Process>,
         head: SampleHead,
-        frames: Vec<Rc<Frame>>,
+        frames: Vec<Arc<Frame>>,
     );
 
     fn end_long_wait(&mut self, key: u64, time: i64);

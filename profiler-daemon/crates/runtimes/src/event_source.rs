@@ -1,6 +1,6 @@
 //! How a runtime reports what the sampler cannot see: collections, allocations, throws and locks.
 
-use std::{ops::Range, rc::Rc, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use model::{Counts, EventDetail, Frame, SampleHead, SampleType};
 
@@ -42,15 +42,15 @@ pub trait EventSource {
     fn finish(&mut self) -> bool;
 
     /// Whether the events that `collector` needs for this CPU sample have yet to come.
-    fn awaits_events(&self, time: u64, frames: &[Rc<Frame>]) -> bool;
+    fn awaits_events(&self, time: u64, frames: &[Arc<Frame>]) -> bool;
 
     /// If a CPU sample was in the garbage collector: a frame that says so, and its place.
     fn collector(
         &self,
         time: u64,
         head: &SampleHead,
-        frames: &[Rc<Frame>],
-    ) -> Option<(usize, Rc<Frame>)>;
+        frames: &[Arc<Frame>],
+    ) -> Option<(usize, Arc<Frame>)>;
 
     /// Whether a frame at the top of an event's stack only delivers the event.
     fn is_plumbing(&self, frame: &Frame) -> bool;

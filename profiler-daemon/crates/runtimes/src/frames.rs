@@ -1,6 +1,6 @@
 //! Where a runtime puts the frames that it has named.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use model::Frame;
@@ -11,10 +11,9 @@ use crate::{code_map::Code, name_budget::Share};
 /// About 50,000 frames.
 const MAX_CACHED_BYTES: usize = 12 << 20;
 
-/// The frames that have been made from the names of one process's code, by the hash of the name or
-/// of the frame.
+/// The frames that have been made from the names of one process's code, by the hash of the name.
 pub struct FrameCache {
-    frames: HashMap<u64, Rc<Frame>>,
+    frames: HashMap<u64, Arc<Frame>>,
     share: Share,
 }
 
@@ -25,16 +24,11 @@ impl Default for FrameCache {
 }
 
 impl FrameCache {
-    /// The pipeline's own copy of a frame that a worker has made.
-    pub(crate) fn share(&mut self, frame: &Frame) -> Rc<Frame> {
-        self.get(frame.hash, || frame.clone())
-    }
-
-    fn get(&mut self, key: u64, make: impl FnOnce() -> Frame) -> Rc<Frame> {
+    fn get(&mut self, key: u64, make: impl FnOnce() -> Frame) -> Arc<Frame> {
         if let Some(frame) = self.frames.get(&key) {
             return frame.clone();
         }
-        let frame = Rc::new(make());
+        let frame = Arc::new(make());
         if self.share.grow(frame.bytes()) {
             self.frames.insert(key, frame.clone());
         } else {
@@ -46,18 +40,18 @@ impl FrameCache {
 
 /// The stack that is being built, leaf first.
 pub struct Frames<'a> {
-    pub(crate) stack: &'a mut Vec<Rc<Frame>>,
+    pub(crate) stack: &'a mut Vec<Arc<Frame>>,
     pub(crate) cache: &'a mut FrameCache,
 }
 
 impl Frames<'_> {
-    pub fn push(&mut self, frame: Rc<Frame>) {
+    pub fn push(&mut self, frame: Arc<Frame>) {
         self.stack.push(frame);
     }
 
     /// Pushes frames that a worker has made.
     pub(crate) fn push_shared(&mut self, frames: &[Arc<Frame>]) {
-        self.stack.extend(frames.iter().map(|it| self.cache.share(it)));
+        self.stack.extend_from_slice(frames);
     }
 
     /// Pushes the frame of `code`, and says whether there was any. `spell` is called only for a name

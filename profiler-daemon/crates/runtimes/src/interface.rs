@@ -1,6 +1,6 @@
 //! What a runtime is asked about a frame, and what it answers.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use binaries::{
     AddressInfo,
@@ -42,7 +42,7 @@ pub struct Site<'a> {
     /// The line of the process's perf map that covers the address.
     pub listed: Option<&'a Code>,
     /// The frame that this one called, if it is not the leaf.
-    pub callee: Option<&'a Rc<Frame>>,
+    pub callee: Option<&'a Arc<Frame>>,
     pub leaf: Option<Leaf<'a>>,
     /// The sample's copy of the stack.
     pub stack: MemoryCopy<'a>,
@@ -55,7 +55,7 @@ pub struct UnnamedCode {
     pub time: u64,
     /// If not, it is precompiled.
     pub is_anonymous: bool,
-    pub callee: Option<Rc<Frame>>,
+    pub callee: Option<Arc<Frame>>,
     /// Whether it is known to be inside a call.
     pub is_caller: bool,
 }

@@ -46,7 +46,15 @@ mod target;
 pub mod fuzz {
     //! Targets for `cargo xtask fuzz`. No input may make one panic, hang or take much memory.
 
-    pub use crate::{dotnet::fuzz::nettrace, perf_map::fuzz::perf_map};
+    pub use crate::{
+        dotnet::fuzz::{assembly, clr, nettrace},
+        perf_map::fuzz::perf_map,
+    };
+    #[cfg(fuzzing)]
+    pub use crate::{
+        jvm::fuzz::hotspot, node::fuzz::v8, perl::fuzz as perl, php::fuzz as php,
+        python::fuzz as python, ruby::fuzz as ruby,
+    };
 }
 
 pub use attach::Attach;

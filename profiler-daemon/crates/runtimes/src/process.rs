@@ -1,6 +1,6 @@
 //! The runtimes of one process, and the choice between them for each frame.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use model::{Counts, Frame};
 use sys::Pending;
@@ -110,7 +110,7 @@ impl ProcessRuntimes {
     pub fn resolve(
         &mut self,
         site: &Site<'_>,
-        stack: &mut Vec<Rc<Frame>>,
+        stack: &mut Vec<Arc<Frame>>,
     ) -> Result<Option<Resolved>, Pending> {
         let is_generated = !matches!(site.code, CodeKind::Native(_));
         let names = is_generated.then(|| self.perf_map.names());
@@ -135,7 +135,7 @@ impl ProcessRuntimes {
     }
 
     /// The frames of code that had no name when it was sampled, if it has one now.
-    pub fn name_late(&mut self, code: &UnnamedCode) -> Option<Vec<Rc<Frame>>> {
+    pub fn name_late(&mut self, code: &UnnamedCode) -> Option<Vec<Arc<Frame>>> {
         let mut frames = vec![];
         let resolved = self.resolve(&code.site(), &mut frames).ok()??;
         resolved.is_named.then_some(frames)

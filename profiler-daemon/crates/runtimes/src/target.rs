@@ -48,12 +48,13 @@ pub struct Target {
 }
 
 impl Target {
-    /// One at a time, or a process whose memory hangs would take a worker for each sample.
+    /// One at a time, or a process whose memory hangs would take a worker for each sample. It starts
+    /// when the pipeline has been through the samples that it has.
     pub(crate) fn run_in_series<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Job<T> {
-        self.host.workers.run_in_series(Some(self.start_time ^ u64::from(self.pid)), work)
+        self.host.workers.run_later(Some(self.start_time ^ u64::from(self.pid)), work)
     }
 
     /// `None` once the process has ended. This can block.

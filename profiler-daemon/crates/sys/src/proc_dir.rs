@@ -26,6 +26,7 @@ const MEMORY_FILES: [&[u8]; 3] = [b"/dev/zero", b"/SYSV", b"/anon_hugepage"];
 const LARGEST_SEGMENT_GAP: u64 = 2 << 20;
 
 /// An executable mapping.
+#[derive(Clone)]
 pub struct Region {
     pub start: u64,
     pub end: u64,

@@ -106,6 +106,27 @@ impl Workers {
         key: Option<u64>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Job<T> {
+        let job = self.run_later(key, work);
+        self.start_queued();
+        job
+    }
+
+    /// Wakes the threads that the queued jobs need.
+    pub fn start_queued(&self) {
+        let mut queue = lock(&self.0.queue);
+        self.start_threads(&mut queue);
+        let ready = queue.ready.len().min(queue.threads.saturating_sub(queue.busy.len()));
+        drop(queue);
+        (0..ready).for_each(|_| self.0.arrival.notify_one());
+    }
+
+    /// As `run_in_series`, but the job may wait for `start_queued`. This is for a job that takes all
+    /// the work that has piled up by then, since waking a thread costs more than one piece of it.
+    pub fn run_later<T: Send + 'static>(
+        &self,
+        key: Option<u64>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Job<T> {
         let result = Arc::new(Mutex::new(None));
         let done = Arc::<AtomicBool>::default();
         let place = Arc::downgrade(&result);
@@ -128,8 +149,7 @@ impl Workers {
     /// Says when the wait for the task began, and how many are ahead of it.
     fn submit(&self, task: Task) -> (u64, usize) {
         let now = self.0.clock.now();
-        let mut guard = lock(&self.0.queue);
-        let queue = &mut *guard;
+        let queue = &mut *lock(&self.0.queue);
         let ahead = queue.ready.len();
         if ahead + queue.in_series >= MAX_QUEUED {
             return (now, 0);
@@ -143,9 +163,6 @@ impl Workers {
             queue.series.insert(key, Series { advanced_at: now, waiting: VecDeque::new() });
         }
         queue.ready.push_back(task);
-        self.start_threads(queue);
-        drop(guard);
-        self.0.arrival.notify_one();
         (now, ahead)
     }
 

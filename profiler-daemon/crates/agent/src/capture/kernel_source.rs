@@ -63,7 +63,7 @@ impl Capture {
         // Up to as many stacks again are those of waits.
         let rate = options.frequency * (1 + u32::from(options.thread_time));
         let sizes = Sizes::new(cpus.len(), rate, memory::limit());
-        let (sampler, control) = Sampler::load(options, pids, sizes.ring_bytes)?;
+        let (sampler, control) = Sampler::load(options, pids, sizes)?;
         let mut capture = Self {
             sizes,
             sampler,

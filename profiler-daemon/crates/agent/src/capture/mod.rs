@@ -16,3 +16,4 @@ mod switches;
 pub use kernel_source::{Capture, online_cpus};
 pub use options::Options;
 pub use sampler::{Control, highest_frequency};
+pub use sizes::Sizes;

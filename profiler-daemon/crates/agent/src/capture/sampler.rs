@@ -25,6 +25,7 @@ use super::{
     options::Options,
     perf_events,
     plain::Plain,
+    sizes::Sizes,
     switches::{self, Sweep, Switches},
 };
 use crate::input::SamplerControl;
@@ -51,7 +52,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn load(options: Options, pids: &PidView, ring_bytes: u32) -> Result<(Self, Control)> {
+    pub fn load(options: Options, pids: &PidView, sizes: Sizes) -> Result<(Self, Control)> {
         refuse_throttled_rate(options.frequency)?;
         let settings = Plain(Settings {
             offsets: btf::kernel_offsets()?,
@@ -59,7 +60,8 @@ impl Sampler {
             local_namespace: pids.local_namespace,
             stack_copy: options.stack_copy,
             period_ns: options.wait_period_ns() as u32,
-            wake_bytes: ring_bytes / 2,
+            wake_bytes: sizes.wake_bytes(),
+            wait_bytes: sizes.ring_bytes / 4 * 3,
         });
         let possible_cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let mut bpf = EbpfLoader::new()
@@ -67,7 +69,7 @@ impl Sampler {
             // A full log of a refusal takes minutes to write, and its last lines say as much.
             .verifier_log_level(aya::VerifierLogLevel::STATS)
             .override_global("SETTINGS", &settings, true)
-            .map_max_entries("SAMPLES", ring_bytes)
+            .map_max_entries("SAMPLES", sizes.ring_bytes)
             .map_max_entries(
                 "THREADS",
                 if options.thread_time { switches::table_size() } else { 1 },

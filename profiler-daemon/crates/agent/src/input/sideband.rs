@@ -2,12 +2,14 @@
 
 use sys::Region;
 
+#[derive(Clone)]
 pub struct Record {
     pub time: u64,
     pub change: Change,
 }
 
 /// Process ids are those of the daemon's own PID namespace.
+#[derive(Clone)]
 pub enum Change {
     Fork {
         pid: u32,

@@ -55,7 +55,7 @@ pub trait Source {
 }
 
 /// What the pipeline tells the sampler. A failure is ignored, since the next sample shows it.
-pub trait SamplerControl {
+pub trait SamplerControl: Send {
     /// `policy` is a value of `profiler_common::policy`, for the whole process.
     fn set_policy(&mut self, task: &Task, policy: u8);
 

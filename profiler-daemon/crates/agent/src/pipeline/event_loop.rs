@@ -1,21 +1,27 @@
 //! When the pipeline drains, commits and cleans up.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex, PoisonError,
     mpsc::{Receiver, TryRecvError},
 };
 
-use anyhow::Result;
-use model::{Counts, OnCommit, Sink};
-use runtimes::{Host, Sessions};
-use sys::{Clock, MILLISECOND, SECOND, priority::Governor, settings};
+use anyhow::{Context, Result};
+use model::{Counts, OnCommit, Reason, Sink, Window};
+use runtimes::Sessions;
+use sys::{Clock, MILLISECOND, SECOND, Workers, lock, priority::Governor, settings};
 
 use super::{
     memory_pressure::MemoryPressure,
     options::{Environment, Options},
+    output::SharedSink,
+    shards::Shards,
+    shared::Shared,
     stages::Stages,
 };
-use crate::input::{SamplerControl, Source, SweepWhen};
+use crate::{
+    input::{Change, Event, Record, SamplerControl, Source, SweepWhen},
+    thread_time::unix_millis,
+};
 
 const DRAIN_INTERVAL: u64 = SECOND;
 /// A process is listened to from its first drained sample on, which matters to a short recording.
@@ -34,6 +40,8 @@ const CLOSE_TIMEOUT: u64 = 2 * SECOND;
 /// The wait for source lines ends this long after sampling has.
 const SOURCES_TIMEOUT: u64 = 15 * SECOND;
 const STOP_POLL_INTERVAL: u64 = 20 * MILLISECOND;
+/// A smaller step of the clock may come only from reading the two clocks one after the other.
+const SMALLEST_STEP_MILLIS: i64 = 1000;
 
 pub enum Request {
     /// Commit all that has been sampled so far.
@@ -58,8 +66,14 @@ struct Flushes {
 
 pub struct EventLoop<S> {
     source: S,
-    stages: Stages,
+    shards: Shards,
+    sink: SharedSink,
+    /// From the clock of samples to Unix time, as the sink last heard of it.
+    unix_offset: i64,
+    /// Losses that belong to no one shard.
+    counts: Counts,
     sessions: Arc<Sessions>,
+    workers: Workers,
     clock: Clock,
     memory_pressure: MemoryPressure,
     governor: Governor,
@@ -79,19 +93,18 @@ impl<S: Source> EventLoop<S> {
         control: Box<dyn SamplerControl>,
         sink: Box<dyn Sink>,
         inbox: Receiver<Request>,
-    ) -> Self {
-        let clock = environment.clock;
-        let host = Host {
-            clock,
-            proc_fs: environment.proc_fs.clone(),
-            workers: environment.workers.clone(),
-            sessions: Arc::default(),
-        };
+    ) -> Result<Self> {
+        let Environment { clock, cpus, .. } = environment;
+        let shared = Shared::new(options, environment, control, sink);
         let mut event_loop = Self {
             source,
-            governor: Governor::new(environment.cpus, clock.now()),
-            sessions: host.sessions.clone(),
-            stages: Stages::new(options, environment, host, control, sink),
+            governor: Governor::new(cpus, clock.now()),
+            shards: Shards::start(&shared)?,
+            sink: shared.sink,
+            unix_offset: clock.unix_offset(),
+            counts: Counts::default(),
+            sessions: shared.host.sessions,
+            workers: shared.host.workers,
             clock,
             memory_pressure: MemoryPressure::default(),
             inbox,
@@ -102,7 +115,7 @@ impl<S: Source> EventLoop<S> {
         };
         // Threads that are already asleep count from here.
         event_loop.drain(SweepWhen::Always);
-        event_loop
+        Ok(event_loop)
     }
 
     /// Returns after `Request::Stop`, when all samples are in the sink.
@@ -117,15 +130,17 @@ impl<S: Source> EventLoop<S> {
             let may_skip_drain = self.source.was_only_nudged()
                 && self.flushes.waiting.is_empty()
                 && self.clock.now() < wake_at;
-            if may_skip_drain && self.stages.retry_without_drain() {
-                self.source.sleep_until(wake_at)?;
+            if may_skip_drain && self.retry_without_drain() {
+                self.sleep_until(wake_at)?;
                 continue;
             }
             self.follow_clock(drained_at);
             let now = self.clock.now();
             if let Some(slept) = self.source.take_suspension() {
                 // It began no sooner than the last drain, and was over by now.
-                self.stages.output.add_gap(now.saturating_sub(slept), drained_at + slept);
+                let [from, to] = [now.saturating_sub(slept), drained_at + slept]
+                    .map(|time| unix_millis(time, self.unix_offset));
+                lock(&self.sink).add_gap(Window { from, to });
             }
             // A wake-up that is nearly on time does the periodic work, and so saves another.
             let soon = now + DRAIN_INTERVAL / 4;
@@ -140,16 +155,22 @@ impl<S: Source> EventLoop<S> {
                 self.maintain(now);
             }
             let is_flush_due = self.advance_flushes(now);
-            if is_flush_due || soon >= commit_at || self.stages.output.is_nearly_full() {
+            if is_flush_due || soon >= commit_at || self.is_nearly_full() {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
             wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
-            wake_at = wake_at.min(self.stages.next_early_drain(now));
+            let early_drains = self.shards.each(move |stages| stages.next_early_drain(now));
+            wake_at = early_drains.into_iter().fold(wake_at, u64::min);
             wake_at = wake_at.min(Some(first_drain).filter(|&at| now < at).unwrap_or(u64::MAX));
-            self.source.sleep_until(wake_at.min(self.flush_deadline()))?;
+            self.sleep_until(wake_at.min(self.flush_deadline()))?;
         }
         self.finish()
+    }
+
+    fn sleep_until(&mut self, time: u64) -> Result<()> {
+        self.workers.start_queued();
+        self.source.sleep_until(time)
     }
 
     /// Says whether to go on.
@@ -183,51 +204,73 @@ impl<S: Source> EventLoop<S> {
 
     /// Says whether the waiting flushes can be answered.
     fn advance_flushes(&mut self, now: u64) -> bool {
-        let Flushes { waiting, last_asked, wants_sources, hurried_for, .. } = &mut self.flushes;
-        let has_all_samples = !waiting.is_empty()
-            && self.stages.oldest_pending().is_none_or(|oldest| oldest > *last_asked);
-        if has_all_samples && *wants_sources && hurried_for < last_asked {
-            *hurried_for = *last_asked;
-            self.stages.hurry_sources();
+        let Flushes { last_asked, wants_sources, hurried_for, .. } = self.flushes;
+        let lacks_samples =
+            move |stages: &mut Stages| stages.oldest_pending().is_some_and(|it| it <= last_asked);
+        let has_all_samples = !self.flushes.waiting.is_empty() && !self.shards.any(lacks_samples);
+        if has_all_samples && wants_sources && hurried_for < last_asked {
+            self.flushes.hurried_for = last_asked;
+            self.shards.each(Stages::hurry_sources);
         }
-        let lacks_sources = self.stages.settle_sources() && *wants_sources;
+        let lacks_sources = self.shards.any(Stages::settle_sources) && wants_sources;
         has_all_samples && !lacks_sources || now >= self.flush_deadline()
+    }
+
+    /// Goes on with the samples whose wait is over, and says whether that was all there is to do.
+    fn retry_without_drain(&mut self) -> bool {
+        let retried: Option<usize> =
+            self.shards.each(Stages::retry_without_drain).into_iter().sum();
+        retried.is_some_and(|count| count > 0) && !self.is_nearly_full()
+    }
+
+    /// Whether a commit should come early, since the sink would soon turn samples away.
+    fn is_nearly_full(&mut self) -> bool {
+        let waits = self.shards.each(|stages| stages.output.waits.new_intervals());
+        lock(&self.sink).is_nearly_full(waits.into_iter().sum())
     }
 
     /// What was drained before the clock was set keeps the old time, and its partition ends there.
     fn follow_clock(&mut self, drained_at: u64) {
         let offset = self.clock.unix_offset();
-        if self.stages.output.is_step(offset) {
+        let step = Some((offset - self.unix_offset) / MILLISECOND as i64)
+            .filter(|millis| millis.abs() >= SMALLEST_STEP_MILLIS);
+        if let Some(millis) = step {
             self.commit(drained_at, false);
+            lock(&self.sink).step_clock(millis);
         }
-        self.stages.output.follow_clock(offset);
+        self.unix_offset = offset;
+        self.shards.each(move |stages| stages.output.follow_clock(offset, step));
     }
 
     fn drain(&mut self, sweep: SweepWhen) {
-        self.stages.before_drain();
+        self.shards.each(Stages::before_drain);
         let drained_until = self.source.drain(sweep, |event| {
             self.memory_pressure.has_worked = true;
             self.forget_at = 0;
-            self.stages.handle(event);
+            if let Event::Sideband(Record { change: Change::Lost { .. }, .. }) = event {
+                self.counts.add(Reason::SidebandLost, 1);
+            }
+            self.shards.handle(event);
         });
-        self.stages.after_drain(drained_until);
+        self.shards.each(move |stages| stages.after_drain(drained_until));
     }
 
     fn maintain(&mut self, now: u64) {
         self.governor.update(now);
-        self.stages.settle_names(None);
-        self.stages.settle_waits(false);
-        self.stages.record_throttling();
-        if self.stages.output.wants_sources() {
-            self.stages.hurry_sources();
+        self.settle(false);
+        self.shards.first.record_throttling();
+        if lock(&self.sink).wants_sources() {
+            self.shards.each(Stages::hurry_sources);
         }
-        if now >= self.forget_at || self.stages.oldest_pending().is_some() {
+        if now >= self.forget_at || self.has_pending_samples() {
             self.forget_at = now + IDLE_FORGET_INTERVAL;
-            self.has_freed |= self.stages.forget_unused();
+            self.has_freed |= self.shards.any(Stages::forget_unused);
         }
         let must_shed = self.memory_pressure.must_shed(now);
         if must_shed {
-            self.stages.shed();
+            self.counts.add(Reason::MemoryShed, 1);
+            self.shards.each(Stages::shed);
+            lock(&self.sink).shed();
         }
         if must_shed || self.has_freed && now > self.released_at + RELEASE_INTERVAL {
             self.has_freed = false;
@@ -236,50 +279,71 @@ impl<S: Source> EventLoop<S> {
         }
     }
 
+    fn settle(&mut self, is_urgent: bool) {
+        self.shards.each(move |stages| {
+            stages.settle_names(None);
+            stages.settle_waits(is_urgent);
+        });
+    }
+
+    fn has_pending_samples(&mut self) -> bool {
+        self.shards.any(|stages| stages.oldest_pending().is_some())
+    }
+
     fn commit(&mut self, drained_at: u64, answers_flushes: bool) {
         let mut waiting = vec![];
         if answers_flushes {
-            self.stages.settle_names(None);
-            self.stages.settle_waits(true);
+            self.settle(true);
             waiting = std::mem::take(&mut self.flushes.waiting);
         }
-        let counts = self.take_counts();
-        let oldest_pending = self.stages.oldest_pending();
-        self.stages.output.commit(&counts, drained_at, oldest_pending, waiting);
+        let pending = self.shards.each(move |stages| stages.gather(drained_at));
+        let oldest_pending = pending.into_iter().flatten().min();
+        let mut sink = lock(&self.sink);
+        sink.count(&self.source.take_losses());
+        sink.count(&std::mem::take(&mut self.counts));
+        sink.expect_from(oldest_pending.map(|time| unix_millis(time, self.unix_offset)));
+        sink.commit(unix_millis(drained_at, self.unix_offset), waiting);
     }
 
-    fn take_counts(&mut self) -> Counts {
-        let mut counts = self.source.take_losses();
-        counts.add_all(&self.stages.take_counts());
-        counts
+    /// Lets a moment pass, and takes what has come meanwhile.
+    fn pause(&mut self) -> Result<()> {
+        self.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
+        self.drain(SweepWhen::Never);
+        Ok(())
     }
 
     fn finish(mut self) -> Result<()> {
         // The switches tell whether a thread stayed asleep while it was read, so they stop last.
         let asked = self.clock.now();
         self.drain(SweepWhen::Always);
-        while self.stages.has_unread_sleepers() && self.clock.now() < asked + FLUSH_TIMEOUT {
-            self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
-            self.drain(SweepWhen::Never);
+        while self.shards.any(|stages| stages.has_unread_sleepers())
+            && self.clock.now() < asked + FLUSH_TIMEOUT
+        {
+            self.pause()?;
         }
         self.source.stop_sampling();
         let stopped = self.clock.now();
         loop {
-            self.stages.may_wait = self.clock.now() < stopped + STOP_TIMEOUT;
+            let may_wait = self.clock.now() < stopped + STOP_TIMEOUT;
+            self.shards.each(move |stages| stages.may_wait = may_wait);
             self.drain(SweepWhen::Never);
-            let waits_for_names = self.stages.settle_names(Some(stopped));
-            if !waits_for_names && self.stages.oldest_pending().is_none() {
+            let waits_for_names = self.shards.any(move |it| it.settle_names(Some(stopped)));
+            if !waits_for_names && !self.has_pending_samples() {
                 break;
             }
-            self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
+            self.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
         }
-        self.stages.finish_sources();
-        while self.stages.settle_sources() && self.clock.now() < stopped + SOURCES_TIMEOUT {
-            self.source.sleep_until(self.clock.now() + STOP_POLL_INTERVAL)?;
-            self.drain(SweepWhen::Never);
+        self.shards.each(Stages::finish_sources);
+        while self.shards.any(Stages::settle_sources)
+            && self.clock.now() < stopped + SOURCES_TIMEOUT
+        {
+            self.pause()?;
         }
-        let counts = self.take_counts();
-        let stored = self.stages.into_output().finish(&counts, stopped);
+        self.shards.each(move |stages| stages.output.waits.accounts.close(stopped));
+        self.commit(stopped, false);
+        self.shards.stop();
+        let sink = Arc::into_inner(self.sink).context("a shard still holds the sink")?;
+        let stored = Mutex::into_inner(sink).unwrap_or_else(PoisonError::into_inner).finish();
         // Dropping the processes has told each runtime's thread to close its session.
         let deadline = self.clock.now() + CLOSE_TIMEOUT;
         while self.sessions.count() > 0 && self.clock.now() < deadline {

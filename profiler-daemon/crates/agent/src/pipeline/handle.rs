@@ -103,7 +103,8 @@ fn start_sampling(
         workers: Workers::new(waker, clock, capture.sizes.workers),
         registry: Registry::BUILT_IN,
         max_pending_bytes: capture.sizes.pending_bytes,
+        shards: capture.sizes.shards,
     };
     let sink = open_sink(options.capture.thread_time.then(|| options.capture.period_ns()))?;
-    Ok(EventLoop::new(options, environment, capture, Box::new(control), sink, inbox))
+    EventLoop::new(options, environment, capture, Box::new(control), sink, inbox)
 }

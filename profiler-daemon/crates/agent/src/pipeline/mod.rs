@@ -1,9 +1,11 @@
-//! Runs all stages from capture to the sink on one thread, for the daemon and for `record` alike.
+//! Runs all stages from capture to the sink, for the daemon and for `record` alike.
 //!
 //! `event_loop` decides when to drain and to commit. `stages` takes each sample through `selector`
 //! (is it wanted?), `walk` (its frames) and `output`. On the way a sample may have to wait: in
-//! `pending` for a worker, or in `unnamed` for the names of generated code.
+//! `pending` for a worker, or in `unnamed` for the names of generated code. On a large host,
+//! `shards` runs several sets of stages side by side.
 
+mod batch;
 mod entered;
 mod event_loop;
 mod handle;
@@ -14,6 +16,8 @@ mod options;
 mod output;
 mod pending;
 mod selector;
+mod shards;
+mod shared;
 mod stack;
 mod stages;
 mod subject;
@@ -22,9 +26,6 @@ mod unnamed;
 mod walk;
 mod young;
 
-#[cfg(test)]
-pub(crate) use event_loop::{EventLoop, Request};
+pub use event_loop::{EventLoop, Request};
 pub use handle::{Pipeline, Remote};
-#[cfg(test)]
-pub(crate) use options::Environment;
-pub use options::Options;
+pub use options::{Environment, Options};

@@ -20,6 +20,7 @@ pub struct Options {
 }
 
 /// The parts that a test replaces. Each stage is given those that it needs when it is made.
+#[derive(Clone)]
 pub struct Environment {
     pub clock: Clock,
     pub proc_fs: ProcFs,
@@ -30,4 +31,6 @@ pub struct Environment {
     pub registry: Registry,
     /// The room for samples that wait for a worker.
     pub max_pending_bytes: usize,
+    /// How many threads unwind.
+    pub shards: usize,
 }

@@ -1,15 +1,17 @@
-//! From walked stacks to commits. Up to here, times are on the clock of samples; beyond, Unix time.
+//! From walked stacks to the sink. Up to here, times are on the clock of samples; beyond, Unix time.
 
-use std::rc::Rc;
+use std::{
+    rc::Rc,
+    sync::{Arc, Mutex},
+};
 
-use anyhow::Result;
 use model::{
-    Counts, EventDetail, Frame, FrameKind, OnCommit, Reason, SampleHead, SampleType, Sink,
-    ThreadState, TimedEvent, Window,
+    Counts, EventDetail, Frame, FrameKind, Reason, SampleHead, SampleType, Sink, ThreadState,
+    TimedEvent,
 };
 use profiler_common::SampleHeader;
 use runtimes::{Measure, UnnamedCode};
-use sys::{MILLISECOND, SECOND};
+use sys::{SECOND, lock};
 
 use super::{
     stack::{Stack, UnnamedFrame},
@@ -21,20 +23,20 @@ use crate::{
 };
 
 const ADVICE_INTERVAL: u64 = SECOND;
-/// A smaller step may come only from reading the two clocks one after the other.
-const SMALLEST_STEP_MILLIS: i64 = 1000;
+
+pub type SharedSink = Arc<Mutex<Box<dyn Sink>>>;
 
 pub struct Output {
     pub waits: Waits,
     unnamed: UnnamedSamples,
-    sink: Box<dyn Sink>,
+    sink: SharedSink,
     period: u64,
     /// From the clock of samples to Unix time, as the sink last heard of it.
     unix_offset: i64,
 }
 
 impl Output {
-    pub fn new(sink: Box<dyn Sink>, period: u64, unix_offset: i64) -> Self {
+    pub fn new(sink: SharedSink, period: u64, unix_offset: i64) -> Self {
         Self {
             waits: Waits::new(period),
             unnamed: UnnamedSamples::default(),
@@ -72,7 +74,7 @@ impl Output {
         }
         let is_complete = unnamed.is_empty() && !destination.awaits_events(process, time, frames);
         if is_complete || !self.unnamed.has_room() {
-            return destination.deliver(process, time, frames, &mut *self.sink);
+            return destination.deliver(process, time, frames, &mut **lock(&self.sink));
         }
         self.unnamed.add(UnnamedSample {
             process: shared.clone(),
@@ -108,7 +110,7 @@ impl Output {
             vec![Frame::unknown(FrameKind::Managed, Reason::NoJitName).into(); stack.len()];
         frames.extend(is_cut.then(|| Frame::truncated(Reason::EventStack).into()));
         if stack.is_empty() || !self.unnamed.has_room() {
-            return destination.deliver(process, time, &frames, &mut *self.sink);
+            return destination.deliver(process, time, &frames, &mut **lock(&self.sink));
         }
         let unnamed = stack.iter().enumerate().map(|(index, after_call)| {
             let address = after_call.wrapping_sub(1);
@@ -120,7 +122,7 @@ impl Output {
         self.unnamed.add(UnnamedSample { process, time, destination, frames, unnamed });
     }
 
-    pub fn add_throttled(&mut self, process: &Rc<model::Process>, time: u64, nanos: u64) {
+    pub fn add_throttled(&mut self, process: &Arc<model::Process>, time: u64, nanos: u64) {
         let head = SampleHead {
             time: unix_millis(time, self.unix_offset),
             tid: 0,
@@ -130,7 +132,7 @@ impl Output {
             weight_ns: nanos,
             duration_ns: 0,
         };
-        self.sink.add_measure(SampleType::Throttle, process, &head, &[]);
+        lock(&self.sink).add_measure(SampleType::Throttle, process, &head, &[]);
     }
 
     pub fn add_event(
@@ -143,7 +145,7 @@ impl Output {
     ) {
         let time_us = (time as i64 + self.unix_offset) / 1000;
         let event = TimedEvent { time_us, duration_ns, ns_tid, detail: Some(detail) };
-        self.sink.add_event(&process.about, event);
+        lock(&self.sink).add_event(&process.about, event);
     }
 
     /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.
@@ -154,71 +156,24 @@ impl Output {
         give_up: bool,
         counts: &mut Counts,
     ) -> bool {
-        self.unnamed.settle(now, ending, give_up, counts, &mut *self.sink);
+        self.unnamed.settle(now, ending, give_up, counts, &mut **lock(&self.sink));
         !self.unnamed.is_empty()
     }
 
-    /// Whether the clock has been set. If so, commit, and then call `follow_clock`.
-    pub fn is_step(&self, unix_offset: i64) -> bool {
-        self.step_millis(unix_offset).abs() >= SMALLEST_STEP_MILLIS
-    }
-
-    fn step_millis(&self, unix_offset: i64) -> i64 {
-        (unix_offset - self.unix_offset) / MILLISECOND as i64
-    }
-
-    pub fn follow_clock(&mut self, unix_offset: i64) {
-        if self.is_step(unix_offset) {
-            self.unnamed.shift(self.step_millis(unix_offset));
-            self.sink.step_clock(self.step_millis(unix_offset));
+    /// `step_millis` is how far the system clock was set, if it was.
+    pub fn follow_clock(&mut self, unix_offset: i64, step_millis: Option<i64>) {
+        if let Some(millis) = step_millis {
+            self.unnamed.shift(millis);
         }
         self.unix_offset = unix_offset;
     }
 
-    /// The host was suspended between these times.
-    pub fn add_gap(&mut self, from: u64, to: u64) {
-        let [from, to] = [from, to].map(|time| unix_millis(time, self.unix_offset));
-        self.sink.add_gap(Window { from, to });
-    }
-
-    /// Whether a commit should come early, since the sink would soon turn samples away.
-    pub fn is_nearly_full(&self) -> bool {
-        self.sink.is_nearly_full(self.waits.new_intervals())
-    }
-
-    pub fn wants_sources(&self) -> bool {
-        self.sink.wants_sources()
-    }
-
-    pub fn shed(&mut self) {
-        self.sink.shed();
-    }
-
-    /// `oldest_pending` is the time of the oldest sample that has been drained and is yet to be added.
-    pub fn commit(
-        &mut self,
-        counts: &Counts,
-        drained_at: u64,
-        oldest_pending: Option<u64>,
-        waiting: Vec<OnCommit>,
-    ) {
-        self.gather(counts, drained_at);
-        self.sink.expect_from(oldest_pending.map(|time| unix_millis(time, self.unix_offset)));
-        self.sink.commit(unix_millis(drained_at, self.unix_offset), waiting);
-    }
-
-    /// Returns when everything is on disk.
-    pub fn finish(mut self, counts: &Counts, stopped: u64) -> Result<()> {
-        self.waits.accounts.close(stopped);
-        self.commit(counts, stopped, None, vec![]);
-        drop((self.waits, self.unnamed));
-        self.sink.finish()
-    }
-
-    fn gather(&mut self, counts: &Counts, drained_at: u64) {
-        self.sink.count(counts);
-        self.waits.record(&mut *self.sink, self.unix_offset);
-        self.unnamed.deliver_provisionally(&mut *self.sink);
-        self.waits.record_unfinished(&mut *self.sink, drained_at, self.unix_offset);
+    /// Gives the sink all that belongs in the next commit.
+    pub fn gather(&mut self, counts: &Counts, drained_at: u64) {
+        let sink = &mut **lock(&self.sink);
+        sink.count(counts);
+        self.waits.record(sink, self.unix_offset);
+        self.unnamed.deliver_provisionally(sink);
+        self.waits.record_unfinished(sink, drained_at, self.unix_offset);
     }
 }

@@ -1,10 +1,12 @@
 //! Which samples are wanted, and what the sampler is told so that it sends no more than is needed.
 
+use std::sync::{Arc, Mutex};
+
 use binaries::unwind::Outcome;
 use model::{Filter, Reason};
 use profiler_common::{HINT_THRESHOLD, SampleHeader, Task, bound, policy};
 use runtimes::{Registry, Walk};
-use sys::{Clock, SECOND};
+use sys::{Clock, SECOND, lock};
 
 use crate::{input::SamplerControl, process::Sampled};
 
@@ -13,6 +15,8 @@ const IGNORE_AFTER: u64 = 5 * SECOND;
 
 /// By this age a process has usually started its JIT compiler, if it has one.
 const NO_CODE_AFTER: u64 = 5 * SECOND;
+
+pub type SharedControl = Arc<Mutex<Box<dyn SamplerControl>>>;
 
 #[derive(PartialEq, Eq)]
 pub enum Verdict {
@@ -23,7 +27,7 @@ pub enum Verdict {
 }
 
 pub struct Selector {
-    control: Box<dyn SamplerControl>,
+    control: SharedControl,
     filter: Filter,
     pub only_commands: bool,
     clock: Clock,
@@ -35,7 +39,7 @@ impl Selector {
     pub fn new(
         filter: Filter,
         only_commands: bool,
-        control: Box<dyn SamplerControl>,
+        control: SharedControl,
         clock: Clock,
         registry: Registry,
     ) -> Self {
@@ -54,7 +58,7 @@ impl Selector {
             || has_settled && !process.labels_are_pending;
         // A sample that waited may be from before the process changed its name.
         if is_certain && task.process_name == process.task.process_name {
-            self.control.set_policy(task, policy::IGNORE);
+            lock(&self.control).set_policy(task, policy::IGNORE);
         }
         if is_certain || has_settled || !self.filter.uses_labels() {
             Verdict::Unwanted
@@ -67,7 +71,7 @@ impl Selector {
     pub fn require_walk(&mut self, task: &Task, walk: &Walk) -> bool {
         let is_set = task.slot.walk.program != 0;
         if !is_set {
-            self.control.set_walk(task, walk);
+            lock(&self.control).set_walk(task, walk);
         }
         is_set
     }
@@ -87,20 +91,20 @@ impl Selector {
         // The runtime's policy bounds the copy better than a hint can.
         if let Some(policy) = self.registry.sampler_policy(process.kinds) {
             if task.slot.policy != policy {
-                self.control.set_policy(task, policy);
+                lock(&self.control).set_policy(task, policy);
             }
             return;
         }
         if let Some(saved_at) = outcome.uncopied_stack_at {
-            self.control.set_signal_frame(task, saved_at);
-            self.control.set_policy(task, policy::SIGNAL_STACK);
+            lock(&self.control).set_signal_frame(task, saved_at);
+            lock(&self.control).set_policy(task, policy::SIGNAL_STACK);
         } else if needs_code && task.slot.policy == policy::NO_CODE {
-            self.control.set_policy(task, policy::SAMPLE);
+            lock(&self.control).set_policy(task, policy::SAMPLE);
         } else if !needs_code
             && task.slot.policy == policy::SAMPLE
             && header.time > task.start_time + NO_CODE_AFTER
         {
-            self.control.set_policy(task, policy::NO_CODE);
+            lock(&self.control).set_policy(task, policy::NO_CODE);
         }
         let copied = u64::from(header.stack_len);
         let is_wasteful = |end: u64| {
@@ -109,10 +113,10 @@ impl Selector {
         };
         match outcome.end {
             Ok(end) if header.bound != bound::HINT && is_wasteful(end) => {
-                self.control.set_stack_end(task, Some(end + MARGIN));
+                lock(&self.control).set_stack_end(task, Some(end + MARGIN));
             }
             Err(Reason::StaleHint) => {
-                self.control.set_stack_end(task, None);
+                lock(&self.control).set_stack_end(task, None);
             }
             _ => {}
         }

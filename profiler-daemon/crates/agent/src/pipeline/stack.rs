@@ -1,6 +1,6 @@
 //! The frames of one sample.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use model::{Effect, Frame};
 use runtimes::{Piece, UnnamedCode};
@@ -17,7 +17,7 @@ pub struct UnnamedFrame {
 #[derive(Default)]
 pub struct Stack {
     /// Leaf first.
-    pub frames: Vec<Rc<Frame>>,
+    pub frames: Vec<Arc<Frame>>,
     pub unnamed: Vec<UnnamedFrame>,
     /// An address was in no mapping that is known to have held.
     pub missed_mapping: bool,
@@ -32,7 +32,7 @@ impl Stack {
 
     /// Cuts the end of a kernel chain from a switch: our own program, and what every wait has.
     pub fn drop_scheduler_frames(&mut self) {
-        let is_named = |frame: &Rc<Frame>, name| &*frame.name == name;
+        let is_named = |frame: &Arc<Frame>, name| &*frame.name == name;
         if let Some(last) = self.frames.iter().position(|frame| is_named(frame, "__schedule")) {
             let has_wrapper =
                 self.frames.get(last + 1).is_some_and(|next| is_named(next, "schedule"));

@@ -1,10 +1,12 @@
 //! Takes each sample through the stages, and sets it aside where one has to wait for a worker.
 
-use std::rc::Rc;
+use std::{
+    rc::Rc,
+    sync::{Arc, Mutex},
+};
 
-use model::{Counts, Reason, Sink};
-use runtimes::Host;
-use sys::{Clock, MILLISECOND, Pending, SECOND, Workers};
+use model::Counts;
+use sys::{Clock, MILLISECOND, Pending, SECOND, Workers, lock};
 
 use super::{
     listened::Listened,
@@ -12,15 +14,16 @@ use super::{
     output::Output,
     pending::{PendingSample, PendingSamples, SampleContext},
     selector::{Selector, Verdict},
+    shared::Shared,
     subject::Subject,
     throttling::Throttling,
     walk::Walker,
     young::YoungProcesses,
 };
 use crate::{
-    input::{Change, Event, OwnedSample, Sample, SamplerControl},
+    input::{Change, Event, OwnedSample, Sample},
     kernel_symbols::KernelSymbols,
-    process::{Files, Inspections, Inspector, Process, Table},
+    process::{Files, Inspections, Process, Table},
     thread_time::{Copied, Frames, Sleeper, Sleepers, WaitStack},
 };
 
@@ -39,7 +42,7 @@ pub struct Stages {
     walker: Walker,
     pub output: Output,
     listened: Listened,
-    throttling: Throttling,
+    throttling: Arc<Mutex<Throttling>>,
     pending: PendingSamples,
     /// False once the pipeline has run out of time to stop.
     pub may_wait: bool,
@@ -54,38 +57,20 @@ pub struct Stages {
 }
 
 impl Stages {
-    pub fn new(
-        options: Options,
-        environment: Environment,
-        host: Host,
-        control: Box<dyn SamplerControl>,
-        sink: Box<dyn Sink>,
-    ) -> Self {
-        let Environment { clock, proc_fs, workers, registry, max_pending_bytes, .. } = environment;
-        let inspector = Inspector::new(options.labels, proc_fs.clone(), clock, registry);
-        let files = Files::new(workers.clone(), proc_fs.clone(), clock, registry);
-        let period_ns = options.capture.period_ns();
+    pub fn new(shared: Shared) -> Self {
+        let Shared { options, environment, host, loader, inspector, .. } = shared;
+        let Environment { clock, proc_fs, workers, registry, kernel_modules, .. } = environment;
+        let Options { capture, filter, attach, only_commands, .. } = options;
         Self {
-            throttling: Throttling::new(period_ns, workers.clone(), proc_fs.clone(), clock),
+            throttling: shared.throttling,
             table: Table::new(proc_fs.clone(), registry),
             inspections: Inspections::new(inspector, workers.clone(), clock, registry),
-            listened: Listened::new(options.filter.clone()),
-            selector: Selector::new(
-                options.filter,
-                options.only_commands,
-                control,
-                clock,
-                registry,
-            ),
-            kernel: KernelSymbols::new(
-                workers.clone(),
-                proc_fs.clone(),
-                environment.kernel_modules,
-                clock,
-            ),
-            walker: Walker::new(files, host, registry, options.attach),
-            output: Output::new(sink, period_ns, clock.unix_offset()),
-            pending: PendingSamples::new(max_pending_bytes),
+            listened: Listened::new(filter.clone()),
+            selector: Selector::new(filter, only_commands, shared.control, clock, registry),
+            kernel: KernelSymbols::new(workers.clone(), proc_fs.clone(), kernel_modules, clock),
+            walker: Walker::new(Files::new(loader, &host, registry), host, registry, attach),
+            output: Output::new(shared.sink, capture.period_ns(), clock.unix_offset()),
+            pending: PendingSamples::new(environment.max_pending_bytes / environment.shards),
             may_wait: true,
             sleepers: Sleepers::new(workers.clone(), proc_fs, clock),
             read_sleepers: vec![],
@@ -115,11 +100,7 @@ impl Stages {
                 Change::KernelCode { start, len, name } => {
                     self.kernel.set_program(start, len, name.as_deref(), record.time)
                 }
-                change => {
-                    let is_loss = matches!(change, Change::Lost { .. });
-                    self.counts.add(Reason::SidebandLost, is_loss.into());
-                    self.table.apply(record.time, change);
-                }
+                change => self.table.apply(record.time, change),
             },
         }
     }
@@ -140,15 +121,13 @@ impl Stages {
         }
     }
 
-    /// Goes on with the samples whose wait is over, and says whether that was all there is to do.
-    pub fn retry_without_drain(&mut self) -> bool {
+    /// Goes on with the samples whose wait is over, and gives their number. It gives `None` if there
+    /// is more to do, which takes a drain.
+    pub fn retry_without_drain(&mut self) -> Option<usize> {
         let ready = self.pending.take_ready(self.may_wait);
-        let has_waited = !ready.is_empty();
+        let count = ready.len();
         ready.into_iter().for_each(|sample| self.retry(sample));
-        has_waited
-            && !self.pending.has_ready()
-            && self.sleepers.oldest().is_none()
-            && !self.output.is_nearly_full()
+        (!self.pending.has_ready() && self.sleepers.oldest().is_none()).then_some(count)
     }
 
     /// A process takes the names in its memory with it when it ends. So that this costs only a small
@@ -284,7 +263,7 @@ impl Stages {
             self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
             self.listened.note(&context.process, sampled);
             if context.wait.is_none() {
-                self.throttling.note(sampled, &mut self.counts);
+                lock(&self.throttling).note(sampled, &mut self.counts);
             }
         }
         Ok(())
@@ -328,7 +307,7 @@ impl Stages {
     }
 
     pub fn record_throttling(&mut self) {
-        self.throttling.record(&mut self.output, &mut self.counts);
+        lock(&self.throttling).record(&mut self.output, &mut self.counts);
     }
 
     /// Asks for the source lines of all that has been sampled, without the usual delays.
@@ -361,14 +340,10 @@ impl Stages {
         self.sleepers.oldest().is_some() || self.pending.has_unread_sleepers()
     }
 
-    /// The losses since the last call that belong to no one sample.
-    pub fn take_counts(&mut self) -> Counts {
-        std::mem::take(&mut self.counts)
-    }
-
-    /// Lets go of every process.
-    pub fn into_output(self) -> Output {
-        self.output
+    /// Gives the sink all that belongs in the next commit. Gives `oldest_pending`.
+    pub fn gather(&mut self, drained_at: u64) -> Option<u64> {
+        self.output.gather(&std::mem::take(&mut self.counts), drained_at);
+        self.oldest_pending()
     }
 
     /// Lets go of dead processes and unused binaries, and says whether there were any.
@@ -382,11 +357,9 @@ impl Stages {
 
     /// Lets go of all that can be worked out again.
     pub fn shed(&mut self) {
-        self.counts.add(Reason::MemoryShed, 1);
         self.table.shed(self.clock.now());
         self.walker.files.binaries.shed();
         self.kernel.shed();
-        self.output.shed();
     }
 }
 

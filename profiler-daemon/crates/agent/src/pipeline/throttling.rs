@@ -2,7 +2,7 @@
 //!
 //! Only a cgroup that uses CPU time can reach its limit, so the samples say which ones to read.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use model::{Counts, Reason};
@@ -33,7 +33,7 @@ struct Cgroup {
     read_at: u64,
     last_seen: u64,
     /// The process that was sampled last, with its start time. The cgroup's time counts as that one's.
-    process: (Rc<model::Process>, u64),
+    process: (Arc<model::Process>, u64),
 }
 
 pub struct Throttling {

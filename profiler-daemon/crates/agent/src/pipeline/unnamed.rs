@@ -1,7 +1,7 @@
 //! Samples whose generated code may yet be named, or that may prove to be of a garbage collection.
 //! Queries and the disk see those of thread time meanwhile, as provisional samples.
 
-use std::{borrow::Cow, rc::Rc};
+use std::{borrow::Cow, rc::Rc, sync::Arc};
 
 use model::{Counts, Frame, SampleHead, SampleType, Sink};
 use runtimes::ProcessRuntimes;
@@ -22,20 +22,27 @@ pub enum Destination {
     Cpu(SampleHead),
     Wait(Rc<WaitStack>),
     /// With the frame of what was allocated or thrown.
-    Measure(SampleType, SampleHead, Option<Rc<Frame>>),
+    Measure(SampleType, SampleHead, Option<Arc<Frame>>),
 }
 
 impl Destination {
     /// `time` is on the clock of samples.
-    pub fn deliver(&self, process: &Sampled, time: u64, frames: &[Rc<Frame>], sink: &mut dyn Sink) {
+    pub fn deliver(
+        &self,
+        process: &Sampled,
+        time: u64,
+        frames: &[Arc<Frame>],
+        sink: &mut dyn Sink,
+    ) {
         match self {
             Self::Cpu(head) => {
                 sink.add(&process.about, head, &with_collector(process, time, head, frames))
             }
             Self::Wait(stack) => stack.set(Frames::Final(frames.into())),
             Self::Measure(sample_type, head, leaf) => {
-                let is_plumbing =
-                    |it: &&Rc<Frame>| process.events().is_some_and(|source| source.is_plumbing(it));
+                let is_plumbing = |it: &&Arc<Frame>| {
+                    process.events().is_some_and(|source| source.is_plumbing(it))
+                };
                 let frames = leaf.iter().chain(frames.iter().skip_while(is_plumbing));
                 sink.add_measure(
                     *sample_type,
@@ -48,7 +55,7 @@ impl Destination {
     }
 
     /// Whether a runtime has yet to say if the sample was in its garbage collector.
-    pub fn awaits_events(&self, process: &Sampled, time: u64, frames: &[Rc<Frame>]) -> bool {
+    pub fn awaits_events(&self, process: &Sampled, time: u64, frames: &[Arc<Frame>]) -> bool {
         matches!(self, Self::Cpu(_))
             && process.events().is_some_and(|it| it.awaits_events(time, frames))
     }
@@ -58,8 +65,8 @@ fn with_collector<'a>(
     process: &Sampled,
     time: u64,
     head: &SampleHead,
-    frames: &'a [Rc<Frame>],
-) -> Cow<'a, [Rc<Frame>]> {
+    frames: &'a [Arc<Frame>],
+) -> Cow<'a, [Arc<Frame>]> {
     let mut frames = Cow::from(frames);
     if let Some((index, frame)) = process.events().and_then(|it| it.collector(time, head, &frames))
     {
@@ -73,13 +80,13 @@ pub struct UnnamedSample {
     /// On the clock of samples.
     pub time: u64,
     pub destination: Destination,
-    pub frames: Vec<Rc<Frame>>,
+    pub frames: Vec<Arc<Frame>>,
     pub unnamed: Vec<UnnamedFrame>,
 }
 
 impl UnnamedSample {
     /// The frames, with what the runtimes can say of those that have no name.
-    fn described_frames(&self, process: &Sampled) -> Vec<Rc<Frame>> {
+    fn described_frames(&self, process: &Sampled) -> Vec<Arc<Frame>> {
         let mut frames = self.frames.clone();
         for UnnamedFrame { index, code } in &self.unnamed {
             if let Some(frame) =

@@ -1,6 +1,6 @@
 //! From one sample to its frames: joins the unwinder to a process's mappings, binaries and runtimes.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use binaries::{
     Binary, arch,
@@ -191,7 +191,7 @@ impl Walker {
     }
 
     /// For code that cannot be read. It may have tables and no frame pointers, so a guess could skip callers.
-    fn end_with(&mut self, frame: Rc<Frame>, position: Position) -> Option<Next> {
+    fn end_with(&mut self, frame: Arc<Frame>, position: Position) -> Option<Next> {
         if position.needs_check {
             return None;
         }
@@ -383,8 +383,8 @@ impl Walker {
 }
 
 /// A frame for code that has no name.
-fn by_offset(mapping: &Mapping, address: u64, kind: FrameKind, why: Reason) -> Rc<Frame> {
-    Rc::new(match mapping.file() {
+fn by_offset(mapping: &Mapping, address: u64, kind: FrameKind, why: Reason) -> Arc<Frame> {
+    Arc::new(match mapping.file() {
         Some(file) => {
             Frame::at_offset(kind, &file.module(), address.wrapping_add(mapping.to_offset), why)
         }

@@ -2,9 +2,9 @@
 
 use std::{os::unix::ffi::OsStrExt, rc::Rc};
 
-use binaries::{Binaries, Binary, LoadedFile};
+use binaries::{Binaries, Binary, LoadedFile, Loader};
 use model::Reason;
-use runtimes::{Module, Registry};
+use runtimes::{Host, Module, Registry};
 use sys::{Clock, Job, Pending, ProcFs, SECOND, Workers};
 
 use super::{
@@ -37,11 +37,10 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(workers: Workers, proc_fs: ProcFs, clock: Clock, registry: Registry) -> Self {
-        let binaries = Binaries::default();
-        let loader = binaries.loader.clone();
+    pub fn new(loader: Loader, host: &Host, registry: Registry) -> Self {
+        let Host { workers, proc_fs, clock, .. } = host.clone();
         Self {
-            binaries,
+            binaries: Binaries::new(loader.clone()),
             code: CodeReads::new(workers.clone(), proc_fs.clone(), clock),
             sources: SourceLookups::new(loader, workers.clone(), proc_fs.clone(), clock),
             debug_files: DebugFiles::default(),

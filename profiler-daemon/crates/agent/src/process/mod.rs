@@ -29,6 +29,8 @@ pub use examine::{Examination, examine};
 pub(crate) use files::{Files, Outcome};
 pub(crate) use inspections::Inspections;
 pub use inspector::Inspector;
+#[cfg(fuzzing)]
+pub use labels::fuzz as fuzz_labels;
 pub use labels::{LabelSources, Lookup, Pod, PodName, PodSource, kept_labels, label_entry};
 pub(crate) use mapped_file::MappedFile;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What is kept of a process once it has shown up in a sample.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use foldhash::HashMap;
 use model::{label, name_of};
@@ -18,7 +18,7 @@ pub struct Sampled {
     /// As of the latest sample.
     pub task: Task,
     /// What the sink is told of it. Replaced whenever it changes.
-    pub about: Rc<model::Process>,
+    pub about: Arc<model::Process>,
     pub access: FileAccess,
     /// Its user ids. Empty unless `access.root` is known to be this process's own.
     owners: Vec<u32>,
@@ -94,7 +94,7 @@ impl Sampled {
         };
         Self {
             task: *task,
-            about: Rc::new(about),
+            about: Arc::new(about),
             access: FileAccess { pid: task.ids.pid, tid: task.ids.tid, root: None },
             owners: vec![],
             kinds: KindSet::default(),
@@ -121,7 +121,7 @@ impl Sampled {
         // Within an exec, a new name is the next program's.
         let process_name = if is_in_exec { self.task.process_name } else { task.process_name };
         if process_name != self.task.process_name {
-            Rc::make_mut(&mut self.about).name = name_of(&process_name).into();
+            Arc::make_mut(&mut self.about).name = name_of(&process_name).into();
         }
         self.task = Task { process_name, ..*task };
         self.last_seen = time;
@@ -164,7 +164,7 @@ impl Sampled {
         };
         self.advised_at = now;
         if self.about.advice != advice {
-            Rc::make_mut(&mut self.about).advice = advice;
+            Arc::make_mut(&mut self.about).advice = advice;
         }
     }
 
@@ -192,7 +192,7 @@ impl Sampled {
             labels.entry(label::APP.into()).or_insert_with(|| app.into());
         }
         if labels != self.about.labels {
-            Rc::make_mut(&mut self.about).labels = labels;
+            Arc::make_mut(&mut self.about).labels = labels;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the whole pipeline from a script, with no kernel, no threads and no real time.
+//! Runs the whole pipeline from a script, with no kernel and no real time.
 //!
 //! A test writes what happens on a host as a `Script`: processes that fork, exec and map libraries,
 //! and the samples that are taken of them. Playing it feeds the pipeline the records that the kernel

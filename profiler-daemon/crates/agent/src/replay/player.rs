@@ -1,12 +1,16 @@
 //! The source that plays a script's steps. Time passes, and jobs run, only while the pipeline sleeps.
 
-use std::{cell::RefCell, collections::VecDeque, path::Path, rc::Rc, sync::mpsc};
+use std::{
+    collections::VecDeque,
+    path::Path,
+    sync::{Arc, Mutex, mpsc},
+};
 
 use anyhow::Result;
 use model::Filter;
 use profiler_common::Task;
 use runtimes::{Attach, Registry};
-use sys::{ManualClock, ProcFs, SECOND, Waker, Workers};
+use sys::{ManualClock, ProcFs, SECOND, Waker, Workers, lock};
 
 use super::sink::{Collector, Profile};
 use crate::{
@@ -110,7 +114,12 @@ impl SamplerControl for NoSampler {
 }
 
 /// Runs the pipeline until the steps, which are in time order, are used up.
-pub fn play(steps: Vec<(u64, Step)>, proc_folder: &Path, registry: Registry) -> Profile {
+pub fn play(
+    steps: Vec<(u64, Step)>,
+    proc_folder: &Path,
+    registry: Registry,
+    shards: usize,
+) -> Profile {
     let mut steps = VecDeque::from(steps);
     while let Some((_, Step::Edit(edit))) = steps.pop_front_if(|(time, _)| *time < START) {
         edit();
@@ -141,9 +150,11 @@ pub fn play(steps: Vec<(u64, Step)>, proc_folder: &Path, registry: Registry) -> 
         workers,
         registry,
         max_pending_bytes: 64 << 20,
+        shards,
     };
-    let profile = Rc::<RefCell<Profile>>::default();
+    let profile = Arc::<Mutex<Profile>>::default();
     let sink = Box::new(Collector(profile.clone()));
-    EventLoop::new(options, environment, player, Box::new(NoSampler), sink, inbox).run().unwrap();
-    profile.take()
+    let event_loop = EventLoop::new(options, environment, player, Box::new(NoSampler), sink, inbox);
+    event_loop.unwrap().run().unwrap();
+    std::mem::take(&mut lock(&profile))
 }

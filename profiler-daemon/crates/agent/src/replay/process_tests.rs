@@ -104,3 +104,30 @@ fn a_file_that_hangs_costs_its_names_until_it_has_been_read() {
         ["first;[truncated];libalpha.so+0x1008(file_slow)", "first;first_main;alpha"]
     );
 }
+
+#[test]
+fn shards_give_the_samples_that_one_thread_does() {
+    let play = |shards| {
+        let mut script = Script::new();
+        script.shards = shards;
+        script.at(10).spawn(10, "first").map(10, PLUGIN, "libalpha.so");
+        // Each child is gone before the drain, so only its parent's records can name it.
+        for pid in 11..50 {
+            script.at(100 * u64::from(pid)).fork(10, pid);
+            for _ in 0..100 {
+                script.sample(pid, &[PLUGIN, BASE]);
+            }
+            script.exec(pid, "second").sample(pid, &[]).exit(pid);
+        }
+        script.at(6000).lose_records().at(6500).resume().sample(10, &[BASE]);
+        script.play()
+    };
+    let (one, three) = (play(1), play(3));
+    let count = |stack| three.stacks().iter().filter(|it| **it == stack).count();
+    assert_eq!([count("first;first_main;base;alpha"), count("second;second_main")], [3900, 39]);
+    let [mut expected, mut found] = [one.stacks(), three.stacks()];
+    expected.sort_unstable();
+    found.sort_unstable();
+    assert_eq!(found, expected);
+    assert_eq!(three.counts.get(model::Reason::SidebandLost), 1);
+}

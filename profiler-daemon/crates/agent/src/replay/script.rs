@@ -55,6 +55,7 @@ pub struct Script {
     /// Whether the processes that start now are outside the daemon's PID namespace.
     pub is_outside: bool,
     pub registry: Registry,
+    pub shards: usize,
 }
 
 impl Script {
@@ -76,6 +77,7 @@ impl Script {
             loss: None,
             is_outside: false,
             registry: Registry::BUILT_IN,
+            shards: 1,
         }
     }
 
@@ -92,6 +94,7 @@ impl Script {
             std::mem::take(&mut self.steps),
             &self.folder.path().join("proc"),
             self.registry,
+            self.shards,
         )
     }
 

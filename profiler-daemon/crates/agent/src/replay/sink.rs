@@ -1,14 +1,15 @@
 //! A sink that keeps the samples for a test to look at.
 
-use std::{cell::RefCell, rc::Rc};
+use std::sync::{Arc, Mutex};
 
 use model::{Counts, Frame, OnCommit, Process, SampleHead, SampleType, Sink, TimedEvent, Window};
+use sys::lock;
 
 #[derive(Clone)]
 pub struct Stored {
     /// Unix milliseconds.
     pub time: i64,
-    pub process: Rc<Process>,
+    pub process: Arc<Process>,
     /// As in a folded file, with the reason in brackets after a frame that has no name.
     pub stack: String,
 }
@@ -28,10 +29,10 @@ impl Profile {
     }
 }
 
-pub struct Collector(pub Rc<RefCell<Profile>>);
+pub struct Collector(pub Arc<Mutex<Profile>>);
 
-fn stored(process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) -> Stored {
-    let spell = |frame: &Rc<Frame>| match frame.flaw {
+fn stored(process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]) -> Stored {
+    let spell = |frame: &Arc<Frame>| match frame.flaw {
         Some(why) if &*frame.name != "[truncated]" => format!("{}({})", frame.name, why.name()),
         _ => frame.name.to_string(),
     };
@@ -41,27 +42,32 @@ fn stored(process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) -> Sto
 }
 
 impl Sink for Collector {
-    fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
-        self.0.borrow_mut().samples.push(stored(process, head, frames));
+    fn add(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]) {
+        lock(&self.0).samples.push(stored(process, head, frames));
     }
 
-    fn add_provisional(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
-        self.0.borrow_mut().provisional.push(stored(process, head, frames));
+    fn add_provisional(
+        &mut self,
+        process: &Arc<Process>,
+        head: &SampleHead,
+        frames: &[Arc<Frame>],
+    ) {
+        lock(&self.0).provisional.push(stored(process, head, frames));
     }
 
     fn count(&mut self, counts: &Counts) {
-        self.0.borrow_mut().counts.add_all(counts);
+        lock(&self.0).counts.add_all(counts);
     }
 
     fn finish(self: Box<Self>) -> anyhow::Result<()> {
-        self.0.borrow_mut().samples.sort_by_key(|sample| sample.time);
+        lock(&self.0).samples.sort_by_key(|sample| sample.time);
         Ok(())
     }
 
     // Scripts have no events, waits, suspends or queries.
-    fn add_measure(&mut self, _: SampleType, _: &Rc<Process>, _: &SampleHead, _: &[Rc<Frame>]) {}
-    fn add_event(&mut self, _: &Rc<Process>, _: TimedEvent) {}
-    fn begin_long_wait(&mut self, _: u64, _: Rc<Process>, _: SampleHead, _: Vec<Rc<Frame>>) {}
+    fn add_measure(&mut self, _: SampleType, _: &Arc<Process>, _: &SampleHead, _: &[Arc<Frame>]) {}
+    fn add_event(&mut self, _: &Arc<Process>, _: TimedEvent) {}
+    fn begin_long_wait(&mut self, _: u64, _: Arc<Process>, _: SampleHead, _: Vec<Arc<Frame>>) {}
     fn end_long_wait(&mut self, _: u64, _: i64) {}
     fn add_gap(&mut self, _: Window) {}
     fn step_clock(&mut self, _: i64) {}

@@ -4,6 +4,7 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
+    sync::Arc,
 };
 
 use model::Frame;
@@ -17,8 +18,8 @@ pub enum Frames {
     /// It waits for its process, its bytes or a file.
     Pending,
     /// Leaf first. Names may still come.
-    Provisional(Rc<[Rc<Frame>]>),
-    Final(Rc<[Rc<Frame>]>),
+    Provisional(Rc<[Arc<Frame>]>),
+    Final(Rc<[Arc<Frame>]>),
     /// The filter leaves the thread out.
     Unwanted,
 }

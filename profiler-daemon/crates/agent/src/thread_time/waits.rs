@@ -1,6 +1,6 @@
 //! Hands time off a CPU to the sink, once its stacks have their frames.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use model::{Counts, Frame, Reason, SampleHead, Sink, ThreadState};
 use sys::{MILLISECOND, SECOND};
@@ -19,17 +19,17 @@ type Stack = Rc<WaitStack>;
 pub struct Waits {
     pub accounts: Accounts<Stack>,
     /// The leaf of each state's stacks.
-    markers: [Rc<Frame>; 3],
-    not_sampled: Rc<Frame>,
+    markers: [Arc<Frame>; 3],
+    not_sampled: Arc<Frame>,
     /// How many intervals the last commit had to leave.
     held: usize,
 }
 
 /// An interval as the sink takes it.
 struct Ready {
-    process: Rc<model::Process>,
+    process: Arc<model::Process>,
     head: SampleHead,
-    frames: Vec<Rc<Frame>>,
+    frames: Vec<Arc<Frame>>,
 }
 
 impl Waits {
@@ -102,7 +102,7 @@ impl Waits {
     fn prepare(
         &self,
         interval: &Interval<Stack>,
-        frames: &[Rc<Frame>],
+        frames: &[Arc<Frame>],
         unix_offset: i64,
     ) -> Option<Ready> {
         let Interval { stack, is_sampled, state, from, until, nanos } = interval;

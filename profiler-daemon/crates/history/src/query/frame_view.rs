@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::{Frame, Line};
 
 use super::symbols::Symbols;
-use crate::store::LeafDetail;
+use crate::store::{LeafDetail, Places};
 
 #[derive(Clone, Default)]
 pub struct FrameView {
@@ -28,6 +28,11 @@ impl FrameView {
             Self { symbols: Some(_), .. } => LeafDetail::AddressIfCheap,
             _ => LeafDetail::Inlined,
         }
+    }
+
+    pub fn places(&self) -> Places {
+        let needs_addresses = self.lines || self.keeps_locations || self.symbols.is_some();
+        if needs_addresses { Places::All } else { Places::ByInlining }
     }
 
     /// The functions of a frame that are shown, innermost first.

@@ -122,7 +122,7 @@ impl StackTable {
             return Ok(numbers);
         }
 
-        let tree = snapshot.tree(&new_stacks)?;
+        let tree = snapshot.tree(&new_stacks, self.view.places())?;
         let frame_bytes: usize = tree.frames.iter().map(Frame::bytes).sum();
         budget::reserve(45 * tree.nodes.len() + 100 * new_stacks.len() + frame_bytes)?;
         if let Some(symbols) = &self.view.symbols {

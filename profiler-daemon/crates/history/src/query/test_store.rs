@@ -1,6 +1,6 @@
 //! A made-up history for tests, written as text.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use model::{
     Frame, FrameKind, Process, SampleHead, SampleType, Sink, ThreadState, TimedEvent, Window,
@@ -59,7 +59,7 @@ impl Store {
 }
 
 /// `text` is a name, which labels may follow, as in `shop image=shop:1`.
-fn process(text: &str) -> Rc<Process> {
+fn process(text: &str) -> Arc<Process> {
     let id: u32 = text.bytes().map(u32::from).sum();
     let labels = text.split(' ').filter_map(|word| word.split_once('='));
     let labels: model::Labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
@@ -68,13 +68,13 @@ fn process(text: &str) -> Rc<Process> {
 }
 
 /// `stack` reads `process;thread;outermost;...;leaf`, where a frame may start with `module!`.
-fn parse(second: i64, stack: &str, weight_ns: u64) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
+fn parse(second: i64, stack: &str, weight_ns: u64) -> (Arc<Process>, SampleHead, Vec<Arc<Frame>>) {
     let [name, thread, frames @ ..] = &Vec::from_iter(stack.split(';'))[..] else { panic!() };
     let frame = |text: &&str| match text.split_once('!').unwrap_or(("app", text)) {
         (_, "[sleeping]") => ThreadState::Sleeping.marker(),
         (module, name) => Frame::new(FrameKind::Native, name, module, None),
     };
-    let frames = Vec::from_iter(frames.iter().rev().map(frame).map(Rc::new));
+    let frames = Vec::from_iter(frames.iter().rev().map(frame).map(Arc::new));
     let mut thread_name = [0; 16];
     thread_name[..thread.len()].copy_from_slice(thread.as_bytes());
     let tid = thread.bytes().map(u32::from).sum();

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    rc::Rc,
+    sync::Arc,
 };
 
 use model::{Filter, Frame, FrameKind, Process, SampleHead, Sink, ThreadState, Window};
@@ -44,7 +44,7 @@ fn store(samples: &[TestSample]) -> (tempfile::TempDir, Reader) {
                 duration_ns: 0,
                 state: ThreadState::Running,
             };
-            let frame = |it| Rc::new(Frame::new(FrameKind::Native, &format!("f{it}"), "m", None));
+            let frame = |it| Arc::new(Frame::new(FrameKind::Native, &format!("f{it}"), "m", None));
             recorder.add(
                 &process.into(),
                 &head,

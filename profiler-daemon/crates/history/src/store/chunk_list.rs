@@ -42,15 +42,34 @@ impl<T> Chunk<T> {
         convert: impl FnOnce(M) -> Option<T>,
     ) -> Result<&T> {
         if let Content::Packed(packed) = &self.content {
-            let message = M::decode(&decompressor.decompress(packed, unpacked_len(packed))?[..])?;
-            self.content =
-                Content::Unpacked(convert(message).context("a chunk of names is damaged")?);
+            self.content = Content::Unpacked(unpack(packed, decompressor, convert)?);
         }
         match &self.content {
             Content::Unpacked(content) => Ok(content),
             Content::Packed(_) => unreachable!("it has just been unpacked"),
         }
     }
+
+    /// As `get`.
+    pub fn take<M: Message + Default>(
+        self,
+        decompressor: &mut zstd::bulk::Decompressor<'_>,
+        convert: impl FnOnce(M) -> Option<T>,
+    ) -> Result<T> {
+        match self.content {
+            Content::Unpacked(content) => Ok(content),
+            Content::Packed(packed) => unpack(&packed, decompressor, convert),
+        }
+    }
+}
+
+fn unpack<M: Message + Default, T>(
+    packed: &[u8],
+    decompressor: &mut zstd::bulk::Decompressor<'_>,
+    convert: impl FnOnce(M) -> Option<T>,
+) -> Result<T> {
+    let message = M::decode(&decompressor.decompress(packed, unpacked_len(packed))?[..])?;
+    convert(message).context("a chunk of names is damaged")
 }
 
 /// Chunks whose items follow each other from zero.

@@ -1,6 +1,6 @@
 //! Names that a process has chosen so that an unkeyed hash takes its stack for another's.
 
-use std::{path::Path, rc::Rc};
+use std::{path::Path, sync::Arc};
 
 use model::{Frame, FrameKind, Node, Sink, Window, stack_sort_key};
 use rusqlite::Connection;
@@ -38,7 +38,7 @@ fn write(folder: &Path, samples: &[(u32, Stack)]) {
         recorder.add(
             &process,
             &head,
-            &Vec::from_iter(frames(stack).into_iter().rev().map(Rc::new)),
+            &Vec::from_iter(frames(stack).into_iter().rev().map(Arc::new)),
         );
     }
     recorder.finish().unwrap();

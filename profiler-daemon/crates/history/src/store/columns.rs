@@ -1,7 +1,10 @@
 //! Packs rows column by column, and unpacks them.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use prost::Message;
+use zstd::zstd_safe::CParameter;
 
 use super::format::{Row, compressor};
 
@@ -33,6 +36,9 @@ struct Column {
     /// The lowest byte of every number, then the next, and so on, each under zstd.
     #[prost(bytes = "vec", repeated, tag = "4")]
     planes: Vec<Vec<u8>>,
+    /// Whether the planes are left out, because they are those of the column before.
+    #[prost(bool, tag = "5")]
+    repeats: bool,
 }
 
 const FIELDS: [fn(&Row) -> u64; 8] = [
@@ -50,9 +56,18 @@ const FEWEST_COLUMNS: usize = 7;
 
 pub fn pack(rows: &[Row]) -> Result<Vec<u8>> {
     let mut compressor = compressor()?;
+    // Most planes are noise, in which a short match costs more than its bytes.
+    compressor.set_parameter(CParameter::MinMatch(7))?;
     let column =
         |field: fn(&Row) -> u64| Column::new(rows.iter().map(field).collect(), &mut compressor);
-    let columns = FIELDS.into_iter().map(column).collect::<Result<_>>()?;
+    let mut columns: Vec<_> = FIELDS.into_iter().map(column).collect::<Result<_>>()?;
+    // In a roll-up of CPU time, the weights are the counts times the period.
+    for index in (1..columns.len()).rev() {
+        if !columns[index].planes.is_empty() && columns[index].planes == columns[index - 1].planes {
+            columns[index].planes.clear();
+            columns[index].repeats = true;
+        }
+    }
     let mut blob = Columns { len: rows.len() as u64, columns }.encode_to_vec();
     blob.extend(crc32fast::hash(&blob).to_le_bytes());
     Ok(blob)
@@ -87,7 +102,7 @@ impl Column {
             compressor.compress(&Vec::from_iter(numbers.iter().map(|it| (it >> (8 * index)) as u8)))
         };
         let planes = (0..width).map(plane).collect::<Result<_, _>>()?;
-        Ok(Self { first, has_steps, unit: unit.unwrap_or(1), planes })
+        Ok(Self { first, has_steps, unit: unit.unwrap_or(1), planes, repeats: false })
     }
 }
 
@@ -108,11 +123,24 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub fn rows(&mut self, blob: &[u8]) -> Result<impl Iterator<Item = Row>> {
+        let len = self.unpack(blob)?;
+        let mut rows = vec![];
+        self.fill(0..len, &mut rows);
+        Ok(rows.into_iter())
+    }
+
+    /// Gives the number of rows, which `fill` can then give.
+    pub fn unpack(&mut self, blob: &[u8]) -> Result<usize> {
         let (message, sum) = blob.split_last_chunk().context("a block of samples is damaged")?;
         ensure!(crc32fast::hash(message).to_le_bytes() == *sum, "a block of samples is damaged");
         let Columns { len, mut columns } = Columns::decode(message)?;
         ensure!(len <= MAX_ROWS && columns.len() >= FEWEST_COLUMNS, "a block lacks columns");
         columns.resize(FIELDS.len(), Column::default());
+        for index in 1..columns.len() {
+            if columns[index].repeats {
+                columns[index].planes = columns[index - 1].planes.clone();
+            }
+        }
         let len = len as usize;
         for (values, column) in self.values.iter_mut().zip(columns) {
             values.clear();
@@ -137,22 +165,39 @@ impl Unpacker {
                 values.iter_mut().for_each(|value| *value = value.wrapping_mul(column.unit));
             }
         }
-        // A column whose values are all equal holds only one.
-        let columns = self.values.each_ref().map(Vec::as_slice);
-        Ok((0..len).map(move |index| {
-            let [time, thread, stack, kind, count, weight_ns, duration_ns, leaf] =
-                columns.map(|column| column[index.min(column.len() - 1)]);
-            Row {
-                time: time as i64,
-                thread: thread as u32,
-                stack: stack as u32,
-                kind: kind as u32,
-                count,
-                weight_ns,
-                duration_ns,
-                leaf: leaf as u32,
-            }
-        }))
+        Ok(len)
+    }
+
+    /// Replaces `rows` with a part of those that were unpacked last.
+    pub fn fill(&self, part: Range<usize>, rows: &mut Vec<Row>) {
+        let [time, thread, stack, kind, count, weight_ns, duration_ns, leaf] = &self.values;
+        let first = Row {
+            time: time[0] as i64,
+            thread: thread[0] as u32,
+            stack: stack[0] as u32,
+            kind: kind[0] as u32,
+            count: count[0],
+            weight_ns: weight_ns[0],
+            duration_ns: duration_ns[0],
+            leaf: leaf[0] as u32,
+        };
+        rows.clear();
+        rows.resize(part.len(), first);
+        set_field(rows, time, &part, |row, value| row.time = value as i64);
+        set_field(rows, thread, &part, |row, value| row.thread = value as u32);
+        set_field(rows, stack, &part, |row, value| row.stack = value as u32);
+        set_field(rows, kind, &part, |row, value| row.kind = value as u32);
+        set_field(rows, count, &part, |row, value| row.count = value);
+        set_field(rows, weight_ns, &part, |row, value| row.weight_ns = value);
+        set_field(rows, duration_ns, &part, |row, value| row.duration_ns = value);
+        set_field(rows, leaf, &part, |row, value| row.leaf = value as u32);
+    }
+}
+
+/// A column whose values are all equal holds only one, which the rows have already.
+fn set_field(rows: &mut [Row], column: &[u64], part: &Range<usize>, set: impl Fn(&mut Row, u64)) {
+    if column.len() > 1 {
+        rows.iter_mut().zip(&column[part.clone()]).for_each(|(row, &value)| set(row, value));
     }
 }
 

@@ -14,7 +14,7 @@ use sys::lock;
 use super::{
     database,
     database::{NewerFormat, UnknownFormat},
-    dictionary::StackAt,
+    dictionary::{Places, StackAt},
     snapshot::{Detail, Snapshot},
 };
 
@@ -44,7 +44,8 @@ pub fn check(path: &Path) -> Result<()> {
     let Some(mut connection) = database::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)? else {
         return Ok(());
     };
-    for detail in [Detail::Samples, Detail::Totals, Detail::TotalsByProgram, Detail::Minutes] {
+    let sums = [Detail::Totals, Detail::TotalsByProgram, Detail::TotalsByFlaws, Detail::Minutes];
+    for detail in [Detail::Samples].into_iter().chain(sums) {
         let snapshot = Snapshot::read(path, &mut connection, model::Window::ALL, detail)?;
         let Some(snapshot) = snapshot else { break };
         snapshot.for_each_batch(|_| Ok(()))?;
@@ -52,8 +53,8 @@ pub fn check(path: &Path) -> Result<()> {
             let mut dictionary = snapshot.dictionary()?;
             let stacks =
                 (0..snapshot.stack_hashes.len() as u32).map(|stack| StackAt { stack, leaf: 0 });
-            dictionary.tree(&Vec::from_iter(stacks))?;
-            dictionary.read_sources(None)?;
+            dictionary.tree(&Vec::from_iter(stacks), Places::All)?;
+            dictionary.read_sources()?;
         }
     }
     Ok(())

@@ -43,6 +43,7 @@ const SCHEMA: &str = "
 pub const PROVISIONAL: &str = "provisional";
 pub const BY_PROCESS: &str = "by_process";
 pub const BY_PROGRAM: &str = "by_likeness";
+pub const BY_FLAWS: &str = "by_flaws";
 
 #[derive(Debug)]
 pub struct NewerFormat(PathBuf, i32);
@@ -183,9 +184,10 @@ pub fn window(connection: &Connection) -> Result<Option<Window>> {
     Ok(Option::zip(from, to).map(|(from, to)| Window { from, to }))
 }
 
-pub fn sample_count(connection: &Connection) -> Result<i64> {
-    Ok(connection
-        .query_row("SELECT coalesce(sum(sample_count), 0) FROM blocks", [], |row| row.get(0))?)
+/// Of the blocks that overlap `window`.
+pub fn sample_count(connection: &Connection, window: Window) -> Result<i64> {
+    let sql = "SELECT coalesce(sum(sample_count), 0) FROM blocks WHERE from_ms < ? AND to_ms > ?";
+    Ok(connection.query_row(sql, [window.to, window.from], |row| row.get(0))?)
 }
 
 /// The column `measures` or `events` of the blocks that overlap `window`. Format 1 has neither.

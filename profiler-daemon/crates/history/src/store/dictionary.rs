@@ -4,14 +4,15 @@ use std::{collections::hash_map::Entry, ops::Range, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use model::{Build, Frame, Line, Node, Reason, Source};
+use model::{Build, Frame, Line, Node, Reason};
 use rusqlite::Connection;
 
 use super::{
     chunk_list::{Chunk, ChunkList},
     database,
     format::unpack,
-    names::{Branches, Chunks, FunctionRecord, Functions, Site, Sites, Sources},
+    names::{Branches, Chunks, FunctionRecord, Functions, Site, Sites},
+    source_index::SourceIndex,
     tree::Tree,
 };
 
@@ -23,6 +24,14 @@ const MAX_NODES: u32 = 1 << 28;
 pub struct StackAt {
     pub stack: u32,
     pub leaf: u32,
+}
+
+/// Which places in one function a tree tells apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Places {
+    All,
+    /// Those with different inlined functions. Such a tree has far fewer frames.
+    ByInlining,
 }
 
 /// A chunk of branches. A node's `frame` is the number of a site.
@@ -40,10 +49,9 @@ pub struct Dictionary {
     stacks: ChunkList<Nodes>,
     /// The numbers of the nodes in each chunk of `stacks`.
     node_ranges: Vec<Range<u32>>,
-    /// The items of each are the functions that it may have sources for.
-    unread_sources: Vec<Chunk<Vec<(Site, Source)>>>,
-    /// By function, and sorted by offset code.
-    sources: HashMap<u32, Vec<(u32, Source)>>,
+    sources: SourceIndex,
+    /// For each stack that has been asked about, one more than the number of its last function.
+    last_functions: Vec<u32>,
     decompressor: zstd::bulk::Decompressor<'static>,
 }
 
@@ -77,7 +85,7 @@ impl Dictionary {
         }
         for chunk in sources {
             let functions = chunk.first_function..chunk.first_function.saturating_add(chunk.count);
-            self.unread_sources.push(Chunk::packed(functions, chunk.packed));
+            self.sources.add(functions, chunk.packed);
         }
         Ok(())
     }
@@ -112,9 +120,32 @@ impl Dictionary {
         self.stacks.len()
     }
 
+    pub fn site_count(&self) -> u32 {
+        self.sites.len()
+    }
+
+    /// For each stack, what `step` makes of its sites from the outermost on. `None` stands for damage.
+    pub fn fold_stacks<T: Copy>(
+        &mut self,
+        root: T,
+        mut step: impl FnMut(T, u32) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let mut of_nodes = vec![root];
+        let mut of_stacks = vec![];
+        for index in 0..self.node_ranges.len() {
+            let Nodes { nodes, leaves } = self.nodes(index)?;
+            for node in nodes {
+                let value = step(of_nodes[node.parent as usize], node.frame);
+                of_nodes.push(value.context("a stack lacks a frame")?);
+            }
+            of_stacks.extend(leaves.iter().map(|&leaf| of_nodes[leaf as usize]));
+        }
+        Ok(of_stacks)
+    }
+
     /// The most that a tree of this many stacks takes, with the chunks that it needs.
     pub fn memory_needed(&self, stacks: usize) -> usize {
-        let sources: usize = self.unread_sources.iter().map(Chunk::unpacked_len).sum();
+        let sources = self.sources.unpacked_len();
         let names = self.functions.unpacked_len() + 5 * self.sites.unpacked_len() + sources;
         let all = 12 * names + 8 * self.stacks.unpacked_len();
         5 * self.node_count() as usize + all.min(stacks.saturating_mul(1 << 20))
@@ -144,45 +175,38 @@ impl Dictionary {
         Ok((number, Some(self.nodes(index)?.nodes[place as usize])))
     }
 
-    fn site(&mut self, number: u32) -> Result<Site> {
+    pub fn site(&mut self, number: u32) -> Result<Site> {
         let (index, place) = self.sites.find(number)?;
         let list = |sites: Sites| Some(sites.iter().collect());
         let sites = self.sites.0[index].get(&mut self.decompressor, list)?;
         sites.get(place).copied().context("a stack lacks a frame")
     }
 
-    fn function(&mut self, number: u32) -> Result<Frame> {
-        let (index, place) = self.functions.find(number)?;
+    /// With its binary, if it has one.
+    pub fn record(&mut self, function: u32) -> Result<(&FunctionRecord, Option<&Arc<Build>>)> {
+        let (index, place) = self.functions.find(function)?;
         let list = |functions: Functions| Some(functions.entries);
         let functions = self.functions.0[index].get(&mut self.decompressor, list)?;
         let record = functions.get(place).context("a frame has no function")?;
+        let build = |index| self.builds.get(index as usize).context("a function has no binary");
+        Ok((record, record.build.checked_sub(1).map(build).transpose()?))
+    }
+
+    fn function(&mut self, number: u32) -> Result<Frame> {
+        let (record, build) = self.record(number)?;
         let frame =
             Frame::new(record.kind(), &record.name, &record.module, Reason::from_code(record.flaw));
-        let Some(build) = record.build.checked_sub(1) else { return Ok(frame) };
-        let build = self.builds.get(build as usize).context("a function has no binary")?;
-        Ok(frame.in_build(build.clone(), record.start))
+        Ok(match build {
+            Some(build) => frame.in_build(build.clone(), record.start),
+            None => frame,
+        })
     }
 
-    /// Unpacks the sources that may be of this function, or all. Gives the sites that they are for.
-    pub fn read_sources(&mut self, function: Option<u32>) -> Result<Vec<Site>> {
+    /// Unpacks the sources that have not been, and gives the sites that they are for.
+    pub fn read_sources(&mut self) -> Result<Vec<Site>> {
         let mut sites = vec![];
-        let is_wanted = |chunk: &mut Chunk<_>| function.is_none_or(|it| chunk.items.contains(&it));
-        for mut chunk in self.unread_sources.extract_if(.., is_wanted) {
-            for (site, source) in
-                chunk.get(&mut self.decompressor, |sources: Sources| sources.list())?
-            {
-                let known = self.sources.entry(site.function).or_default();
-                let place = known.partition_point(|(code, _)| *code < site.offset_code);
-                known.insert(place, (site.offset_code, source.clone()));
-                sites.push(*site);
-            }
-        }
+        self.sources.read(None, |site| sites.push(site))?;
         Ok(sites)
-    }
-
-    fn sources_of(&mut self, function: u32) -> Result<&[(u32, Source)]> {
-        self.read_sources(Some(function))?;
-        Ok(self.sources.get(&function).map_or(&[], Vec::as_slice))
     }
 
     /// `function` is the frame of the site's function.
@@ -191,38 +215,42 @@ impl Dictionary {
         if !frame.location.as_ref().is_some_and(|location| location.awaits_source()) {
             return Ok(frame);
         }
-        let sources = self.sources_of(site.function)?;
-        let Ok(index) = sources.binary_search_by_key(&site.offset_code, |(code, _)| *code) else {
-            return Ok(frame);
-        };
         let with_name = |line: &Line| match &*line.function {
             "" => Line { function: function.name.clone(), ..line.clone() },
             _ => line.clone(),
         };
-        Ok(frame.with_source(Some(&sources[index].1.iter().map(with_name).collect())))
+        let source = self.sources.source(site)?.map(|it| it.iter().map(with_name).collect());
+        Ok(frame.with_source(source.as_ref()))
+    }
+
+    /// A site that stands for all those in its function that have the same inlined functions.
+    fn coarse_site(&mut self, site: Site) -> Result<Site> {
+        let may_inline = site.offset_code != 0
+            && self.record(site.function)?.1.is_some_and(|build| build.has_sources);
+        let coarse = if may_inline { self.sources.coarse_code(site)? } else { Some(0) };
+        Ok(Site { offset_code: coarse.unwrap_or(site.offset_code), ..site })
     }
 
     /// One place that stands for all those in the stack's last function that have the same inlined
     /// functions as `at.leaf`. Where nothing is inlined, that is zero. `None` if the source is not known.
+    #[inline]
     pub fn coarse_leaf(&mut self, at: StackAt) -> Result<Option<u32>> {
-        if at.leaf == 0 {
-            return Ok(Some(0));
-        }
-        let Some(node) = self.last_node(at.stack)?.1 else { return Ok(Some(0)) };
-        let function = self.site(node.frame)?.function;
-        let sources = self.sources_of(function)?;
-        let own = sources
-            .binary_search_by_key(&at.leaf, |(code, _)| *code)
-            .map(|index| &sources[index].1);
-        let Ok(own) = own else { return Ok(None) };
-        if own.len() <= 1 {
-            return Ok(Some(0));
-        }
-        let is_alike = |other: &Source| {
-            other.len() == own.len()
-                && other.iter().zip(&**own).all(|(a, b)| a.function == b.function)
+        let function = match self.last_functions.get(at.stack as usize) {
+            _ if at.leaf == 0 => None,
+            Some(&known) if known != 0 => Some(known - 1),
+            _ => self.last_function(at.stack)?,
         };
-        Ok(sources.iter().find(|(_, other)| is_alike(other)).map(|(code, _)| *code))
+        let site = function.map(|function| Site { function, offset_code: at.leaf });
+        site.map_or(Ok(Some(0)), |site| self.sources.coarse_code(site))
+    }
+
+    #[inline(never)]
+    fn last_function(&mut self, stack: u32) -> Result<Option<u32>> {
+        let Some(node) = self.last_node(stack)?.1 else { return Ok(None) };
+        let function = self.site(node.frame)?.function;
+        self.last_functions.resize(self.last_functions.len().max(stack as usize + 1), 0);
+        self.last_functions[stack as usize] = function.wrapping_add(1);
+        Ok(Some(function))
     }
 
     pub fn frames(&mut self, sites: &[Site]) -> Result<Vec<Frame>> {
@@ -238,7 +266,7 @@ impl Dictionary {
     }
 
     /// A tree of just these stacks, numbered in this order.
-    pub fn tree(&mut self, stacks: &[StackAt]) -> Result<Tree> {
+    pub fn tree(&mut self, stacks: &[StackAt], places: Places) -> Result<Tree> {
         let mut sites = SiteNumbers::default();
         // Each stack ends at a node, or at a new one below it.
         let mut ends = vec![];
@@ -263,7 +291,9 @@ impl Dictionary {
                 let node = self.nodes(index)?.nodes[(number - numbers.start) as usize];
                 let frame = frames.get_mut(node.frame as usize).context("a stack lacks a frame")?;
                 if *frame == 0 {
-                    *frame = 1 + sites.number(self.site(node.frame)?);
+                    let site = self.site(node.frame)?;
+                    let site = if places == Places::All { site } else { self.coarse_site(site)? };
+                    *frame = 1 + sites.number(site);
                 }
                 new_numbers[number as usize] = tree.nodes.len() as u32;
                 tree.nodes

@@ -8,7 +8,7 @@ use rusqlite::OpenFlags;
 
 use super::{
     database,
-    database::{BY_PROCESS, BY_PROGRAM, NO_JOURNAL},
+    database::NO_JOURNAL,
     rollup,
     snapshot::{Detail, Snapshot},
 };
@@ -35,10 +35,7 @@ pub fn finish(path: &Path, drop_provisional: bool) -> Result<Option<Finished>> {
     {
         let transaction = connection.transaction()?;
         transaction.execute("UPDATE blocks SET sealed = 1 WHERE NOT sealed", [])?;
-        rollup::by_stack(&snapshot, |by_process, by_program| {
-            database::add_extra(&transaction, BY_PROCESS, by_process)?;
-            database::add_extra(&transaction, BY_PROGRAM, by_program)
-        })?;
+        rollup::by_stack(&snapshot, |name, rows| database::add_extra(&transaction, name, rows))?;
         transaction.commit()?;
     }
     connection.busy_timeout(Duration::ZERO)?;

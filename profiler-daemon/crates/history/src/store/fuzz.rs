@@ -7,7 +7,8 @@ use prost::Message;
 
 use super::{
     columns::Unpacker,
-    dictionary::{Dictionary, StackAt},
+    dictionary::{Dictionary, Places, StackAt},
+    flaw_classes::first_stacks_by_flaws,
     names::{Chunk, Chunks},
 };
 
@@ -15,7 +16,10 @@ use super::{
 pub fn partition(bytes: &[u8]) {
     let with_checksum =
         |message: &[u8]| [message, &crc32fast::hash(message).to_le_bytes()].concat();
-    Unpacker::default().rows(&with_checksum(bytes)).map(|rows| rows.take(1000).count()).ok();
+    let mut unpacker = Unpacker::default();
+    if let Ok(len) = unpacker.unpack(&with_checksum(bytes)) {
+        unpacker.fill(0..len.min(1000), &mut vec![]);
+    }
 
     // Each part is one chunk: its three numbers, and then its message.
     let mut parts = bytes.split(|&byte| byte == 0xff).filter_map(|part| {
@@ -37,7 +41,9 @@ pub fn partition(bytes: &[u8]) {
             (0..dictionary.stack_count()).map(|stack| StackAt { stack, leaf: stack % 3 }),
         );
         stacks.iter().try_for_each(|&stack| dictionary.coarse_leaf(stack).map(drop)).ok();
-        if let Ok(tree) = dictionary.tree(&stacks) {
+        dictionary.tree(&stacks, Places::ByInlining).ok();
+        first_stacks_by_flaws(&mut dictionary).ok();
+        if let Ok(tree) = dictionary.tree(&stacks, Places::All) {
             assert!(
                 (0..stacks.len() as u32)
                     .all(|stack| tree.frames_of(stack).count() < tree.nodes.len())

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{VecDeque, hash_map::Entry},
-    rc::Rc,
+    sync::Arc,
 };
 
 use foldhash::{HashMap, HashSet};
@@ -23,7 +23,7 @@ pub struct Interner {
     /// itself would keep dead processes in memory.
     processes: HashMap<u64, (u32, u64)>,
     /// The processes seen since the last commit, so that each is hashed once and not for each sample.
-    recent: HashMap<u64, (u32, Rc<Process>)>,
+    recent: HashMap<u64, (u32, Arc<Process>)>,
     threads: HashMap<(u32, u32, [u8; 16]), u32>,
     /// By key.
     builds: HashMap<u64, u32>,
@@ -33,7 +33,7 @@ pub struct Interner {
     /// The hashes of the frames whose source has been written, or is in `awaiting_sources`.
     with_source: HashSet<u64>,
     /// By the key of the binary. Its sources are looked up in about this order.
-    awaiting_sources: HashMap<u64, VecDeque<(Site, Rc<Frame>)>>,
+    awaiting_sources: HashMap<u64, VecDeque<(Site, Arc<Frame>)>>,
     /// The site of each node after the root. A branch's nodes follow each other.
     nodes: Vec<u32>,
     /// The first node of each branch, by its parent and site.
@@ -54,7 +54,7 @@ impl Interner {
         self.recent.clear();
     }
 
-    pub fn thread(&mut self, process: &Rc<Process>, head: &SampleHead, block: &mut Block) -> u32 {
+    pub fn thread(&mut self, process: &Arc<Process>, head: &SampleHead, block: &mut Block) -> u32 {
         let process = self.process(process, block);
         let next = self.threads.len() as u32;
         *self.threads.entry((process, head.tid, head.thread_name)).or_insert_with(|| {
@@ -69,9 +69,9 @@ impl Interner {
         })
     }
 
-    pub fn process(&mut self, process: &Rc<Process>, block: &mut Block) -> u32 {
+    pub fn process(&mut self, process: &Arc<Process>, block: &mut Block) -> u32 {
         if let Some((number, _)) =
-            self.recent.get(&process.id).filter(|(_, it)| Rc::ptr_eq(it, process))
+            self.recent.get(&process.id).filter(|(_, it)| Arc::ptr_eq(it, process))
         {
             return *number;
         }
@@ -98,7 +98,7 @@ impl Interner {
 
     /// Gives the stack's number and the row's `leaf`. `frames` start at the leaf, whose place in its
     /// function is no part of the stack. A stack that has been seen costs one look-up.
-    pub fn stack(&mut self, frames: &[Rc<Frame>], block: &mut Block) -> (u32, u32) {
+    pub fn stack(&mut self, frames: &[Arc<Frame>], block: &mut Block) -> (u32, u32) {
         let located = frames.first().and_then(|leaf| Some((leaf, leaf.location.as_deref()?)));
         let Some((leaf, location)) = located else {
             return (self.stack_below(None, frames, block), 0);
@@ -111,7 +111,7 @@ impl Interner {
     fn stack_below(
         &mut self,
         leaf: Option<&Frame>,
-        callers: &[Rc<Frame>],
+        callers: &[Arc<Frame>],
         block: &mut Block,
     ) -> u32 {
         let hash =
@@ -124,7 +124,7 @@ impl Interner {
         let mut path: Vec<_> = callers.iter().rev().map(|frame| self.site(frame, block)).collect();
         path.extend(leaf.map(|leaf| match self.sites.get(&function_hash(leaf)) {
             Some(&number) => number,
-            None => self.site(&Rc::new(leaf.at_offset_code(0)), block),
+            None => self.site(&Arc::new(leaf.at_offset_code(0)), block),
         }));
         // The outer frames are in the tree already, and the rest become a new branch.
         let mut parent = 0;
@@ -154,7 +154,7 @@ impl Interner {
         self.branches.get(&(parent, frame)).copied()
     }
 
-    fn site(&mut self, frame: &Rc<Frame>, block: &mut Block) -> u32 {
+    fn site(&mut self, frame: &Arc<Frame>, block: &mut Block) -> u32 {
         if let Some(&number) = self.sites.get(&frame.hash) {
             return number;
         }
@@ -190,7 +190,7 @@ impl Interner {
         Site { function, offset_code: location.map_or(0, |location| location.offset_code()) }
     }
 
-    fn await_source(&mut self, frame: &Rc<Frame>, block: &mut Block) {
+    fn await_source(&mut self, frame: &Arc<Frame>, block: &mut Block) {
         let Some(location) = frame.location.as_ref().filter(|it| it.build.has_sources) else {
             return;
         };

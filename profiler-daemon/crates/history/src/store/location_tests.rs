@@ -1,6 +1,6 @@
 //! What format 2 adds: locations and sources.
 
-use std::{collections::BTreeMap, path::Path, rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use model::{Build, Frame, FrameKind, Line, Node, Reason, Sink, Source, Window};
 use proptest::prelude::*;
@@ -11,10 +11,10 @@ use super::{
     tests::{START, commit_at, parts, write},
     *,
 };
-use crate::query::{self, FrameView, Profile, Selection, Symbols};
+use crate::query::{self, FrameView, Granularity, Profile, Selection, Symbols};
 
 /// Function `number` of a binary, `offset` bytes in.
-fn frame(has_sources: bool, number: u8, offset: u8) -> Rc<Frame> {
+fn frame(has_sources: bool, number: u8, offset: u8) -> Arc<Frame> {
     let build = Build {
         key: has_sources.into(),
         id: vec![0xab],
@@ -61,7 +61,7 @@ fn recorder(folder: &Path) -> Recorder {
     Recorder::start_at(Writer::open(folder, Limits::NONE).unwrap(), None, START).unwrap()
 }
 
-fn add(recorder: &mut Recorder, time: i64, frames: &[Rc<Frame>]) {
+fn add(recorder: &mut Recorder, time: i64, frames: &[Arc<Frame>]) {
     let (process, head, _) = parts(&(time, 1, vec![]));
     recorder.add(&process, &head, frames);
 }
@@ -149,20 +149,72 @@ fn a_source_that_has_not_come_is_told_of_and_only_own_functions_count_as_unnamed
 }
 
 #[test]
+fn many_samples_give_the_same_answers_whichever_way_they_are_added_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut recorder = recorder(folder.path());
+    let with_source = |index: u8| {
+        let frame = frame(index % 5 != 0, index / 6, index % 6);
+        let source = source(frame.address().unwrap());
+        let has_sources = frame.location.as_ref().unwrap().build.has_sources;
+        Arc::new(Arc::unwrap_or_clone(frame).with_source(Some(&source).filter(|_| has_sources)))
+    };
+    let frames = Vec::from_iter((0..120).map(with_source));
+    let cut = Arc::new(Frame::truncated(Reason::CopyCap));
+    let process = |pid| {
+        let (process, head, _) = parts(&(0, pid, vec![]));
+        (Arc::new(model::Process { name: format!("p{}", pid % 3), ..(*process).clone() }), head)
+    };
+    let processes = Vec::from_iter((1..40).map(process));
+    let mut random = fastrand::Rng::with_seed(1);
+    for time in 0..120_000 {
+        let (process, head) = &processes[random.usize(..processes.len())];
+        let mut stack = Vec::from_iter((0..2).map(|_| frames[random.usize(..120)].clone()));
+        stack.extend((time % 50 == 0).then(|| cut.clone()));
+        recorder.add(process, &model::SampleHead { time: START + time, ..*head }, &stack);
+    }
+    commit_at(&mut recorder, START + 120_000);
+    recorder.finish().unwrap();
+    let (path, part) = (files::path(folder.path(), 1), Window { from: START + 9, to: i64::MAX });
+    let connection = &mut Connection::open(&path).unwrap();
+    let snapshot = Snapshot::read(&path, connection, part, snapshot::Detail::Samples).unwrap();
+    assert!(snapshot.unwrap().has_many_samples());
+
+    for window in [Window::ALL, part] {
+        let ask = |granularity| {
+            let selection = Selection { window, granularity, ..Selection::default() };
+            let reader = Reader::open(folder.path(), None).unwrap();
+            query::profile(&reader, &selection, None, &|| false).unwrap()
+        };
+        let flaws = |profile: &Profile| {
+            let processes = profile.processes.iter().map(|it| {
+                let counts = Vec::from_iter(it.flaws.iter());
+                (it.process.pid, (it.weight.samples, it.weight.nanos, it.unnamed_nanos, counts))
+            });
+            BTreeMap::from_iter(processes)
+        };
+        // Telling threads apart takes each sample.
+        let exact = ask(Granularity::Threads);
+        assert!(exact.counts.get(Reason::CopyCap) > 2000 && !exact.unnamed.is_empty());
+        assert_eq!(stacks(&ask(Granularity::Stacks)), stacks(&exact));
+        assert_eq!(flaws(&ask(Granularity::Processes)), flaws(&exact));
+    }
+}
+
+#[test]
 fn a_partition_waits_a_little_for_its_sources() {
     let folder = tempfile::tempdir().unwrap();
     let mut recorder = recorder(folder.path());
     let frames = [frame(true, 1, 2)];
     add(&mut recorder, 1, &frames);
-    for millis in [3_600_000, 3_603_000] {
+    for millis in [7_200_000, 7_203_000] {
         commit_at(&mut recorder, START + millis);
     }
     assert!(recorder.wants_sources());
     frames[0].location.as_ref().unwrap().source.set(source(258)).unwrap();
-    for millis in [3_604_000, 3_605_000] {
+    for millis in [7_204_000, 7_205_000] {
         commit_at(&mut recorder, START + millis);
     }
-    add(&mut recorder, 3_605_001, &frames);
+    add(&mut recorder, 7_205_001, &frames);
     recorder.finish().unwrap();
     assert_eq!(files::list(folder.path()).unwrap().len(), 2);
     let stacks = stacks(&profile(folder.path(), Window::ALL, FrameView::default()));
@@ -177,7 +229,7 @@ fn a_few_stacks_unpack_a_small_part_of_the_dictionary() {
     let connection = Connection::open(files::path(folder.path(), 1)).unwrap();
     let mut dictionary = Dictionary::read(&connection, vec![]).unwrap();
     let whole = dictionary.packed_bytes();
-    let tree = dictionary.tree(&[StackAt { stack: 0x8102, leaf: 0 }]).unwrap();
+    let tree = dictionary.tree(&[StackAt { stack: 0x8102, leaf: 0 }], super::Places::All).unwrap();
     assert_eq!(Vec::from_iter(tree.frames_of(0).map(|it| &*it.name)), ["f2", "f129"]);
     assert!(dictionary.packed_bytes() > whole / 10 * 9);
 }
@@ -195,7 +247,7 @@ fn both_formats_merge_in_one_query() {
     for entry in &old.entries {
         let locate = |number: u32| {
             let function = old.frames[number as usize].clone();
-            Rc::new(function.in_build(Arc::default(), 100 * u64::from(number)).at_offset_code(7))
+            Arc::new(function.in_build(Arc::default(), 100 * u64::from(number)).at_offset_code(7))
         };
         add(&mut recorder, 0, &Vec::from_iter(Node::path(&old.nodes, entry.node).map(locate)));
     }

@@ -1,6 +1,6 @@
 //! Waits that go on for long. Each is written once to every partition that it lasts into.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use model::{Frame, Process, SampleHead};
@@ -12,9 +12,9 @@ use super::{
 };
 
 pub struct LongWait {
-    pub process: Rc<Process>,
+    pub process: Arc<Process>,
     pub head: SampleHead,
-    pub frames: Vec<Rc<Frame>>,
+    pub frames: Vec<Arc<Frame>>,
 }
 
 struct Ongoing {

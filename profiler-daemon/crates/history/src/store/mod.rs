@@ -30,6 +30,7 @@ mod event_tests;
 mod fault_tests;
 mod files;
 mod finish;
+mod flaw_classes;
 mod folder;
 mod format;
 #[cfg(any(test, fuzzing))]
@@ -44,8 +45,10 @@ mod open_partition;
 mod processes;
 mod reader;
 mod recorder;
+mod regroup;
 mod rollup;
 mod snapshot;
+mod source_index;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -53,6 +56,7 @@ mod tree;
 mod warnings;
 mod writer;
 
+pub use dictionary::Places;
 pub use format::{CounterRecord, EventRecord, EventRecords, Row, without_suspends};
 pub use history::{
     GroupBy, History, HostTime, LeafDetail, Overview, ScanRequest, SnapshotVisitor, StackDetail,

@@ -6,7 +6,7 @@
 //! The column is cut into chunks that are compressed one by one, so that a query unpacks only those
 //! that its samples lead to.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -251,23 +251,51 @@ impl Sources {
         }
         packed
     }
+}
 
-    /// Sorted by site. `None` if the columns do not fit each other.
-    pub fn list(&self) -> Option<Vec<(Site, Source)>> {
-        let texts = Vec::from_iter(self.texts.iter().map(|text| Arc::<str>::from(&**text)));
-        let line = |index: usize| {
-            let start_line = *self.start_lines.get(index)?;
-            Some(Line {
-                function: texts.get(*self.names.get(index)? as usize)?.clone(),
-                file: texts.get(*self.files.get(index)? as usize)?.clone(),
-                line: start_line.wrapping_add(*self.lines.get(index)? as u32),
-                start_line,
-            })
+/// A chunk of sources whose columns are known to fit each other.
+pub struct SourceColumns {
+    columns: Sources,
+    texts: Vec<Arc<str>>,
+    /// Where the lines of each site start, and where the last ends.
+    starts: Vec<u32>,
+}
+
+impl SourceColumns {
+    pub fn new(mut columns: Sources) -> Option<Self> {
+        let texts = Vec::from_iter(columns.texts.drain(..).map(Arc::<str>::from));
+        let mut starts = vec![0_u32];
+        for &depth in &columns.depths {
+            starts.push(starts[starts.len() - 1].checked_add(depth)?);
+        }
+        let Sources { names, files, lines, start_lines, .. } = &columns;
+        let lengths = [names.len(), files.len(), lines.len(), start_lines.len()];
+        let fits = lengths.iter().all(|&len| len >= starts[starts.len() - 1] as usize)
+            && names.iter().chain(files).all(|&index| (index as usize) < texts.len());
+        fits.then_some(Self { columns, texts, starts })
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = Site> {
+        self.columns.sites.iter().take(self.columns.depths.len())
+    }
+
+    /// `index` is the site's place among `sites`.
+    fn lines_of(&self, index: u32) -> Range<usize> {
+        self.starts[index as usize] as usize..self.starts[index as usize + 1] as usize
+    }
+
+    pub fn function_names(&self, index: u32) -> impl ExactSizeIterator<Item = &Arc<str>> + Clone {
+        self.columns.names[self.lines_of(index)].iter().map(|&name| &self.texts[name as usize])
+    }
+
+    pub fn source(&self, index: u32) -> Source {
+        let Sources { names, files, lines, start_lines, .. } = &self.columns;
+        let line = |index: usize| Line {
+            function: self.texts[names[index] as usize].clone(),
+            file: self.texts[files[index] as usize].clone(),
+            line: start_lines[index].wrapping_add(lines[index] as u32),
+            start_line: start_lines[index],
         };
-        let mut next = 0..;
-        let sources = self.sites.iter().zip(&self.depths).map(|(site, &depth)| {
-            Some((site, next.by_ref().take(depth as usize).map(line).collect::<Option<_>>()?))
-        });
-        sources.collect()
+        self.lines_of(index).map(line).collect()
     }
 }

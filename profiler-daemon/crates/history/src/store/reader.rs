@@ -143,7 +143,9 @@ fn read(
 ) -> Result<Option<Snapshot>> {
     let wants_addresses = match request.leaves {
         LeafDetail::None | LeafDetail::Inlined => false,
-        LeafDetail::AddressIfCheap => database::sample_count(connection)? <= CHEAP_SAMPLES,
+        LeafDetail::AddressIfCheap => {
+            database::sample_count(connection, request.window)? <= CHEAP_SAMPLES
+        }
         LeafDetail::Address => true,
     };
     let detail = match request.sample_type {
@@ -154,8 +156,14 @@ fn read(
     let Some(mut snapshot) = Snapshot::read(path, connection, request.window, detail)? else {
         return Ok(None);
     };
-    if wants_addresses || request.leaves != LeafDetail::None && snapshot.has_sources() {
-        snapshot.split_stacks_by_leaf(wants_addresses)?;
+    let splits = wants_addresses || request.leaves != LeafDetail::None && snapshot.has_sources();
+    match detail {
+        Detail::TotalsByFlaws if snapshot.has_many_samples() => snapshot.sum_by_flaws()?,
+        Detail::TotalsByProgram if snapshot.has_many_samples() => {
+            snapshot.sum_by_program(splits)?
+        }
+        _ if splits => snapshot.split_stacks_by_leaf(wants_addresses)?,
+        _ => {}
     }
     if request.events != Events::None {
         snapshot.read_events(connection, request.events)?;
@@ -177,6 +185,7 @@ fn detail(request: &ScanRequest<'_>) -> Detail {
         (GroupBy::Programs, StackDetail::Whole, _) if *request.filter == by_name => {
             Detail::TotalsByProgram
         }
+        (_, StackDetail::Flaws, _) => Detail::TotalsByFlaws,
         _ => Detail::Totals,
     }
 }

@@ -2,7 +2,6 @@
 //! thread, and so never waits for the disk.
 
 use std::{
-    rc::Rc,
     sync::{
         Arc,
         atomic::Ordering,
@@ -122,7 +121,7 @@ impl Recorder {
         self.writer.join().map_err(|_| anyhow!("the store's writer crashed"))?
     }
 
-    fn row(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) -> Row {
+    fn row(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]) -> Row {
         self.rotate_if_due();
         let thread = self.interner.thread(process, head, &mut self.block);
         let (stack, leaf) = self.interner.stack(frames, &mut self.block);
@@ -236,7 +235,7 @@ impl Recorder {
 }
 
 impl Sink for Recorder {
-    fn add(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
+    fn add(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]) {
         if !self.admit_row() {
             return;
         }
@@ -249,9 +248,9 @@ impl Sink for Recorder {
     fn add_measure(
         &mut self,
         sample_type: SampleType,
-        process: &Rc<Process>,
+        process: &Arc<Process>,
         head: &SampleHead,
-        frames: &[Rc<Frame>],
+        frames: &[Arc<Frame>],
     ) {
         if self.admit_event() {
             let row = Row { kind: sample_type as u32, count: 1, ..self.row(process, head, frames) };
@@ -259,7 +258,7 @@ impl Sink for Recorder {
         }
     }
 
-    fn add_event(&mut self, process: &Rc<Process>, event: TimedEvent) {
+    fn add_event(&mut self, process: &Arc<Process>, event: TimedEvent) {
         if self.admit_event() {
             self.rotate_if_due();
             let process = self.interner.process(process, &mut self.block);
@@ -270,9 +269,9 @@ impl Sink for Recorder {
     fn begin_long_wait(
         &mut self,
         key: u64,
-        process: Rc<Process>,
+        process: Arc<Process>,
         head: SampleHead,
-        frames: Vec<Rc<Frame>>,
+        frames: Vec<Arc<Frame>>,
     ) {
         self.long_waits.begin(key, LongWait { process, head, frames });
     }
@@ -284,7 +283,12 @@ impl Sink for Recorder {
         }
     }
 
-    fn add_provisional(&mut self, process: &Rc<Process>, head: &SampleHead, frames: &[Rc<Frame>]) {
+    fn add_provisional(
+        &mut self,
+        process: &Arc<Process>,
+        head: &SampleHead,
+        frames: &[Arc<Frame>],
+    ) {
         let row = self.row(process, head, frames);
         self.provisional.push(row);
     }

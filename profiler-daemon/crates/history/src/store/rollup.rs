@@ -2,10 +2,17 @@
 //!
 //! A row has a thread and no process, so a sum over many threads names the first of them.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldhash::HashMap;
+use model::Process;
 
-use super::{dictionary::StackAt, format::Row, snapshot::Snapshot};
+use super::{
+    database::{BY_FLAWS, BY_PROCESS, BY_PROGRAM},
+    dictionary::StackAt,
+    flaw_classes::first_stacks_by_flaws,
+    format::Row,
+    snapshot::Snapshot,
+};
 
 const MINUTE: i64 = 60_000;
 /// A partition is added up in several passes, each for about this many rows, to save memory.
@@ -58,28 +65,25 @@ pub fn by_minute(rows: &[Row], leaders: &[u32]) -> Vec<Row> {
     sums.into_rows()
 }
 
-/// Makes the two roll-ups of a whole partition: by process, stack and kind, and by program, stack
-/// and kind. `put` is called several times, each time with a part of both. Of the leaf, they keep
-/// only which functions were inlined there.
+/// Makes the roll-ups of a whole partition, and calls `put` with the name and each part of each. Of
+/// the leaf, they keep only which functions were inlined there.
 pub fn by_stack(
     snapshot: &Snapshot,
-    mut put: impl FnMut(&[Row], &[Row]) -> Result<()>,
+    mut put: impl FnMut(&str, &[Row]) -> Result<()>,
 ) -> Result<()> {
-    let first_threads = |key: &dyn Fn(u32) -> u64| {
-        let mut firsts = HashMap::default();
-        let threads = (0..).zip(&snapshot.threads);
-        Vec::from_iter(
-            threads.map(|(thread, (process, _))| *firsts.entry(key(*process)).or_insert(thread)),
-        )
-    };
-    let of_process = first_threads(&|process| process.into());
-    let of_program = first_threads(&|process| snapshot.processes[process as usize].program_key());
+    let of_process = snapshot.first_threads(|process| process.id);
+    let of_program = snapshot.first_threads(Process::program_key);
     let mut rows = 0;
     snapshot.for_each_batch(|batch| {
         rows += batch.len();
         Ok(())
     })?;
-    let mut dictionary = snapshot.has_sources().then(|| snapshot.dictionary()).transpose()?;
+    let mut dictionary = snapshot.dictionary()?;
+    let first_stacks = first_stacks_by_flaws(&mut dictionary)?;
+    let mut by_flaws = Sums::default();
+    // Then the same place stands for the same inlined functions throughout.
+    dictionary.read_sources()?;
+    let mut dictionary = snapshot.has_sources().then_some(dictionary);
     let passes = rows.div_ceil(ROWS_PER_PASS).max(1);
     let stacks_per_pass = snapshot.stack_hashes.len().div_ceil(passes).max(1) as u32;
     for pass in 0..passes as u32 {
@@ -102,8 +106,11 @@ pub fn by_stack(
         let mut by_program = Sums::default();
         for row in &by_process {
             by_program.add(Row { thread: of_program[row.thread as usize], ..*row });
+            let stack = *first_stacks.get(row.stack as usize).context("a stack has no frames")?;
+            by_flaws.add(Row { stack, leaf: 0, ..*row });
         }
-        put(&by_process, &by_program.into_rows())?;
+        put(BY_PROCESS, &by_process)?;
+        put(BY_PROGRAM, &by_program.into_rows())?;
     }
-    Ok(())
+    put(BY_FLAWS, &by_flaws.into_rows())
 }

@@ -9,15 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use model::{
-    Build, Counts, Effect, Process, Reason, SampleType, Thread, TimedEvent, Window, stack_hash,
-};
+use model::{Build, Counts, Effect, Process, Reason, SampleType, Thread, TimedEvent, Window};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{
     columns::Unpacker,
     database,
-    dictionary::{Dictionary, StackAt},
+    dictionary::{Dictionary, Places, StackAt},
     format::{
         CounterRecords, EventRecord, EventRecords, Hashes, Keys, Row, unpack, unpack_into,
         unpacked_len, without_suspends,
@@ -28,7 +26,7 @@ use super::{
 use crate::budget;
 
 /// Rows are handed on in batches that stay in the cache.
-const BATCH_ROWS: usize = 4096;
+const BATCH_ROWS: usize = 512;
 
 /// What a reader needs of the rows. Where less than `Samples` will do, it may get roll-ups.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +37,8 @@ pub enum Detail {
     Totals,
     /// Sums by program and stack.
     TotalsByProgram,
+    /// Sums by process, in which one stack stands for all that have its flaws.
+    TotalsByFlaws,
     /// Sums of CPU time by process and minute.
     Minutes,
     /// Each sample of another type than thread time.
@@ -79,21 +79,21 @@ pub struct Snapshot {
     pub events: Vec<(u32, TimedEvent)>,
     /// Whether the store has applied the filter itself.
     pub is_filtered: bool,
-    wanted: Window,
-    has_stacks: bool,
+    pub(super) wanted: Window,
+    pub(super) has_stacks: bool,
     /// Packed rows, each blob with whether it is a roll-up. The rows of a roll-up have no exact
     /// time, and are read only if they all lie in the window.
-    samples: Vec<(Vec<u8>, bool)>,
-    unpacked: Vec<Row>,
+    pub(super) samples: Vec<(Vec<u8>, bool)>,
+    pub(super) unpacked: Vec<Row>,
     /// Only rows of this kind count.
     only_kind: Option<u32>,
     /// After the partition's own stacks come these, so that a query need not know of leaves.
-    split_stacks: Vec<StackAt>,
+    pub(super) split_stacks: Vec<StackAt>,
     /// The stack that each row with a leaf has instead of its own, in the order of the rows.
-    split_rows: Vec<u32>,
+    pub(super) split_rows: Vec<u32>,
     builds: Vec<Arc<Build>>,
     /// Kept for `tree`, if it has been read already.
-    dictionary: Cell<Option<Dictionary>>,
+    pub(super) dictionary: Cell<Option<Dictionary>>,
     /// `None` for a partition, whose tree is read from `path` only if a query asks for it.
     tree: Option<Tree>,
     path: PathBuf,
@@ -130,6 +130,13 @@ impl Snapshot {
         let mut samples = match detail {
             Detail::Totals if wanted.covers(window) => extras(database::BY_PROCESS, true)?,
             Detail::TotalsByProgram if wanted.covers(window) => extras(database::BY_PROGRAM, true)?,
+            // A partition of format 1 has only the finer sums.
+            Detail::TotalsByFlaws if wanted.covers(window) => {
+                match extras(database::BY_FLAWS, true)? {
+                    sums if sums.is_empty() => extras(database::BY_PROCESS, true)?,
+                    sums => sums,
+                }
+            }
             Detail::Measures(_) => {
                 let blobs = database::optional_column(&transaction, "measures", wanted)?;
                 blobs.into_iter().map(|blob| (blob, false)).collect()
@@ -229,53 +236,14 @@ impl Snapshot {
         self.builds.iter().any(|build| build.has_sources)
     }
 
-    /// Makes a stack of its own of each pair of stack and leaf in the rows. Unless `is_exact`, leaves
-    /// with the same inlined functions are merged, as they are in roll-ups.
-    pub(super) fn split_stacks_by_leaf(&mut self, is_exact: bool) -> Result<()> {
-        let must_merge = !is_exact && self.samples.iter().any(|(_, is_rollup)| !is_rollup);
-        let mut dictionary = must_merge.then(|| self.dictionary()).transpose()?;
-        if let Some(dictionary) = &dictionary {
-            budget::reserve(dictionary.memory_needed(self.stack_hashes.len()))?;
-        }
-        let mut numbers = HashMap::default();
-        let mut stacks = vec![];
-        let mut split_rows = vec![];
-        self.for_each_batch(|rows| {
-            for row in rows.iter().filter(|row| row.leaf != 0) {
-                let at = StackAt { stack: row.stack, leaf: row.leaf };
-                let number = match numbers.get(&at) {
-                    Some(&number) => number,
-                    None => {
-                        // A leaf with no source stays, so that the query can say that one is missing.
-                        let leaf = dictionary.as_mut().map_or(Ok(None), |it| it.coarse_leaf(at))?;
-                        let merged = StackAt { leaf: leaf.unwrap_or(at.leaf), ..at };
-                        let number = match merged.leaf {
-                            0 => at.stack,
-                            _ => *numbers.entry(merged).or_insert_with(|| {
-                                stacks.push(merged);
-                                (self.stack_hashes.len() + stacks.len() - 1) as u32
-                            }),
-                        };
-                        *numbers.entry(at).or_insert(number)
-                    }
-                };
-                split_rows.push(number);
-            }
-            if split_rows.len() % (1 << 18) < BATCH_ROWS {
-                budget::reserve(8 * split_rows.len() + 80 * numbers.len())?;
-            }
-            Ok(())
-        })?;
-        if self.has_stacks {
-            for at in &stacks {
-                let parts = [self.stack_hashes[at.stack as usize], at.leaf.into()];
-                self.stack_hashes.push(stack_hash(parts.into_iter()));
-            }
-            self.split_stacks = stacks;
-            self.split_rows = split_rows;
-            self.dictionary = dictionary.into();
-        }
-        Ok(())
+    /// For each thread, the first one whose process has the same `key`.
+    pub(super) fn first_threads(&self, key: fn(&Process) -> u64) -> Vec<u32> {
+        let keys = Vec::from_iter(self.processes.iter().map(key));
+        let mut firsts = HashMap::default();
+        let first = |(thread, (process, _)): (u32, &(u32, Thread))| {
+            *firsts.entry(keys[*process as usize]).or_insert(thread)
+        };
+        (0..).zip(&self.threads).map(first).collect()
     }
 
     /// Calls `visit` with the rows, batch by batch and cut to the window. Each row's thread and
@@ -284,39 +252,42 @@ impl Snapshot {
         let mut unpacker = Unpacker::default();
         let mut batch = Vec::with_capacity(BATCH_ROWS);
         let mut split_rows = self.split_rows.iter();
-        let mut visit = |rows: &mut [Row]| {
-            for (row, &stack) in rows.iter_mut().filter(|row| row.leaf != 0).zip(&mut split_rows) {
+        let mut visit = |batch: &mut Vec<Row>, is_rollup: bool| {
+            self.prepare(batch, is_rollup)?;
+            for (row, &stack) in batch.iter_mut().filter(|row| row.leaf != 0).zip(&mut split_rows) {
                 row.stack = stack;
             }
-            visit(rows)
+            visit(batch)
         };
         for (blob, is_rollup) in &self.samples {
-            self.visit_rows(unpacker.rows(blob)?, *is_rollup, &mut batch, &mut visit)?;
-        }
-        self.visit_rows(self.unpacked.iter().copied(), false, &mut batch, &mut visit)
-    }
-
-    fn visit_rows(
-        &self,
-        rows: impl Iterator<Item = Row>,
-        is_rollup: bool,
-        batch: &mut Vec<Row>,
-        visit: &mut impl FnMut(&mut [Row]) -> Result<()>,
-    ) -> Result<()> {
-        let stacks = if self.has_stacks { self.stack_hashes.len() } else { usize::MAX };
-        batch.clear();
-        let rows = rows.filter(|row| self.only_kind.is_none_or(|kind| kind == row.kind));
-        for row in rows.filter(|row| is_rollup || self.wanted.overlaps(row.span())) {
-            let is_defined =
-                (row.thread as usize) < self.threads.len() && (row.stack as usize) < stacks;
-            ensure!(is_defined, "a sample has no thread or no stack");
-            batch.push(row.within(self.wanted));
-            if batch.len() == BATCH_ROWS {
-                visit(batch)?;
-                batch.clear();
+            let len = unpacker.unpack(blob)?;
+            for start in (0..len).step_by(BATCH_ROWS) {
+                unpacker.fill(start..len.min(start + BATCH_ROWS), &mut batch);
+                visit(&mut batch, *is_rollup)?;
             }
         }
-        visit(batch)
+        self.unpacked.chunks(BATCH_ROWS).try_for_each(|rows| {
+            rows.clone_into(&mut batch);
+            visit(&mut batch, false)
+        })
+    }
+
+    /// Keeps the rows that are wanted, and checks them.
+    fn prepare(&self, rows: &mut Vec<Row>, is_rollup: bool) -> Result<()> {
+        if let Some(kind) = self.only_kind {
+            rows.retain(|row| row.kind == kind);
+        }
+        let Window { from, to } = self.wanted;
+        let is_inside = |row: &Row| row.duration_ns == 0 && (from..to).contains(&row.time);
+        if !is_rollup && !rows.iter().all(is_inside) {
+            rows.retain(|row| self.wanted.overlaps(row.span()));
+            rows.iter_mut().for_each(|row| *row = row.within(self.wanted));
+        }
+        let stacks = if self.has_stacks { self.stack_hashes.len() } else { usize::MAX };
+        let is_defined =
+            |row: &Row| (row.thread as usize) < self.threads.len() && (row.stack as usize) < stacks;
+        ensure!(rows.iter().all(is_defined), "a sample has no thread or no stack");
+        Ok(())
     }
 
     /// Names are only ever added, so those that the file has now include all that we need.
@@ -329,7 +300,7 @@ impl Snapshot {
     }
 
     /// A tree whose stacks are these, numbered in this order.
-    pub fn tree(&self, stacks: &[u32]) -> Result<Tree> {
+    pub fn tree(&self, stacks: &[u32], places: Places) -> Result<Tree> {
         if let Some(tree) = &self.tree {
             return Ok(tree.only(stacks));
         }
@@ -340,7 +311,7 @@ impl Snapshot {
         });
         let mut dictionary = self.dictionary()?;
         budget::reserve(dictionary.memory_needed(stacks.len()))?;
-        dictionary.tree(&Vec::from_iter(stacks))
+        dictionary.tree(&Vec::from_iter(stacks), places)
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
     columns::Unpacker,
     damage, database,
     database::UnknownFormat,
-    dictionary::{Dictionary, StackAt},
+    dictionary::{Dictionary, Places, StackAt},
     files,
     format::{
         CounterRecord, CounterRecords, EventRecord, EventRecords, Keys, Row, WaitRecord, unpack,
@@ -225,7 +225,7 @@ impl Tail {
                 .builds
                 .extend(keys.builds.drain(..).map(|build| Arc::new(build.into())));
             self.dictionary.extend(blob(4)?, version)?;
-            let new_sources = self.dictionary.read_sources(None)?;
+            let new_sources = self.dictionary.read_sources()?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
@@ -318,7 +318,7 @@ impl Tail {
             }
             self.batch.coarse_stacks.resize(stacks.len(), coarse_number);
         }
-        self.batch.tree = self.dictionary.tree(&stacks)?;
+        self.batch.tree = self.dictionary.tree(&stacks, Places::All)?;
         Ok(())
     }
 

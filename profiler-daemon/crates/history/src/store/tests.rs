@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, path::Path, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use model::{
     Filter, Frame, FrameKind, Node, Process, Progress, SampleHead, Sink, ThreadState, Window,
@@ -20,7 +20,7 @@ pub(super) const START: i64 = 7_800_000_000_000;
 
 pub(super) fn parts(
     (time, pid, functions): &TestSample,
-) -> (Rc<Process>, SampleHead, Vec<Rc<Frame>>) {
+) -> (Arc<Process>, SampleHead, Vec<Arc<Frame>>) {
     let process = Process {
         id: (*pid).into(),
         pid: *pid,
@@ -125,7 +125,7 @@ proptest! {
         samples.sort();
         for batch in samples.chunks(7) {
             for (process, head, frames) in batch.iter().map(parts) {
-                let process = Process { name: format!("p{}", process.pid % 3), ..Rc::unwrap_or_clone(process) };
+                let process = Process { name: format!("p{}", process.pid % 3), ..Arc::unwrap_or_clone(process) };
                 recorder.add(&process.into(), &head, &frames);
             }
             commit_at(&mut recorder, START + batch.last().unwrap().0 + 1);

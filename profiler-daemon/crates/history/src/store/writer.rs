@@ -51,9 +51,10 @@ pub struct Limits {
 impl Limits {
     pub const NONE: Self = Self { retention: Duration::from_secs(1 << 40), max_bytes: u64::MAX };
 
-    /// Partitions are deleted whole, so each is a small part of either limit.
+    /// Partitions are deleted whole, so each is a small part of either limit. But each repeats the
+    /// names of the last, which in a busy hour take half as much room as its samples.
     pub(super) fn partition_life(self) -> Duration {
-        (self.retention / 8).clamp(Duration::from_secs(1), Duration::from_secs(3600))
+        (self.retention / 8).clamp(Duration::from_secs(1), Duration::from_secs(2 * 3600))
     }
 
     fn partition_bytes(self) -> u64 {

@@ -1,5 +1,6 @@
-//! A target for `cargo xtask fuzz`.
+//! Targets for `cargo xtask fuzz`.
 
+pub use super::clr::fuzz::{assembly, clr};
 use super::{
     listener, names,
     nettrace::{Event, Parser},

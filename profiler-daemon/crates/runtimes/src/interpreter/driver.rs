@@ -1,6 +1,6 @@
 //! One interpreter in one process, on the pipeline's side.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use model::{Frame, FrameKind, Reason};
 use profiler_common::walk::status;
@@ -14,14 +14,14 @@ use super::{
     opening::{self, Opening},
     walk::Walk,
 };
-use crate::{frames::FrameCache, memory::unknown_frame, target::Target};
+use crate::{memory::unknown_frame, target::Target};
 
 /// A stack with more functions than the cache holds would otherwise wait for ever.
 const LONGEST_WAIT: u64 = 15 * SECOND;
 
 /// The user frames of a sample, leaf first, with what the sampler noted.
 pub struct NativeStack<'a> {
-    pub frames: &'a [Rc<Frame>],
+    pub frames: &'a [Arc<Frame>],
     pub stack_pointers: &'a [u64],
     pub is_whole: bool,
     pub notes: &'a [u8],
@@ -51,7 +51,6 @@ pub struct Driver<L> {
     target: Target,
     opening: Opening<L>,
     names: Names,
-    frames: FrameCache,
     has_run: bool,
     /// What the user can do if the interpreter cannot be read.
     fix: &'static str,
@@ -63,7 +62,6 @@ impl<L: Language> Driver<L> {
             target: target.clone(),
             opening: Opening::default(),
             names: Names::default(),
-            frames: FrameCache::default(),
             has_run: false,
             fix,
         })
@@ -90,7 +88,7 @@ impl<L: Language> Driver<L> {
                 lacks_names = true;
                 Some(unknown_frame())
             });
-            current.frames.extend(frame.map(|frame| self.frames.share(&frame)));
+            current.frames.extend(frame);
         }
         segments.extend((!current.frames.is_empty()).then_some(current));
         if lacks_names && let Some(opened) = self.opening.opened() {
@@ -111,7 +109,7 @@ fn is_own<L: Language>(frame: &Frame) -> bool {
 }
 
 /// In a stripped interpreter, what the loop calls is taken to carry out an instruction.
-fn roles<L: Language>(frames: &[Rc<Frame>]) -> Vec<Role> {
+fn roles<L: Language>(frames: &[Arc<Frame>]) -> Vec<Role> {
     let mut roles = Vec::from_iter(frames.iter().map(|frame| L::role(frame)));
     for (index, frame) in frames.iter().enumerate() {
         if roles.get(index + 1) == Some(&Role::Loop) && frame.is_unnamed() && is_own::<L>(frame) {
@@ -123,8 +121,8 @@ fn roles<L: Language>(frames: &[Rc<Frame>]) -> Vec<Role> {
 
 /// With no loop to go by, the order of the two sides is unknown. So of the interpreter's own frames
 /// only the innermost is kept, and all interpreted frames stand for the others.
-fn without_loops<L: Language>(frames: &[Rc<Frame>], segments: &[Segment]) -> Option<Vec<Piece>> {
-    let is_hidden = |frame: &Rc<Frame>| is_own::<L>(frame) && frame.is_unnamed();
+fn without_loops<L: Language>(frames: &[Arc<Frame>], segments: &[Segment]) -> Option<Vec<Piece>> {
+    let is_hidden = |frame: &Arc<Frame>| is_own::<L>(frame) && frame.is_unnamed();
     let first = frames.iter().position(|frame| is_own::<L>(frame))?;
     let last = frames.iter().rposition(is_hidden)?;
     let inner =
@@ -154,7 +152,7 @@ impl<L: Language> Interpreter for Driver<L> {
         if segments.iter().all(|segment| segment.frames.is_empty()) {
             let is_refused = self.opening.problem().is_some();
             let has_own_names = stack.frames.iter().any(|frame| frame.kind == FrameKind::Managed);
-            let piece = |(index, frame): (usize, &Rc<Frame>)| match roles[index] {
+            let piece = |(index, frame): (usize, &Arc<Frame>)| match roles[index] {
                 // It keeps its name, and its flaw brings the advice into a result's notes.
                 Role::Loop if is_refused => {
                     let flaw = Some(Reason::InterpreterUnread);

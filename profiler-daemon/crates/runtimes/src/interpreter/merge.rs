@@ -1,6 +1,6 @@
 //! Puts interpreted frames among native ones. All lists start at the leaf.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use model::{Frame, FrameKind, Reason};
 
@@ -10,13 +10,13 @@ use super::language::Role;
 pub enum Piece {
     /// By its place among the native frames.
     Native(usize),
-    Interpreted(Rc<Frame>),
+    Interpreted(Arc<Frame>),
 }
 
 /// The frames that one call of the interpreter's loop runs.
 #[derive(Default)]
 pub struct Segment {
-    pub frames: Vec<Rc<Frame>>,
+    pub frames: Vec<Arc<Frame>>,
     /// An address in the native frame of that call, or zero.
     pub anchor: u64,
 }
@@ -105,7 +105,7 @@ impl Sides<'_> {
 }
 
 /// In place of a loop whose frames were not noted.
-pub fn unread() -> Rc<Frame> {
+pub fn unread() -> Arc<Frame> {
     Frame::unknown(FrameKind::Managed, Reason::InterpreterUnread).into()
 }
 

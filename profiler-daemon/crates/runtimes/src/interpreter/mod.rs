@@ -10,6 +10,8 @@
 
 mod assembler;
 mod driver;
+#[cfg(fuzzing)]
+pub mod fuzz;
 #[cfg(test)]
 pub mod garbage;
 mod language;

@@ -14,6 +14,9 @@ mod hotspot;
 mod names;
 mod schedule;
 
+#[cfg(fuzzing)]
+pub use hotspot::fuzz;
+
 use std::{
     io,
     sync::{Arc, Mutex},

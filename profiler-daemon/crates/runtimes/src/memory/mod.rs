@@ -6,6 +6,8 @@
 
 mod cache;
 mod function;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod library;
 mod reader;
 mod view;

@@ -5,7 +5,10 @@ mod frame;
 mod names;
 mod v8;
 
-use std::rc::Rc;
+#[cfg(fuzzing)]
+pub use v8::fuzz;
+
+use std::sync::Arc;
 
 use binaries::unwind::{Next, Rule};
 use model::Frame;
@@ -70,7 +73,7 @@ impl Node {
     fn resolve_builtin(
         &mut self,
         site: &Site<'_>,
-        builtin: &Rc<Frame>,
+        builtin: &Arc<Frame>,
         frames: &mut Frames<'_>,
     ) -> Result<Resolved, Pending> {
         let is_in_function =

@@ -103,6 +103,12 @@ impl Language for Perl {
     }
 }
 
+/// A target for `cargo xtask fuzz`.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    crate::interpreter::fuzz::walk(bytes, LAYOUTS, program::assemble, |_, _, _| {});
+}
+
 #[test]
 fn each_release_has_a_program_that_survives_garbage() {
     for layout in Layout::all(LAYOUTS) {

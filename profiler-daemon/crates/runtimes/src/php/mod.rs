@@ -164,6 +164,12 @@ fn assemble(layout: &Layout) -> Arc<Program> {
     asm.finish()
 }
 
+/// A target for `cargo xtask fuzz`.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    crate::interpreter::fuzz::walk(bytes, LAYOUTS, assemble, |_, _, _| {});
+}
+
 #[test]
 fn each_release_has_a_program_that_survives_garbage() {
     for layout in Layout::all(LAYOUTS) {

@@ -141,6 +141,15 @@ impl Language for Python {
     }
 }
 
+/// A target for `cargo xtask fuzz`.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    crate::interpreter::fuzz::walk(bytes, LAYOUTS, program::assemble, |layout, memory, key| {
+        code::read(layout, memory, key);
+    });
+    (9..=11).for_each(|minor| drop(lines::decode(minor, bytes, 1)));
+}
+
 #[test]
 fn each_release_has_a_program_that_survives_garbage() {
     for layout in Layout::all(LAYOUTS) {

@@ -146,6 +146,17 @@ impl Language for Ruby {
     }
 }
 
+/// A target for `cargo xtask fuzz`.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    crate::interpreter::fuzz::walk(bytes, LAYOUTS, program::assemble, |layout, memory, key| {
+        code::read(layout, memory, key);
+        if let Some(symbols) = Symbols::find(layout, memory, &[0..256]) {
+            code::read_c_method(layout, memory, &symbols, key);
+        }
+    });
+}
+
 #[test]
 fn each_release_has_a_program_that_survives_garbage() {
     for layout in Layout::all(LAYOUTS) {

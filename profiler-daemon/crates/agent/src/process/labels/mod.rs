@@ -11,4 +11,6 @@ mod runtime_files;
 mod sources;
 
 pub(super) use finder::{Finder, Found};
+#[cfg(fuzzing)]
+pub use runtime_files::fuzz;
 pub use sources::{LabelSources, Lookup, Pod, PodName, PodSource, kept_labels, label_entry};

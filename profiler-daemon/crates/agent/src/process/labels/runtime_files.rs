@@ -137,6 +137,23 @@ fn from_annotations(annotations: &Value) -> Labels {
     ANNOTATIONS.iter().filter_map(|(label, keys)| Some(label_entry(label, value(keys)?))).collect()
 }
 
+/// A target for `cargo xtask fuzz`: the list of a process's cgroups, and each file of a runtime.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    super::cgroup::labels(&String::from_utf8_lossy(bytes));
+    let folder = std::env::temp_dir().join(format!("profiler-fuzz-{}", std::process::id()));
+    std::fs::create_dir_all(&folder).unwrap();
+    for name in ["config.v2.json", "config.json", "containers.json"] {
+        std::fs::write(folder.join(name), bytes).unwrap();
+    }
+    let (root, kept) = (Root::at(&folder).unwrap(), ["*".into()]);
+    let files = Files { root, id: "1", kept: &kept, max_bytes: MAX_USERS_JSON_BYTES };
+    for read in [Files::docker, Files::bundle, Files::podman] {
+        read(&files, Path::new("/"));
+    }
+    std::fs::remove_dir_all(folder).unwrap();
+}
+
 #[test]
 fn a_file_of_tiny_objects_is_not_parsed() {
     let folder = tempfile::tempdir().unwrap();

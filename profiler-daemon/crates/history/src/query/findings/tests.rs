@@ -1,6 +1,6 @@
 //! The rules on made-up histories. `tests/e2e/explain.rs` has real faults.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use model::{Frame, FrameKind, Process, SampleHead, Sink, ThreadState, label};
 
@@ -18,7 +18,7 @@ const PERIOD_NS: u64 = 10_000_000;
 
 struct History(Recorder, tempfile::TempDir);
 
-fn process(id: u32, name: &str, container: &str) -> Rc<Process> {
+fn process(id: u32, name: &str, container: &str) -> Arc<Process> {
     let labels = [(label::CONTAINER_NAME.into(), container.into())].into();
     Process { id: id.into(), pid: id, name: name.into(), labels, ..Process::default() }.into()
 }
@@ -31,12 +31,12 @@ impl History {
     }
 
     /// `stack` reads `outermost;...;leaf`, where a frame may start with `module!`.
-    fn add(&mut self, second: i64, process: &Rc<Process>, stack: &str, samples: usize) {
+    fn add(&mut self, second: i64, process: &Arc<Process>, stack: &str, samples: usize) {
         let frame = |text: &str| match text.split_once('!').unwrap_or(("app", text)) {
             ("kernel", name) => Frame::new(FrameKind::Kernel, name, "kernel", None),
             (module, name) => Frame::new(FrameKind::Native, name, module, None),
         };
-        let frames = Vec::from_iter(stack.rsplit(';').map(frame).map(Rc::new));
+        let frames = Vec::from_iter(stack.rsplit(';').map(frame).map(Arc::new));
         let head = SampleHead {
             time: START + 1000 * second,
             tid: process.pid,
@@ -158,7 +158,7 @@ fn an_upgrade_that_renames_the_app_is_no_rise() {
     let mut history = History::new();
     for (second, id, app) in [(0, 1, "shop-1.0.0.jar"), (10, 2, "shop-1.0.1.jar")] {
         let mut version = process(id, "vm", "web");
-        Rc::make_mut(&mut version).labels.insert(label::APP.into(), app.into());
+        Arc::make_mut(&mut version).labels.insert(label::APP.into(), app.into());
         history.add(second, &version, "main;serve", 1000);
     }
     assert_eq!(kinds(&history.finish(20)(10, 20)), []);

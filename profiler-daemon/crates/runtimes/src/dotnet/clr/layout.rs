@@ -72,7 +72,7 @@ const NET_10: Release = Release {
 };
 
 /// Before .NET 10 these structures hold locks of another size on arm64, where we have no offsets.
-const RELEASES: &[Release] =
+pub const RELEASES: &[Release] =
     ByProcessor::<&[Release]> { x86_64: &[NET_6, NET_8, NET_9, NET_10], aarch64: &[NET_10] }.get();
 
 pub fn runtime_exports(target: &Target, folder: &ProcDir) -> Result<Exports, String> {

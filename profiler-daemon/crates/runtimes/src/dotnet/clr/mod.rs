@@ -7,6 +7,8 @@
 
 mod bounds;
 mod code;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod image;
 mod layout;
 mod metadata;

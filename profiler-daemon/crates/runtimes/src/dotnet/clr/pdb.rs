@@ -74,6 +74,14 @@ impl Pdb {
         Some(Self { storage, clock, metadata, id: memory.array(record + 4)? })
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn of_bytes(bytes: Vec<u8>) -> Option<Self> {
+        let (storage, clock) = (Storage::Embedded(bytes), Clock::system());
+        let memory = Memory::new(&storage, clock, READS_PER_METHOD);
+        let metadata = Metadata::read(&memory, 0)?;
+        Some(Self { id: memory.array(metadata.pdb?)?, storage, clock, metadata })
+    }
+
     pub fn bytes(&self) -> usize {
         // A file counts for something too, so that the number of open ones is limited.
         match &self.storage {

@@ -54,15 +54,7 @@ pub struct Clr {
 impl Reader for Clr {
     fn open(target: &Target, folder: &ProcDir, memory: &Memory<'_>) -> Result<Self, String> {
         let (release, ranges) = layout::find(&layout::runtime_exports(target, folder)?, memory)?;
-        Ok(Self {
-            release,
-            ranges,
-            methods: Methods::new(target, release),
-            parts: Cache::default(),
-            round: 0,
-            has_replaced_code: false,
-            stub: Arc::new([names::stub().into()]),
-        })
+        Ok(Self::new(target, release, ranges))
     }
 
     fn describe(&self) -> String {
@@ -118,6 +110,18 @@ impl Reader for Clr {
 }
 
 impl Clr {
+    pub(super) fn new(target: &Target, release: Release, ranges: u64) -> Self {
+        Self {
+            release,
+            ranges,
+            methods: Methods::new(target, release),
+            parts: Cache::default(),
+            round: 0,
+            has_replaced_code: false,
+            stub: Arc::new([names::stub().into()]),
+        }
+    }
+
     /// The runtime lists some stubs in no section. They are still there, and only jump on.
     fn is_unlisted_stub(&self, memory: &Memory<'_>, sample: &Sample<'_>, address: u64) -> bool {
         !self.has_replaced_code

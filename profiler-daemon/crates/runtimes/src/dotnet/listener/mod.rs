@@ -28,7 +28,6 @@ mod throw_counter;
 
 use std::{
     ops::Range,
-    rc::Rc,
     sync::{Arc, Mutex},
 };
 
@@ -70,7 +69,7 @@ pub struct Listener {
     /// Spans of listening have been reported up to this time.
     reported_until: u64,
     has_reported_end: bool,
-    collector: Rc<Frame>,
+    collector: Arc<Frame>,
     clock: Clock,
 }
 
@@ -100,7 +99,7 @@ impl Listener {
 }
 
 /// The place of the frames that the runtime's own native code may have, under those of the kernel.
-fn native_top(frames: &[Rc<Frame>]) -> Range<usize> {
+fn native_top(frames: &[Arc<Frame>]) -> Range<usize> {
     let count = |from: usize, kind| frames[from..].iter().take_while(|it| it.kind == kind).count();
     let start = count(0, FrameKind::Kernel);
     start..start + count(start, FrameKind::Native)
@@ -155,10 +154,10 @@ impl EventSource for Listener {
         !shared.has_ended
     }
 
-    fn awaits_events(&self, time: u64, frames: &[Rc<Frame>]) -> bool {
+    fn awaits_events(&self, time: u64, frames: &[Arc<Frame>]) -> bool {
         // A single-file app has the runtime linked in.
         let may_collect =
-            |it: &Rc<Frame>| &*it.module == RUNTIME_LIBRARY || !it.module.contains(".so");
+            |it: &Arc<Frame>| &*it.module == RUNTIME_LIBRARY || !it.module.contains(".so");
         frames[native_top(frames)].iter().any(may_collect)
             && self.clock.now() < time + COLLECTION_DELAY
             && {
@@ -171,8 +170,8 @@ impl EventSource for Listener {
         &self,
         time: u64,
         head: &SampleHead,
-        frames: &[Rc<Frame>],
-    ) -> Option<(usize, Rc<Frame>)> {
+        frames: &[Arc<Frame>],
+    ) -> Option<(usize, Arc<Frame>)> {
         let native = Some(native_top(frames)).filter(|it| !it.is_empty())?;
         let is_collecting = COLLECTOR_THREADS.iter().any(|name| head.thread_name.starts_with(name))
             || lock(&self.shared).was_collecting(head.ns_tid, time);

@@ -32,6 +32,8 @@ const SORTING_DELAY: u64 = 200 * MILLISECOND;
 const STOP_TIMEOUT: u64 = 10 * SECOND;
 /// The traces are read no faster than this, in bytes a second, and the runtime drops the rest.
 const READ_RATE: u64 = 64 << 20;
+/// A sleep costs as much as a small read, so it waits until it is this long.
+const SHORTEST_REST: u64 = MILLISECOND;
 
 pub struct Session<'a> {
     context: &'a Context,
@@ -48,6 +50,8 @@ pub struct Session<'a> {
     is_exiting: bool,
     /// A trace has stopped, and the runtime has yet to notice that nobody wants its events.
     has_stale_keywords: bool,
+    /// How long it has yet to sleep for what it has read.
+    rest_ns: u64,
 }
 
 impl<'a> Session<'a> {
@@ -64,6 +68,7 @@ impl<'a> Session<'a> {
             throws: OnceCell::new(),
             is_exiting: false,
             has_stale_keywords: false,
+            rest_ns: 0,
         }
     }
 
@@ -252,7 +257,10 @@ impl<'a> Session<'a> {
         shared.workers = workers.unwrap_or(shared.workers);
         shared.report(reports);
         drop(shared);
-        std::thread::sleep(Duration::from_nanos(bytes.len() as u64 * SECOND / READ_RATE));
+        self.rest_ns += bytes.len() as u64 * SECOND / READ_RATE;
+        if self.rest_ns >= SHORTEST_REST {
+            std::thread::sleep(Duration::from_nanos(std::mem::take(&mut self.rest_ns)));
+        }
         if is_malformed { Err(malformed()) } else { Ok(()) }
     }
 

@@ -4,6 +4,8 @@ mod blobs;
 mod code_heaps;
 mod compiled;
 mod compressed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod interpreter;
 mod layout;
 mod methods;

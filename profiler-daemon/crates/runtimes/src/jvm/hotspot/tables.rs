@@ -84,6 +84,19 @@ impl Tables {
         Some(tables)
     }
 
+    /// Has each name as a member, a variable and a type.
+    #[cfg(any(test, fuzzing))]
+    pub fn made_up<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        let mut tables = Self::default();
+        for name in names {
+            let offset = 8 * (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) % 64);
+            tables.fields.insert(name.into(), Field { offset, is_short: false });
+            tables.statics.insert(name.into(), offset);
+            tables.sizes.insert(name.into(), offset);
+        }
+        tables
+    }
+
     pub fn field(&self, name: &str) -> Option<Field> {
         self.fields.get(name).copied()
     }

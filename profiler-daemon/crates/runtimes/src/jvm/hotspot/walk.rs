@@ -41,7 +41,7 @@ pub struct Hotspot {
 }
 
 impl Hotspot {
-    fn with_tables(
+    pub(super) fn with_tables(
         tables: &Tables,
         release: u64,
         target: &Target,

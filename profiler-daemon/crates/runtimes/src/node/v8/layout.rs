@@ -90,6 +90,8 @@ const NODE_24: Release = Release {
     ..NODE_22
 };
 
+pub const RELEASES: [Release; 3] = [NODE_20, NODE_22, NODE_24];
+
 pub struct Layout {
     pub release: Release,
     pub baseline_kind: u64,
@@ -108,7 +110,7 @@ impl Layout {
         let number = |name: &str| memory.u32(exports.address(name)?);
         let part = |name| number(&format!("_ZN2v88internal7Version6{name}_E"));
         let version = part("major").zip(part("minor")).ok_or(UNKNOWN)?;
-        let release = [NODE_20, NODE_22, NODE_24].into_iter().find(|it| it.version == version);
+        let release = RELEASES.into_iter().find(|it| it.version == version);
         let release = release.ok_or_else(|| {
             format!("this profiler does not know the memory of V8 {}.{}", version.0, version.1)
         })?;

@@ -6,6 +6,8 @@
 
 mod code;
 mod functions;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod layout;
 mod positions;
 mod strings;

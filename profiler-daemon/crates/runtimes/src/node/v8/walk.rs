@@ -24,6 +24,7 @@ use crate::{
 };
 
 const MAX_INTERPRETED: usize = 4096;
+const ISOLATE_EXPORT: &str = "_ZN2v87Isolate10GetCurrentEv";
 
 /// What has been found at an address.
 struct Seen<T> {
@@ -54,7 +55,7 @@ pub struct V8 {
     layout: Layout,
     functions: Functions,
     /// The executable mappings, each with whether it holds generated code, and when they were read.
-    regions: Vec<(Range<u64>, bool)>,
+    pub(super) regions: Vec<(Range<u64>, bool)>,
     regions_read_at: u64,
     bytecodes: Cache<u64, Seen<Arc<Shared>>>,
     codes: Cache<u64, Seen<Arc<Code>>>,
@@ -70,23 +71,8 @@ pub struct V8 {
 
 impl Reader for V8 {
     fn open(target: &Target, folder: &ProcDir, memory: &Memory<'_>) -> Result<Self, String> {
-        Ok(Self {
-            target: target.clone(),
-            layout: Layout::read(
-                &find_exports(target, folder, &["libnode.so"], "_ZN2v87Isolate10GetCurrentEv")?,
-                memory,
-            )?,
-            functions: Functions::default(),
-            regions: vec![],
-            regions_read_at: 0,
-            bytecodes: Cache::default(),
-            codes: Cache::default(),
-            optimised: Cache::default(),
-            interpreted: HashMap::default(),
-            earlier: (0, 0),
-            newest: (0, 0),
-            regular_expression: [names::regular_expression().into()].into(),
-        })
+        let exports = find_exports(target, folder, &["libnode.so"], ISOLATE_EXPORT)?;
+        Ok(Self::new(target, Layout::read(&exports, memory)?))
     }
 
     fn describe(&self) -> String {
@@ -119,6 +105,23 @@ impl Reader for V8 {
 }
 
 impl V8 {
+    pub(super) fn new(target: &Target, layout: Layout) -> Self {
+        Self {
+            target: target.clone(),
+            layout,
+            functions: Functions::default(),
+            regions: vec![],
+            regions_read_at: 0,
+            bytecodes: Cache::default(),
+            codes: Cache::default(),
+            optimised: Cache::default(),
+            interpreted: HashMap::default(),
+            earlier: (0, 0),
+            newest: (0, 0),
+            regular_expression: [names::regular_expression().into()].into(),
+        }
+    }
+
     /// `None` if `address` is in no code at all.
     fn is_generated(&mut self, address: u64) -> Option<bool> {
         if self.region(address).is_none() && self.regions_read_at != self.functions.round {

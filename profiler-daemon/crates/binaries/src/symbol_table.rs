@@ -137,7 +137,7 @@ impl TableBuilder {
         }
         // Prefer the name that a programmer wrote: `read` to `__GI___libc_read`.
         let underscores = name.iter().take(7).take_while(|&&byte| byte == b'_').count() as u32;
-        let rank = u32::from(tag == UNSIZED) * RANK_OF_UNSIZED
+        let rank = if tag == UNSIZED { RANK_OF_UNSIZED } else { 0 }
             | u32::from(is_local) << 20
             | underscores << 16
             | name.len().min(0xffff) as u32;

@@ -153,7 +153,7 @@ fn many_samples_give_the_same_answers_whichever_way_they_are_added_up() {
     let folder = tempfile::tempdir().unwrap();
     let mut recorder = recorder(folder.path());
     let with_source = |index: u8| {
-        let frame = frame(index % 5 != 0, index / 6, index % 6);
+        let frame = frame(!index.is_multiple_of(5), index / 6, index % 6);
         let source = source(frame.address().unwrap());
         let has_sources = frame.location.as_ref().unwrap().build.has_sources;
         Arc::new(Arc::unwrap_or_clone(frame).with_source(Some(&source).filter(|_| has_sources)))

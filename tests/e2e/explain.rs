@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cgroup, Daemon, Lab, Running, assert_near, now, sleep};
+use crate::support::{Cgroup, Daemon, Lab, Running, assert_near, eventually, now, sleep};
 
 /// Enough samples for windows of 3 seconds.
 const SAMPLING: &str = "--frequency 499 --thread-time";
@@ -96,7 +96,11 @@ fn throttling_agrees_with_the_kernel_and_shows_on_the_page() {
     let lab = lab!();
     let cgroup = Cgroup::with_cpu_percent(20);
     let (mut app, daemon) = start_native(&lab, &cgroup.wrapper());
-    sleep(3.0);
+    // Within a second of its first 50 ms, the daemon starts to watch the cgroup.
+    eventually("the program has used some CPU time", || {
+        daemon.ask("status --json").json()["samples"].as_u64() > Some(30)
+    });
+    sleep(2.0);
     let (from, before) = (now() - 1000, cgroup.throttled_seconds());
     let window = plant(&mut app, "render_report");
     sleep(1.5);

@@ -154,7 +154,11 @@ fn under_a_memory_limit_large_binaries_are_refused_and_caches_are_shed() {
 
     drop(resting);
     eventually("there is room again", || own_memory(&daemon) < 64 * MIB);
-    inflate(&lab, "big-names", ".strtab", 200 * MIB);
+    // Names are read a part at a time, and symbols at once.
+    inflate(&lab, "big-text", ".strtab", 200 * MIB);
+    lab.run("./big-text plain 0.2");
+    daemon.export("--name big-text").assert_share("*;main;plain;work;*", 0.8);
+    inflate(&lab, "big-names", ".symtab", 200 * MIB);
     lab.run("./big-names plain 0.2");
     daemon.export("--name big-names").assert_whole(0.8).assert_share("*;big-names+0x*", 0.8);
     assert!(daemon.ask("top --name big-names").ok().stderr.contains("what a memory limit leaves"));

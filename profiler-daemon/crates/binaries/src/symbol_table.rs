@@ -7,8 +7,8 @@
 use std::{
     fs::File,
     hash::Hasher,
-    io::{self, Write},
-    os::{fd::AsRawFd, unix::fs::FileExt},
+    io::{self, Seek, SeekFrom, Write},
+    os::fd::AsRawFd,
 };
 
 use blazesym::{
@@ -63,7 +63,7 @@ impl Draft {
         if self.buffer.len() > BUFFER_BYTES { self.flush().map(drop) } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> io::Result<&File> {
+    fn flush(&mut self) -> io::Result<&mut File> {
         let file = match self.file.take() {
             Some(file) => file,
             None => {
@@ -71,7 +71,8 @@ impl Draft {
             }
         };
         let file = self.file.insert(file);
-        file.write_all_at(&self.buffer, (HEADER_BYTES + self.written) as u64)?;
+        file.seek(SeekFrom::Start((HEADER_BYTES + self.written) as u64))?;
+        file.write_all(&self.buffer)?;
         self.written += self.buffer.len();
         self.buffer.clear();
         Ok(file)
@@ -214,7 +215,9 @@ impl TableBuilder {
         ];
         let headers = headers.map(|header| header.map(u64::to_le_bytes));
         let file = self.draft.flush()?;
-        file.write_all_at(headers.as_flattened().as_flattened(), 0)?;
+        file.rewind()?;
+        file.write_all(headers.as_flattened().as_flattened())?;
+        file.rewind()?;
         file.try_clone()
     }
 }

@@ -34,7 +34,14 @@ impl Default for TreeBuilder {
 }
 
 impl TreeBuilder {
+    /// Makes room for this many nodes and stacks in all.
+    pub fn reserve(&mut self, nodes: usize, stacks: usize) {
+        self.nodes.reserve(nodes.saturating_sub(self.nodes.len()));
+        self.branches.reserve(stacks.saturating_sub(self.branches.len()));
+    }
+
     /// Adds the child if it is new.
+    #[inline]
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
         for (node, index) in self.nodes[self.indexed..].iter().zip(self.indexed as u32..) {
             if node.parent + 1 != index {

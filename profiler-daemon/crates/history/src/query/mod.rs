@@ -34,6 +34,7 @@ mod merge;
 mod notes;
 mod pattern;
 mod profile;
+mod ranks;
 mod rebuild;
 mod renames;
 mod scale;

@@ -24,7 +24,7 @@ pub const UNSET: u32 = u32::MAX;
 /// The number of the stack with no frames.
 pub const EMPTY_STACK: u32 = 0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Stack {
     pub node: u32,
     pub state: ThreadState,
@@ -57,8 +57,10 @@ pub struct StackTable {
 
 /// What a frame of a partition has become in this table. It is read for every node, and so kept small.
 struct Imported {
-    /// A part of a list that has the numbers of frames in this table.
-    shown: Range<u32>,
+    /// The number of its own function's frame in this table, and a part of a list that has those of
+    /// the inlined ones.
+    shown: u32,
+    inlined: Range<u32>,
     kind: FrameKind,
     /// The state of a thread whose stack ends in this frame.
     state: ThreadState,
@@ -68,6 +70,35 @@ struct Imported {
     lacks_place: bool,
     is_type: bool,
     matches: Matches,
+}
+
+/// All of a stack but its node. Most nodes have the same as their parent.
+#[derive(Clone, Copy, PartialEq)]
+struct Traits {
+    stack: Stack,
+    /// Every wait ends in the scheduler, so its own function is the one that entered the kernel.
+    unnamed_in_user_code: Option<u32>,
+}
+
+impl Traits {
+    fn with(mut self, frame: &Imported) -> Self {
+        if let Some(flaw) = frame.flaw {
+            self.stack.flaws[usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
+        }
+        if matches!(frame.kind, FrameKind::Native | FrameKind::Managed) {
+            self.unnamed_in_user_code = frame.unnamed;
+        }
+        let is_own_function = frame.state == ThreadState::Running && !frame.is_type;
+        self.stack = Stack {
+            state: frame.state,
+            unnamed: if is_own_function { frame.unnamed } else { self.unnamed_in_user_code },
+            awaits_source: self.stack.awaits_source || frame.awaits_source,
+            lacks_leaf: frame.lacks_place,
+            matches: self.stack.matches | frame.matches,
+            ..self.stack
+        };
+        self
+    }
 }
 
 impl Default for StackTable {
@@ -131,8 +162,7 @@ impl StackTable {
         let ends = self.copy_nodes(&tree);
         self.stacks_by_hash.reserve(new_stacks.len());
         self.stacks_by_node.resize(self.tree.nodes.len(), UNSET);
-        for (stack, &leaf) in new_stacks.into_iter().zip(&tree.leaves) {
-            let new = ends[leaf as usize];
+        for (stack, new) in new_stacks.into_iter().zip(ends) {
             let number = &mut self.stacks_by_node[new.node as usize];
             let traits = |it: &Stack| (it.unnamed, it.awaits_source, it.lacks_leaf, it.matches);
             if self.stacks.get(*number as usize).is_none_or(|known| traits(known) != traits(&new)) {
@@ -148,42 +178,33 @@ impl StackTable {
         Ok(numbers)
     }
 
-    /// Returns the stack that ends at each node of `tree`.
+    /// Returns the stacks of `tree`.
     fn copy_nodes(&mut self, tree: &Tree) -> Vec<Stack> {
-        let mut shown = vec![];
+        let mut inlined = vec![];
         let frames =
-            Vec::from_iter(tree.frames.iter().map(|frame| self.import_frame(frame, &mut shown)));
-        let mut ends = vec![self.stacks[EMPTY_STACK as usize]; tree.nodes.len()];
-        // Every wait ends in the scheduler, so its own function is the one that entered the kernel.
-        let mut unnamed_in_user_code = vec![None; tree.nodes.len()];
-        for (index, node) in tree.nodes.iter().enumerate().skip(1) {
+            Vec::from_iter(tree.frames.iter().map(|frame| self.import_frame(frame, &mut inlined)));
+        let empty = self.stacks[EMPTY_STACK as usize];
+        let mut traits = vec![Traits { stack: empty, unnamed_in_user_code: None }];
+        // For each node, its number in this table and an index into `traits`.
+        let mut ends = Vec::with_capacity(tree.nodes.len());
+        ends.push((0, 0));
+        self.tree.reserve(tree.nodes.len(), tree.leaves.len());
+        for node in &tree.nodes[1..] {
             let frame = &frames[node.frame as usize];
-            let mut stack = ends[node.parent as usize];
-            for &shown in &shown[frame.shown.start as usize..frame.shown.end as usize] {
-                stack.node = self.tree.child(stack.node, shown);
+            let (parent, mut index) = ends[node.parent as usize];
+            let mut copy = self.tree.child(parent, frame.shown);
+            for &shown in &inlined[frame.inlined.start as usize..frame.inlined.end as usize] {
+                copy = self.tree.child(copy, shown);
             }
-            if let Some(flaw) = frame.flaw {
-                stack.flaws[usize::from(flaw.effect() == Effect::Unnamed)] = Some(flaw);
+            let own = traits[index as usize].with(frame);
+            if own != traits[index as usize] {
+                index = traits.len() as u32;
+                traits.push(own);
             }
-            unnamed_in_user_code[index] = match frame.kind {
-                FrameKind::Native | FrameKind::Managed => frame.unnamed,
-                FrameKind::Kernel | FrameKind::Marker => unnamed_in_user_code[node.parent as usize],
-            };
-            let is_wait = frame.state != ThreadState::Running;
-            ends[index] = Stack {
-                state: frame.state,
-                unnamed: if is_wait || frame.is_type {
-                    unnamed_in_user_code[index]
-                } else {
-                    frame.unnamed
-                },
-                awaits_source: stack.awaits_source || frame.awaits_source,
-                lacks_leaf: frame.lacks_place,
-                matches: stack.matches | frame.matches,
-                ..stack
-            };
+            ends.push((copy, index));
         }
-        ends
+        let stack = |(node, index): (u32, u32)| Stack { node, ..traits[index as usize].stack };
+        tree.leaves.iter().map(|&leaf| stack(ends[leaf as usize])).collect()
     }
 
     fn import_frame(&mut self, frame: &Frame, numbers: &mut Vec<u32>) -> Imported {
@@ -199,11 +220,14 @@ impl StackTable {
             })
         });
         let flaw = shown[0].flaw;
+        let mut added = shown.into_iter().map(|frame| self.add_frame(frame));
+        let shown = added.next().expect("a frame is shown as at least one");
         let start = numbers.len() as u32;
-        numbers.extend(shown.into_iter().map(|frame| self.add_frame(frame)));
+        numbers.extend(added);
         let wants_sources = self.view.lines || !self.view.no_inline;
         Imported {
-            shown: start..numbers.len() as u32,
+            shown,
+            inlined: start..numbers.len() as u32,
             kind: frame.kind,
             state: ThreadState::of_leaf(frame),
             flaw,

@@ -33,6 +33,7 @@ impl Totals {
         })
     }
 
+    #[inline]
     pub fn add(&mut self, stack: u32, owner: u32, weight: Weight) {
         let (first_owner, total) = &mut self.first[stack as usize];
         if *first_owner == owner || *first_owner == UNSET {

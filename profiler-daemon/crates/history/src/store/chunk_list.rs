@@ -1,6 +1,6 @@
 //! A list that is stored in chunks, each of which is unpacked when it is first needed.
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range};
 
 use anyhow::{Context, Result};
 use prost::{Message, bytes::Bytes};
@@ -36,6 +36,7 @@ impl<T> Chunk<T> {
     }
 
     /// `convert` gives `None` for a message that makes no sense.
+    #[inline]
     pub fn get<M: Message + Default>(
         &mut self,
         decompressor: &mut zstd::bulk::Decompressor<'_>,
@@ -63,6 +64,7 @@ impl<T> Chunk<T> {
     }
 }
 
+#[inline(never)]
 fn unpack<M: Message + Default, T>(
     packed: &[u8],
     decompressor: &mut zstd::bulk::Decompressor<'_>,
@@ -73,17 +75,20 @@ fn unpack<M: Message + Default, T>(
 }
 
 /// Chunks whose items follow each other from zero.
-pub struct ChunkList<T>(pub Vec<Chunk<T>>);
+pub struct ChunkList<T> {
+    pub chunks: Vec<Chunk<T>>,
+    last_found: Cell<usize>,
+}
 
 impl<T> Default for ChunkList<T> {
     fn default() -> Self {
-        Self(vec![])
+        Self { chunks: vec![], last_found: Cell::new(0) }
     }
 }
 
 impl<T> ChunkList<T> {
     pub fn len(&self) -> u32 {
-        self.0.last().map_or(0, |last| last.items.end)
+        self.chunks.last().map_or(0, |last| last.items.end)
     }
 
     /// The numbers for the next `count` items.
@@ -92,13 +97,19 @@ impl<T> ChunkList<T> {
     }
 
     /// The place of the chunk that has `item`, and that of the item within it.
+    #[inline]
     pub fn find(&self, item: u32) -> Result<(usize, usize)> {
-        let index = self.0.partition_point(|chunk| chunk.items.end <= item);
-        let chunk = self.0.get(index).context("a stack or a frame is missing")?;
+        // Items are often asked for in their order.
+        if !self.chunks.get(self.last_found.get()).is_some_and(|chunk| chunk.items.contains(&item))
+        {
+            self.last_found.set(self.chunks.partition_point(|chunk| chunk.items.end <= item));
+        }
+        let index = self.last_found.get();
+        let chunk = self.chunks.get(index).context("a stack or a frame is missing")?;
         Ok((index, (item - chunk.items.start) as usize))
     }
 
     pub fn unpacked_len(&self) -> usize {
-        self.0.iter().map(Chunk::unpacked_len).sum()
+        self.chunks.iter().map(Chunk::unpacked_len).sum()
     }
 }

@@ -122,11 +122,11 @@ pub struct Unpacker {
 }
 
 impl Unpacker {
-    pub fn rows(&mut self, blob: &[u8]) -> Result<impl Iterator<Item = Row>> {
+    pub fn rows(&mut self, blob: &[u8]) -> Result<Vec<Row>> {
         let len = self.unpack(blob)?;
         let mut rows = vec![];
         self.fill(0..len, &mut rows);
-        Ok(rows.into_iter())
+        Ok(rows)
     }
 
     /// Gives the number of rows, which `fill` can then give.
@@ -216,7 +216,7 @@ proptest::proptest! {
         if is_sorted {
             rows.sort_unstable();
         }
-        let unpacked: Vec<_> = Unpacker::default().rows(&pack(&rows).unwrap()).unwrap().collect();
+        let unpacked = Unpacker::default().rows(&pack(&rows).unwrap()).unwrap();
         proptest::prop_assert_eq!(unpacked, rows);
     }
 }

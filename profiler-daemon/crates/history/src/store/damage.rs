@@ -54,7 +54,7 @@ pub fn check(path: &Path) -> Result<()> {
             let stacks =
                 (0..snapshot.stack_hashes.len() as u32).map(|stack| StackAt { stack, leaf: 0 });
             dictionary.tree(&Vec::from_iter(stacks), Places::All)?;
-            dictionary.read_sources()?;
+            dictionary.read_sources(drop)?;
         }
     }
     Ok(())

@@ -18,6 +18,9 @@ use super::{
 
 /// A partition is closed long before it has this many.
 const MAX_NODES: u32 = 1 << 28;
+/// In place of the number of a stack's last function.
+const NO_FUNCTION: u32 = u32::MAX;
+const NOT_LOOKED_UP: u32 = u32::MAX - 1;
 
 /// A stack of a partition, and the place in its last function: the two columns of a row.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,7 +53,7 @@ pub struct Dictionary {
     /// The numbers of the nodes in each chunk of `stacks`.
     node_ranges: Vec<Range<u32>>,
     sources: SourceIndex,
-    /// For each stack that has been asked about, one more than the number of its last function.
+    /// By stack.
     last_functions: Vec<u32>,
     decompressor: zstd::bulk::Decompressor<'static>,
 }
@@ -74,14 +77,16 @@ impl Dictionary {
         }
         let Chunks { functions, sites, branches, sources } = Chunks::unpack(blob)?;
         for chunk in functions {
-            self.functions.0.push(Chunk::packed(self.functions.next(chunk.count)?, chunk.packed));
+            self.functions
+                .chunks
+                .push(Chunk::packed(self.functions.next(chunk.count)?, chunk.packed));
         }
         for chunk in sites {
-            self.sites.0.push(Chunk::packed(self.sites.next(chunk.count)?, chunk.packed));
+            self.sites.chunks.push(Chunk::packed(self.sites.next(chunk.count)?, chunk.packed));
         }
         for chunk in branches {
             self.add_nodes(chunk.nodes)?;
-            self.stacks.0.push(Chunk::packed(self.stacks.next(chunk.count)?, chunk.packed));
+            self.stacks.chunks.push(Chunk::packed(self.stacks.next(chunk.count)?, chunk.packed));
         }
         for chunk in sources {
             let functions = chunk.first_function..chunk.first_function.saturating_add(chunk.count);
@@ -94,14 +99,14 @@ impl Dictionary {
         let functions = unpack::<Functions>(blob)?.entries;
         let numbers = self.functions.next(functions.len() as u32)?;
         let sites = numbers.clone().map(|function| Site { function, offset_code: 0 }).collect();
-        self.functions.0.push(Chunk::unpacked(numbers.clone(), functions));
-        self.sites.0.push(Chunk::unpacked(numbers, sites));
+        self.functions.chunks.push(Chunk::unpacked(numbers.clone(), functions));
+        self.sites.chunks.push(Chunk::unpacked(numbers, sites));
 
         let branches: Branches = unpack(blob)?;
         let stacks = self.stacks.next(branches.parents.len() as u32)?;
         let numbers = self.add_nodes(branches.sites.len() as u32)?;
         let nodes = Nodes::new(&branches, numbers).context("a stack has no parent")?;
-        self.stacks.0.push(Chunk::unpacked(stacks, nodes));
+        self.stacks.chunks.push(Chunk::unpacked(stacks, nodes));
         Ok(())
     }
 
@@ -160,7 +165,8 @@ impl Dictionary {
     /// `index` is the place of a chunk.
     fn nodes(&mut self, index: usize) -> Result<&Nodes> {
         let numbers = self.node_ranges[index].clone();
-        self.stacks.0[index].get(&mut self.decompressor, |branches| Nodes::new(&branches, numbers))
+        self.stacks.chunks[index]
+            .get(&mut self.decompressor, |branches| Nodes::new(&branches, numbers))
     }
 
     /// The last node of a stack. A stack with no frames has none.
@@ -170,7 +176,10 @@ impl Dictionary {
         if number == 0 {
             return Ok((0, None));
         }
-        let index = self.node_ranges.partition_point(|numbers| numbers.end <= number);
+        let index = match self.node_ranges[index].contains(&number) {
+            true => index,
+            false => self.node_ranges.partition_point(|numbers| numbers.end <= number),
+        };
         let place = number - self.node_ranges[index].start;
         Ok((number, Some(self.nodes(index)?.nodes[place as usize])))
     }
@@ -178,7 +187,7 @@ impl Dictionary {
     pub fn site(&mut self, number: u32) -> Result<Site> {
         let (index, place) = self.sites.find(number)?;
         let list = |sites: Sites| Some(sites.iter().collect());
-        let sites = self.sites.0[index].get(&mut self.decompressor, list)?;
+        let sites = self.sites.chunks[index].get(&mut self.decompressor, list)?;
         sites.get(place).copied().context("a stack lacks a frame")
     }
 
@@ -186,7 +195,7 @@ impl Dictionary {
     pub fn record(&mut self, function: u32) -> Result<(&FunctionRecord, Option<&Arc<Build>>)> {
         let (index, place) = self.functions.find(function)?;
         let list = |functions: Functions| Some(functions.entries);
-        let functions = self.functions.0[index].get(&mut self.decompressor, list)?;
+        let functions = self.functions.chunks[index].get(&mut self.decompressor, list)?;
         let record = functions.get(place).context("a frame has no function")?;
         let build = |index| self.builds.get(index as usize).context("a function has no binary");
         Ok((record, record.build.checked_sub(1).map(build).transpose()?))
@@ -202,11 +211,9 @@ impl Dictionary {
         })
     }
 
-    /// Unpacks the sources that have not been, and gives the sites that they are for.
-    pub fn read_sources(&mut self) -> Result<Vec<Site>> {
-        let mut sites = vec![];
-        self.sources.read(None, |site| sites.push(site))?;
-        Ok(sites)
+    /// Unpacks the sources that have not been, and calls `found` with the site of each.
+    pub fn read_sources(&mut self, found: impl FnMut(Site)) -> Result<()> {
+        self.sources.read(None, found)
     }
 
     /// `function` is the frame of the site's function.
@@ -233,24 +240,54 @@ impl Dictionary {
 
     /// One place that stands for all those in the stack's last function that have the same inlined
     /// functions as `at.leaf`. Where nothing is inlined, that is zero. `None` if the source is not known.
-    #[inline]
     pub fn coarse_leaf(&mut self, at: StackAt) -> Result<Option<u32>> {
-        let function = match self.last_functions.get(at.stack as usize) {
-            _ if at.leaf == 0 => None,
-            Some(&known) if known != 0 => Some(known - 1),
-            _ => self.last_function(at.stack)?,
-        };
-        let site = function.map(|function| Site { function, offset_code: at.leaf });
+        let site = self.leaf_site(at)?;
         site.map_or(Ok(Some(0)), |site| self.sources.coarse_code(site))
     }
 
-    #[inline(never)]
-    fn last_function(&mut self, stack: u32) -> Result<Option<u32>> {
-        let Some(node) = self.last_node(stack)?.1 else { return Ok(None) };
-        let function = self.site(node.frame)?.function;
-        self.last_functions.resize(self.last_functions.len().max(stack as usize + 1), 0);
-        self.last_functions[stack as usize] = function.wrapping_add(1);
-        Ok(Some(function))
+    /// Gives each the place of `coarse_leaf`. One whose source is not known stays as it is.
+    pub fn coarsen_leaves(&mut self, stacks: &mut [StackAt]) -> Result<()> {
+        // In two short loops, the processor can wait for the cache misses of many at once.
+        let mut sites = Vec::with_capacity(stacks.len());
+        for &at in &*stacks {
+            sites.push(self.leaf_site(at)?);
+        }
+        for (at, site) in stacks.iter_mut().zip(sites) {
+            let Some(site) = site else {
+                at.leaf = 0;
+                continue;
+            };
+            at.leaf = self.sources.coarse_code(site)?.unwrap_or(at.leaf);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn leaf_site(&mut self, at: StackAt) -> Result<Option<Site>> {
+        let function = match self.last_functions.get(at.stack as usize) {
+            _ if at.leaf == 0 => NO_FUNCTION,
+            Some(&known) if known != NOT_LOOKED_UP => known,
+            _ => self.look_up_last_functions(at.stack)?,
+        };
+        Ok((function != NO_FUNCTION).then_some(Site { function, offset_code: at.leaf }))
+    }
+
+    /// Gives that of `stack`. The others in its chunk cost little more while that is in the cache.
+    #[cold]
+    fn look_up_last_functions(&mut self, stack: u32) -> Result<u32> {
+        let (index, _) = self.stacks.find(stack)?;
+        let stacks = self.stacks.chunks[index].items.clone();
+        let mut functions = vec![];
+        for stack in stacks.clone() {
+            functions.push(self.last_node(stack)?.1.map_or(NO_FUNCTION, |node| node.frame));
+        }
+        for site in functions.iter_mut().filter(|site| **site != NO_FUNCTION) {
+            *site = self.site(*site)?.function;
+        }
+        let stacks = stacks.start as usize..stacks.end as usize;
+        self.last_functions.resize(self.last_functions.len().max(stacks.end), NOT_LOOKED_UP);
+        self.last_functions[stacks].copy_from_slice(&functions);
+        Ok(self.last_functions[stack as usize])
     }
 
     pub fn frames(&mut self, sites: &[Site]) -> Result<Vec<Frame>> {
@@ -283,23 +320,29 @@ impl Dictionary {
 
         let mut tree = Tree::default();
         let mut new_numbers = vec![0; is_needed.len()];
-        // For each site of the partition, one more than its number in the tree.
-        let mut frames = vec![0; self.sites.len() as usize];
+        let mut is_used = vec![false; self.sites.len() as usize];
         for index in 0..self.node_ranges.len() {
-            let numbers = self.node_ranges[index].clone();
-            for number in numbers.clone().filter(|&number| is_needed[number as usize]) {
-                let node = self.nodes(index)?.nodes[(number - numbers.start) as usize];
-                let frame = frames.get_mut(node.frame as usize).context("a stack lacks a frame")?;
-                if *frame == 0 {
-                    let site = self.site(node.frame)?;
-                    let site = if places == Places::All { site } else { self.coarse_site(site)? };
-                    *frame = 1 + sites.number(site);
-                }
-                new_numbers[number as usize] = tree.nodes.len() as u32;
-                tree.nodes
-                    .push(Node { parent: new_numbers[node.parent as usize], frame: *frame - 1 });
+            let numbers =
+                self.node_ranges[index].start as usize..self.node_ranges[index].end as usize;
+            if !is_needed[numbers.clone()].contains(&true) {
+                continue;
+            }
+            for (number, node) in
+                numbers.zip(&self.nodes(index)?.nodes).filter(|it| is_needed[it.0])
+            {
+                *is_used.get_mut(node.frame as usize).context("a stack lacks a frame")? = true;
+                new_numbers[number] = tree.nodes.len() as u32;
+                tree.nodes.push(Node { parent: new_numbers[node.parent as usize], ..*node });
             }
         }
+        // For each site of the partition, its number in the tree.
+        let mut frames = vec![0; is_used.len()];
+        for number in (0..is_used.len()).filter(|&number| is_used[number]) {
+            let site = self.site(number as u32)?;
+            let site = if places == Places::All { site } else { self.coarse_site(site)? };
+            frames[number] = sites.number(site);
+        }
+        tree.nodes[1..].iter_mut().for_each(|node| node.frame = frames[node.frame as usize]);
         for (node, leaf) in ends {
             let parent = new_numbers[node as usize];
             tree.leaves.push(if leaf.is_some() { tree.nodes.len() as u32 } else { parent });

@@ -15,8 +15,6 @@ use crate::budget;
 
 /// Fewer bytes of samples are not worth adding up.
 const MANY_SAMPLE_BYTES: usize = 256 << 10;
-/// Memory is reserved once for so many rows.
-const ROWS_PER_STEP: usize = 1 << 18;
 
 /// Makes a stack of its own of each pair of stack and leaf.
 struct Splitter {
@@ -28,24 +26,34 @@ struct Splitter {
 }
 
 impl Splitter {
-    #[inline]
-    fn stack_of(&mut self, row: &Row) -> Result<u32> {
-        let mut at = StackAt { stack: row.stack, leaf: row.leaf };
+    /// Adds the stack of each row to `stacks`.
+    fn split<'a>(
+        &mut self,
+        rows: impl Iterator<Item = &'a Row>,
+        stacks: &mut Vec<u32>,
+    ) -> Result<()> {
+        let mut places =
+            Vec::from_iter(rows.map(|row| StackAt { stack: row.stack, leaf: row.leaf }));
         if let Some(dictionary) = &mut self.dictionary {
             // A leaf with no source stays, so that the query can say that one is missing.
-            at.leaf = dictionary.coarse_leaf(at)?.unwrap_or(at.leaf);
+            dictionary.coarsen_leaves(&mut places)?;
         }
-        if at.leaf == 0 {
-            return Ok(at.stack);
-        }
-        if self.stacks.len() % ROWS_PER_STEP == ROWS_PER_STEP - 1 && !self.numbers.contains_key(&at)
+        let is_short = |len: usize, capacity: usize| len + places.len() > capacity;
+        if is_short(self.numbers.len(), self.numbers.capacity())
+            || is_short(stacks.len(), stacks.capacity())
         {
-            budget::reserve(80 * (self.stacks.len() + ROWS_PER_STEP))?;
+            budget::reserve(80 * (self.numbers.capacity() + places.len()) + 8 * stacks.len())?;
+            self.numbers.reserve(places.len());
         }
-        Ok(*self.numbers.entry(at).or_insert_with(|| {
-            self.stacks.push(at);
-            (self.own_stacks + self.stacks.len() - 1) as u32
-        }))
+        let number = |at: StackAt| match at.leaf {
+            0 => at.stack,
+            _ => *self.numbers.entry(at).or_insert_with(|| {
+                self.stacks.push(at);
+                (self.own_stacks + self.stacks.len() - 1) as u32
+            }),
+        };
+        stacks.extend(places.into_iter().map(number));
+        Ok(())
     }
 }
 
@@ -99,13 +107,7 @@ impl Snapshot {
         let mut splitter = self.splitter(is_exact)?;
         let mut split_rows = vec![];
         self.for_each_batch(|rows| {
-            for row in rows.iter().filter(|row| row.leaf != 0) {
-                if split_rows.len() % ROWS_PER_STEP == 0 {
-                    budget::reserve(8 * split_rows.len() + 80 * splitter.stacks.len())?;
-                }
-                split_rows.push(splitter.stack_of(row)?);
-            }
-            Ok(())
+            splitter.split(rows.iter().filter(|row| row.leaf != 0), &mut split_rows)
         })?;
         self.split_rows = split_rows;
         self.add_split_stacks(splitter);
@@ -115,10 +117,13 @@ impl Snapshot {
     /// Gives the rows that the roll-up by program would have for the window.
     pub(super) fn sum_by_program(&mut self, wants_inlined: bool) -> Result<()> {
         if !wants_inlined {
-            return self.sum(Process::program_key, |row| Ok(row.stack));
+            return self.sum(Process::program_key, |rows, stacks| {
+                stacks.extend(rows.iter().map(|row| row.stack));
+                Ok(())
+            });
         }
         let mut splitter = self.splitter(false)?;
-        self.sum(Process::program_key, |row| splitter.stack_of(row))?;
+        self.sum(Process::program_key, |rows, stacks| splitter.split(rows.iter(), stacks))?;
         self.add_split_stacks(splitter);
         Ok(())
     }
@@ -128,15 +133,25 @@ impl Snapshot {
         let mut dictionary = self.reserved_dictionary()?;
         let first_stacks = first_stacks_by_flaws(&mut dictionary)?;
         self.dictionary = Some(dictionary).into();
-        let first = |row: &Row| first_stacks.get(row.stack as usize).copied();
-        self.sum(|process| process.id, |row| first(row).context("a stack has no frames"))
+        self.sum(
+            |process| process.id,
+            |rows, stacks| {
+                for row in rows {
+                    stacks.push(
+                        *first_stacks.get(row.stack as usize).context("a stack has no frames")?,
+                    );
+                }
+                Ok(())
+            },
+        )
     }
 
     /// Replaces the rows with their sums by the `key` of their process, their stack and their kind.
+    /// `add_stacks` lists the stacks under which some rows count.
     fn sum(
         &mut self,
         key: fn(&Process) -> u64,
-        mut stack_of: impl FnMut(&Row) -> Result<u32>,
+        mut add_stacks: impl FnMut(&[Row], &mut Vec<u32>) -> Result<()>,
     ) -> Result<()> {
         let first_threads = self.first_threads(key);
         // Most stacks have only one sum, so the first of each is in a list, which needs no hashing.
@@ -144,11 +159,8 @@ impl Snapshot {
         let mut others = HashMap::<_, Sum>::default();
         let mut stacks = vec![];
         self.for_each_batch(|rows| {
-            // In two short loops, the processor can wait for the cache misses of many rows at once.
             stacks.clear();
-            for row in rows {
-                stacks.push(stack_of(row)?);
-            }
+            add_stacks(rows, &mut stacks)?;
             let len = stacks.iter().max().map_or(0, |&last| last as usize + 1);
             if len > firsts.capacity() || others.len() + rows.len() > others.capacity() {
                 budget::reserve(150 * len + 200 * others.capacity())?;

@@ -82,7 +82,7 @@ pub fn by_stack(
     let first_stacks = first_stacks_by_flaws(&mut dictionary)?;
     let mut by_flaws = Sums::default();
     // Then the same place stands for the same inlined functions throughout.
-    dictionary.read_sources()?;
+    dictionary.read_sources(drop)?;
     let mut dictionary = snapshot.has_sources().then_some(dictionary);
     let passes = rows.div_ceil(ROWS_PER_PASS).max(1);
     let stacks_per_pass = snapshot.stack_hashes.len().div_ceil(passes).max(1) as u32;

@@ -225,13 +225,14 @@ impl Tail {
                 .builds
                 .extend(keys.builds.drain(..).map(|build| Arc::new(build.into())));
             self.dictionary.extend(blob(4)?, version)?;
-            let new_sources = self.dictionary.read_sources()?;
+            let mut new_sources = vec![];
+            self.dictionary.read_sources(|site| new_sources.push(site))?;
             let waits = self.long_waits(&keys, window.to);
             if self.batch.end.block > shipped {
                 let block = SealedBlock {
-                    rows: Unpacker::default().rows(blob(6)?)?.chain(waits).collect(),
+                    rows: Unpacker::default().rows(blob(6)?)?.into_iter().chain(waits).collect(),
                     measures: match block.get_ref(7)?.as_blob_or_null()? {
-                        Some(measures) => Unpacker::default().rows(measures)?.collect(),
+                        Some(measures) => Unpacker::default().rows(measures)?,
                         None => vec![],
                     },
                     events: unpack::<EventRecords>(blob(8)?)?.entries,

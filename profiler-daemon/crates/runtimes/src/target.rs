@@ -50,7 +50,7 @@ pub struct Target {
 impl Target {
     /// One at a time, or a process whose memory hangs would take a worker for each sample. It starts
     /// when the pipeline has been through the samples that it has.
-    pub(crate) fn run_in_series<T: Send + 'static>(
+    pub(crate) fn run_later<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Job<T> {

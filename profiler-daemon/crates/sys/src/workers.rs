@@ -1,15 +1,18 @@
 //! Threads for everything that can block. The pipeline never touches a profiled process's files or
 //! memory itself, so a read that hangs holds up only the samples that need it.
+//!
+//! Most jobs cost less than waking a thread does. So threads are called one at a time, and the next
+//! joins in only if jobs are still queued a moment later.
 
 use std::{
     collections::VecDeque,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, Condvar, Mutex, PoisonError, Weak,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    thread::ThreadId,
-    time::Duration,
+    thread::{self, Thread, ThreadId},
+    time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
@@ -27,6 +30,8 @@ const STUCK_AFTER: u64 = 700 * MILLISECOND;
 const MAX_STUCK: usize = 1024;
 /// Room for a few jobs of every process on a large host. Further ones fail at once.
 const MAX_QUEUED: usize = 1 << 18;
+/// How long queued jobs are left to the threads that are at work.
+const JOIN_DELAY: u64 = MILLISECOND;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long samples wait for a job, and how much longer for each job that is ahead of it.
 const TIMEOUT: u64 = 10 * SECOND;
@@ -39,6 +44,16 @@ struct Task {
     /// Dead once the `Job` has been dropped.
     result: Weak<dyn Send + Sync>,
     done: Arc<AtomicBool>,
+}
+
+impl Task {
+    /// Gives its series.
+    fn run(mut self) -> Option<u64> {
+        if let Some(work) = self.work.take() {
+            work();
+        }
+        self.series
+    }
 }
 
 impl Drop for Task {
@@ -61,14 +76,22 @@ struct Queue {
     in_series: usize,
     /// The time at which each busy thread began its job.
     busy: HashMap<ThreadId, u64>,
+    /// The last is called first, so that those which are not needed end.
+    idle: Vec<Thread>,
+    /// Whether a thread has been called, and has yet to look for a job.
+    has_called: bool,
+    /// Whether a job has ended without a wake-up. The thread that was called makes up for that.
+    owes_wake: bool,
     threads: usize,
     stuck: usize,
 }
 
 impl Queue {
     /// Makes the next task of a series ready.
-    fn advance(&mut self, key: u64, now: u64) {
-        let Some(mut series) = self.series.remove(&key) else { return };
+    fn advance(&mut self, key: Option<u64>, now: u64) {
+        let Some((key, mut series)) = key.and_then(|key| self.series.remove_entry(&key)) else {
+            return;
+        };
         if let Some(next) = series.waiting.pop_front() {
             self.in_series -= 1;
             self.ready.push_back(next);
@@ -79,7 +102,6 @@ impl Queue {
 
 struct Pool {
     queue: Mutex<Queue>,
-    arrival: Condvar,
     waker: Waker,
     clock: Clock,
     max_threads: usize,
@@ -90,10 +112,9 @@ struct Pool {
 pub struct Workers(Arc<Pool>);
 
 impl Workers {
-    /// `waker` is woken after each job. With no threads allowed, jobs run only in `run_queued`.
+    /// `waker` is woken when jobs have ended. With no threads allowed, jobs run only in `run_queued`.
     pub fn new(waker: Waker, clock: Clock, max_threads: usize) -> Self {
-        let queue = Mutex::default();
-        Self(Arc::new(Pool { queue, arrival: Condvar::new(), waker, clock, max_threads }))
+        Self(Arc::new(Pool { queue: Mutex::default(), waker, clock, max_threads }))
     }
 
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Job<T> {
@@ -111,13 +132,8 @@ impl Workers {
         job
     }
 
-    /// Wakes the threads that the queued jobs need.
     pub fn start_queued(&self) {
-        let mut queue = lock(&self.0.queue);
-        self.start_threads(&mut queue);
-        let ready = queue.ready.len().min(queue.threads.saturating_sub(queue.busy.len()));
-        drop(queue);
-        (0..ready).for_each(|_| self.0.arrival.notify_one());
+        self.call_thread(lock(&self.0.queue));
     }
 
     /// As `run_in_series`, but the job may wait for `start_queued`. This is for a job that takes all
@@ -166,29 +182,35 @@ impl Workers {
         (now, ahead)
     }
 
-    fn start_threads(&self, queue: &mut Queue) {
-        let limit = self.0.max_threads + queue.stuck.min(MAX_STUCK);
-        while queue.threads < limit.min(queue.busy.len() + queue.ready.len()) {
+    /// Wakes or starts a thread, if jobs are queued and none is on its way.
+    fn call_thread(&self, mut queue: MutexGuard<'_, Queue>) {
+        if queue.has_called || queue.ready.is_empty() {
+            return;
+        }
+        if let Some(idle) = queue.idle.pop() {
+            queue.has_called = true;
+            drop(queue);
+            idle.unpark();
+        } else if queue.threads < self.0.max_threads + queue.stuck.min(MAX_STUCK) {
             let workers = self.clone();
-            let thread = std::thread::Builder::new().name("worker".into());
-            if thread.spawn(move || workers.serve()).is_err() {
-                break;
-            }
-            queue.threads += 1;
+            let builder = thread::Builder::new().name("worker".into());
+            queue.has_called = builder.spawn(move || workers.serve()).is_ok();
+            queue.threads += usize::from(queue.has_called);
         }
     }
 
     /// Replaces the threads that hang, and drops the jobs behind them that nobody waits for.
     pub fn maintain(&self) {
         let now = self.0.clock.now();
-        let queue = &mut *lock(&self.0.queue);
+        let mut queue = lock(&self.0.queue);
         queue.stuck = queue.busy.values().filter(|&&began| began + STUCK_AFTER < now).count();
-        self.start_threads(queue);
         for series in queue.series.values_mut() {
             series.waiting.retain(|task| task.result.strong_count() > 0);
         }
         queue.in_series = queue.series.values().map(|series| series.waiting.len()).sum();
-        queue.ready.shrink_to(64.max(2 * queue.ready.len()));
+        let room = 64.max(2 * queue.ready.len());
+        queue.ready.shrink_to(room);
+        self.call_thread(queue);
     }
 
     /// Runs the queued jobs on this thread, and says whether there were any. A job stays queued, as
@@ -202,42 +224,91 @@ impl Workers {
                 return has_run;
             };
             drop(queue);
-            self.execute(task);
+            let series = task.run();
+            lock(&self.0.queue).advance(series, self.0.clock.now());
             has_run = true;
         }
     }
 
     fn serve(&self) {
-        let Pool { queue, arrival, clock, .. } = &*self.0;
-        let id = std::thread::current().id();
         let _urgent = Urgent::begin_if_crowded();
+        let this = thread::current();
         loop {
-            let mut guard = lock(queue);
-            guard.busy.remove(&id);
-            let waited =
-                arrival.wait_timeout_while(guard, IDLE_TIMEOUT, |queue| queue.ready.is_empty());
-            guard = waited.unwrap_or_else(PoisonError::into_inner).0;
-            let Some(task) = guard.ready.pop_front() else {
-                guard.threads -= 1;
+            self.wait_for_busy_threads();
+            self.work_until_idle(&this);
+            if !self.wait_for_call(&this) {
                 return;
-            };
-            guard.busy.insert(id, clock.now());
-            drop(guard);
-            self.execute(task);
+            }
         }
     }
 
-    fn execute(&self, mut task: Task) {
-        if let Some(work) = task.work.take() {
-            work();
-        }
-        let series = task.series;
-        drop(task);
-        self.0.waker.wake();
-        if let Some(key) = series {
-            lock(&self.0.queue).advance(key, self.0.clock.now());
+    /// One that has only just begun its job will probably be back for the rest.
+    fn wait_for_busy_threads(&self) {
+        let latest = lock(&self.0.queue).busy.values().copied().max();
+        if latest.is_some_and(|began| self.0.clock.now() < began + JOIN_DELAY) {
+            thread::sleep(Duration::from_nanos(JOIN_DELAY));
         }
     }
+
+    fn work_until_idle(&self, this: &Thread) {
+        let Pool { queue, waker, clock, .. } = &*self.0;
+        let mut guard = lock(queue);
+        guard.has_called = false;
+        while let Some(task) = guard.ready.pop_front() {
+            guard.busy.insert(this.id(), clock.now());
+            let must_wake = !guard.has_called && std::mem::take(&mut guard.owes_wake);
+            self.call_thread(guard);
+            if must_wake {
+                waker.wake();
+            }
+            let series = task.run();
+            guard = lock(queue);
+            guard.advance(series, clock.now());
+            guard.owes_wake = true;
+        }
+        // The woken thread may at once have a new job, so this one must be idle by then.
+        guard.busy.remove(&this.id());
+        guard.idle.push(this.clone());
+        let must_wake = std::mem::take(&mut guard.owes_wake);
+        drop(guard);
+        if must_wake {
+            waker.wake();
+        }
+    }
+
+    /// Says whether a call came. If not, the thread must end.
+    fn wait_for_call(&self, this: &Thread) -> bool {
+        let until = Instant::now() + IDLE_TIMEOUT;
+        loop {
+            thread::park_timeout(until.saturating_duration_since(Instant::now()));
+            let mut queue = lock(&self.0.queue);
+            let Some(place) = queue.idle.iter().position(|it| it.id() == this.id()) else {
+                return true;
+            };
+            if Instant::now() >= until {
+                queue.idle.remove(place);
+                queue.threads -= 1;
+                return false;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_job_is_announced_though_the_next_one_hangs() {
+    use rustix::event::{PollFd, PollFlags, poll};
+
+    let waker = Waker::new().unwrap();
+    let workers = Workers::new(waker.clone(), Clock::system(), 8);
+    let gate = Arc::new(Mutex::new(()));
+    let _closed = lock(&gate);
+    let quick = workers.run_later(None, || ());
+    let hang = |gate: Arc<Mutex<()>>| workers.run_later(None, move || drop(lock(&gate)));
+    let _hung = [gate.clone(), gate.clone(), gate.clone()].map(hang);
+    workers.start_queued();
+    let patience = Duration::from_secs(60).try_into().unwrap();
+    assert_eq!(poll(&mut [PollFd::new(&waker, PollFlags::IN)], Some(&patience)), Ok(1));
+    assert!(quick.poll().is_ok());
 }
 
 #[test]

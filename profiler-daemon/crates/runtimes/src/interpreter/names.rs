@@ -86,7 +86,7 @@ impl Names {
         let start = || {
             let (wanted, opened, clock) =
                 (std::mem::take(&mut self.wanted), opened.clone(), target.host.clock);
-            target.run_in_series(move || {
+            target.run_later(move || {
                 let read = |key| {
                     (
                         key,

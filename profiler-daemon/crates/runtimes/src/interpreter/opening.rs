@@ -87,7 +87,7 @@ impl<L: Language> Opening<L> {
                 language.locate(&Memory::new(&file, own.host.clock, MAX_READS), thread_pointer);
             Ok(walk.map(|walk| Opened { language, walk, file: Box::new(file) }))
         };
-        Err(self.job.insert(target.run_in_series(open)).pending())
+        Err(self.job.insert(target.run_later(open)).pending())
     }
 }
 

@@ -180,6 +180,6 @@ impl<R: Reader> Walker<R> {
         let target = self.target.clone();
         let (exchange, opened) = (self.exchange.clone(), self.opened.clone());
         let serve = move || worker::serve(&target, &exchange, &mut lock(&opened));
-        self.job.insert(self.target.run_in_series(serve)).pending()
+        self.job.insert(self.target.run_later(serve)).pending()
     }
 }

@@ -42,6 +42,10 @@ pub enum Target {
     Labels,
     /// The patterns of --focus and --ignore
     Pattern,
+    /// Times and durations as people type them
+    Time,
+    /// ClickHouse's answers
+    Clickhouse,
     /// Perf maps
     PerfMap,
     /// The rows and names in a partition
@@ -97,6 +101,22 @@ fn add_seeds(shell: &Shell, target: Target, corpus: &Path) -> Result<()> {
             for (name, text) in [("docker", docker), ("podman", podman), ("cgroups", &cgroups)] {
                 shell.write_file(corpus.join(name), text)?;
             }
+        }
+        Target::Time => {
+            let ranges = [
+                "2026-03-01T03:12:00+01:00\n03:15 CET",
+                "March 1st, 2026, 3:12 AM\nSunday 04:00",
+                "Sun Mar  1 03:12:00 GMT+5:30 2026\nyesterday at 1pm",
+                "1h30m ago\nnow-1.5d",
+                "@1772331120.5\n20260301T031200+0100",
+            ];
+            for (index, range) in ranges.iter().enumerate() {
+                shell.write_file(corpus.join(index.to_string()), range)?;
+            }
+        }
+        Target::Clickhouse => {
+            let block = b"\x02\x01\x01a\x05UInt8\x07\x01b\x0dArray(String)\x01\0\0\0\0\0\0\0\x01c";
+            shell.write_file(corpus.join("block"), block)?;
         }
         Target::Clr | Target::Hotspot | Target::V8 | Target::Python | Target::Ruby => {
             // Memory in which each word points to another, plainly or with V8's tag.

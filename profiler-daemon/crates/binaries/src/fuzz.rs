@@ -5,7 +5,7 @@ use std::{fs::File, io::Write, path::Path};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{
-    Binaries, CodeMiss, Linkage, WorkBudget,
+    Binaries, CodeMiss, Exports, Linkage, WorkBudget,
     arch::{self, Code, CodeSite, MissingCode},
     elf::Elf,
     sources::GoLines,
@@ -22,6 +22,10 @@ pub fn binary(bytes: &[u8]) {
     let binary = binaries.adopt(&loaded);
     let elf = Elf::parse(copy()).ok().flatten();
     let go = elf.as_ref().and_then(GoLines::read);
+    if let Some(exports) = Exports::read(copy(), 0x10000, 0) {
+        let _ = (exports.address("main"), exports.constant("a"), exports.text_after("b"));
+        exports.initialised_data().for_each(drop);
+    }
     let code =
         loaded.contents.code.iter().flat_map(|segment| segment.addresses.clone().step_by(23));
     for address in code.take(32) {

@@ -32,13 +32,26 @@ fn step_through(input: &Repeating<'_>) -> bool {
     reader.map(|reader| input.step_through(reader)).is_some()
 }
 
-/// The JVM's code, methods and scopes, and the names in its perf map.
+/// Says whether they could be read.
+fn read_tables(input: &Repeating<'_>) -> bool {
+    let address_of = |name: &str| Some(8 * (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) % 128));
+    Tables::read(address_of, &input.memory()).is_some()
+}
+
+/// The JVM's tables, code, methods and scopes, and the names in its perf map.
 pub fn hotspot(bytes: &[u8]) {
+    read_tables(&Repeating(bytes));
     step_through(&Repeating(bytes));
     compressed::line_table(bytes, Coding { avoids_zero: bytes.len() % 2 == 1 });
     let text = String::from_utf8_lossy(bytes);
     names::from_perf_map(&text);
     names::from_descriptor("a/B", "c", &text);
+}
+
+#[test]
+fn made_up_memory_can_pass_for_tables() {
+    let pointers = Vec::from_iter((0..128).flat_map(|_| 0x8000_u64.to_le_bytes()));
+    assert!(!read_tables(&Repeating(&[0; 8])) && read_tables(&Repeating(&pointers)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The tables in which HotSpot describes its own structures, for its serviceability agent.
 
-use binaries::{Exports, arch::is_pointer};
+use binaries::arch::is_pointer;
 use foldhash::HashMap;
 
 use crate::memory::Memory;
@@ -49,8 +49,9 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn read(exports: &Exports, memory: &Memory<'_>) -> Option<Self> {
-        let variable = |name: &str| memory.u64(exports.address(&format!("gHotSpotVM{name}"))?);
+    /// `address_of` finds a variable that the JVM exports.
+    pub fn read(address_of: impl Fn(&str) -> Option<u64>, memory: &Memory<'_>) -> Option<Self> {
+        let variable = |name: &str| memory.u64(address_of(&format!("gHotSpotVM{name}"))?);
         let small = |name: String| variable(&name).filter(|&value| value < MAX_OFFSET);
         let column = |table: &str, name: &str| small(format!("{table}Entry{name}Offset"));
         let text = |address| memory.text(memory.pointer(address)?);

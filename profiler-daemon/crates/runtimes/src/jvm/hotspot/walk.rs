@@ -84,7 +84,7 @@ impl Reader for Hotspot {
     fn open(target: &Target, folder: &ProcDir, memory: &Memory<'_>) -> Result<Self, String> {
         const UNKNOWN: &str = "this JVM does not describe its memory as HotSpot does";
         let exports = find_exports(target, folder, &["libjvm.so"], "gHotSpotVMStructs")?;
-        let tables = Tables::read(&exports, memory).ok_or(UNKNOWN)?;
+        let tables = Tables::read(|name| exports.address(name), memory).ok_or(UNKNOWN)?;
         // Up to JDK 8, the number is HotSpot's own.
         let release = match tables
             .address("Abstract_VM_Version::_vm_major_version")

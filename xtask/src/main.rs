@@ -30,7 +30,7 @@ enum Task {
     },
     /// Install what the tests need, and run them
     Test {
-        /// Add the other versions of .NET, Python, Linux and ClickHouse, and Podman, Kubernetes and arm64
+        /// Add the other versions of each runtime, Linux and ClickHouse, and Podman, Kubernetes, Firefox and arm64
         #[arg(long)]
         full: bool,
         /// Arguments for the test programs, such as part of a test's name

@@ -95,7 +95,7 @@ impl FrameArguments {
 #[derive(Args)]
 pub struct SymbolArguments {
     /// Name stripped binaries with the debug files in this folder, or on this debuginfod or symbol
-    /// server; may be repeated
+    /// server; may be repeated. A query takes it only with --data-dir, since a daemon has its own
     #[arg(long, value_name = "DIR|URL", help_heading = "Frames")]
     symbols: Vec<Place>,
 }

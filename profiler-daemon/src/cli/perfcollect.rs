@@ -20,6 +20,8 @@ const FREQUENCY: u32 = 1000;
 const COLLECT_HELP: &str = "\
 Writes NAME.trace.zip and NAME.nettrace for PerfView, from 1,000 samples a second until Ctrl-C.
 
+Usage: profiler collect NAME [OPTIONS]
+
 Options, in any letter case:
   -collectsec N     Stop after N seconds
   -pid PID          Only this process; several are separated by commas

@@ -17,6 +17,8 @@ const MAX_KINDS_OF_CAVEAT: usize = 1000;
 
 #[derive(Args)]
 #[group(skip)]
+// Only a daemon has intervals that pass.
+#[command(mut_arg("data_dir", |flag| flag.hide(true)))]
 pub struct Arguments {
     /// The length of each interval
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = time::duration)]

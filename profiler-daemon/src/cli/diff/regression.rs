@@ -156,6 +156,9 @@ impl Verdict {
         for rise in self.failures.iter().take(MAX_LINES) {
             report::say(&format!("regression: {rise}"));
         }
+        if let Some(more @ 1..) = self.failures.len().checked_sub(MAX_LINES) {
+            report::say(&format!("note: {more} more not named here"));
+        }
         match (self.failures.len(), self.within_noise.first()) {
             (0, None) => report::say(&format!("Nothing rose by more than {limit}.")),
             (0, Some(rise)) => report::say(&format!(

@@ -52,7 +52,9 @@ pub struct Tagged<T> {
 pub struct SampleHeader {
     pub tag: u32,
     /// Whether the thread's record before this one has the notes on its interpreter's frames.
-    pub has_notes: u32,
+    pub has_notes: u16,
+    /// The sample also stands for this many ticks that the timer has missed in the thread.
+    pub missed_ticks: u16,
     /// Nanoseconds of `CLOCK_BOOTTIME`.
     pub time: u64,
     pub task: Task,
@@ -133,6 +135,8 @@ pub struct Slot {
 
 impl Slot {
     pub const COUNT: u32 = 8192;
+    /// From this many samples on a slot is only read, so busy CPUs do not fight over its cache line.
+    pub const SETTLED_SAMPLES: u16 = 65;
 
     pub const fn index(token: u64) -> u32 {
         (token >> 40) as u32 % Self::COUNT
@@ -169,7 +173,27 @@ pub const fn shard_key(start_time: u64) -> u8 {
     (start_time.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8
 }
 
+/// The size of the table of frequent programs, in which a `Task::program_key` has one place.
+pub const FREQUENT_PROGRAMS: u32 = 1024;
+
+pub const fn frequent_index(program_key: u64) -> u32 {
+    (program_key >> 40) as u32 % FREQUENT_PROGRAMS
+}
+
+#[inline(always)]
+pub const fn mix(state: u64, word: u64) -> u64 {
+    (state.rotate_left(29) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
 impl Task {
+    /// Equal for processes of one name in the same cgroups and mounts.
+    #[inline(always)]
+    pub const fn program_key(&self) -> u64 {
+        let name = u128::from_ne_bytes(self.process_name);
+        let place = mix(self.cgroups, self.mount_namespace as u64);
+        mix(mix(place, name as u64), (name >> 64) as u64)
+    }
+
     /// A thread pointer outlives its thread only when the next thread takes over the same stack.
     pub const fn hint_key(&self) -> u64 {
         self.start_time.rotate_left(32) ^ self.exec_id.rotate_left(52) ^ self.thread_pointer
@@ -190,10 +214,10 @@ pub struct Settings {
     pub proc_namespace: u32,
     pub local_namespace: u32,
     pub stack_copy: u32,
-    /// How often a CPU may copy the stack of a wait.
+    /// The time between two samples of a CPU.
     pub period_ns: u32,
-    /// The daemon is woken when the ring holds more than this.
-    pub wake_bytes: u32,
+    /// How often a CPU may copy the stack of a wait. Zero without thread time.
+    pub wait_period_ns: u32,
     /// No stack of a wait is copied while the ring holds more than this.
     pub wait_bytes: u32,
 }

@@ -12,14 +12,14 @@ use std::{
 
 use agent::{
     capture::{self, Capture, Sizes},
-    input::{Event, OwnedSample, Sample, SamplerControl, Source, SweepWhen},
+    input::{Event, NoSampler, OwnedSample, Sample, Source, SweepWhen},
     pipeline::{Environment, EventLoop, Options, Request},
 };
 use anyhow::{Result, ensure};
 use clap::Parser;
 use history::store::{Limits, Recorder, Writer};
 use profiler_common::{Ids, SampleHeader, Task};
-use runtimes::{Registry, Walk};
+use runtimes::Registry;
 use rustix::event::{PollFd, PollFlags};
 use sys::{Clock, PidView, ProcFs, SECOND, Waker, Workers};
 
@@ -172,15 +172,6 @@ impl Source for Replay {
     fn stop_sampling(&mut self) {}
 }
 
-struct NoSampler;
-
-impl SamplerControl for NoSampler {
-    fn set_policy(&mut self, _: &Task, _: u8) {}
-    fn set_walk(&mut self, _: &Task, _: &Walk) {}
-    fn set_stack_end(&mut self, _: &Task, _: Option<u64>) {}
-    fn set_signal_frame(&mut self, _: &Task, _: u64) {}
-}
-
 fn main() -> Result<()> {
     let Arguments { pid, folder, cpus, shards, seconds } = Arguments::parse();
     sys::settings::prepare_for_sampling();
@@ -196,7 +187,7 @@ fn main() -> Result<()> {
     let (requests, inbox) = mpsc::channel();
     let waker = Waker::new()?;
     let replay = Replay {
-        tasks: children(samples[0].get().header.task, clock)?,
+        tasks: children(samples[RECORDED - 1].get().header.task, clock)?,
         samples,
         random: fastrand::Rng::with_seed(0),
         rate: cpus as u64 * u64::from(CAPTURE.frequency),

@@ -6,12 +6,14 @@
 
 mod interpreter;
 mod memory;
+mod missed_ticks;
 mod record;
 mod stack;
 mod sweep;
 mod switch;
 mod task;
 mod threads;
+mod wake;
 
 use aya_ebpf::{
     EbpfContext, Global,
@@ -54,7 +56,10 @@ fn sample(context: PerfEventContext) -> u32 {
     let task = memory::clear(&mut task);
     let outcome = match task::describe(current, task) {
         Ok(()) if task.slot.policy == policy::IGNORE => Ok(()),
-        Ok(()) => record::send(context.as_ptr(), current, task, in_kernel, &NO_WAIT),
+        Ok(()) => {
+            let missed_ticks = missed_ticks(current);
+            record::send(context.as_ptr(), current, task, in_kernel, &NO_WAIT, missed_ticks)
+        }
         Err(reason) => Err(reason),
     };
     if let Err(reason) = outcome
@@ -65,6 +70,14 @@ fn sample(context: PerfEventContext) -> u32 {
     }
     // Zero stops perf from recording the sample as well.
     0
+}
+
+#[inline(always)]
+fn missed_ticks(current: u64) -> u8 {
+    let thread = if setting!(wait_period_ns) == 0 { None } else { threads::find(current) };
+    let mut missed = thread.map_or(0, |thread| thread.turns.tick(setting!(period_ns).into()));
+    memory::hide_from_verifier(&mut missed);
+    missed
 }
 
 #[inline(always)]

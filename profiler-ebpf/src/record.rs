@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    bindings::{BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP},
     helpers::generated::{
         bpf_get_stack, bpf_ktime_get_boot_ns, bpf_probe_read_kernel, bpf_probe_read_user,
         bpf_ringbuf_output, bpf_task_pt_regs,
@@ -23,7 +23,7 @@ use crate::{
     memory::{copy, hide_from_verifier, member, opaque},
     setting,
     stack::{self, Extent},
-    task,
+    wake,
 };
 
 /// The daemon sets the size.
@@ -104,8 +104,7 @@ fn largest_room() -> u64 {
 
 #[inline(always)]
 fn wake_flag(is_urgent: bool) -> u64 {
-    let filling = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > setting!(wake_bytes).into();
-    if filling || is_urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+    wake::flag(is_urgent, SAMPLES.query(BPF_RB_AVAIL_DATA.into()))
 }
 
 #[inline(always)]
@@ -115,11 +114,14 @@ pub fn send(
     task: &Task,
     in_kernel: bool,
     wait: &wait::Start,
+    missed_ticks: u8,
 ) -> Result<(), u32> {
     let registers = registers(current);
     let mut extent =
         stack::extent(task, member(registers, arch::SP_OFFSET as u32), Some(registers));
     extent.has_notes = interpreter::send_notes(task, registers).into();
+    extent.missed_ticks = missed_ticks;
+    extent.is_urgent = wake::is_urgent(task).into();
     hide_from_verifier(&mut extent);
     let outcome = match write::<false>(context, task, registers, in_kernel, &extent, wait) {
         Err(Failure::UnreadablePage) => {
@@ -188,6 +190,7 @@ fn write<const BY_PAGE: bool>(
         let header = &mut *base.cast::<SampleHeader>();
         header.tag = tag::SAMPLE;
         header.has_notes = extent.has_notes.into();
+        header.missed_ticks = extent.missed_ticks.into();
         header.time = time;
         copy(task, &mut header.task);
         header.stack_start = extent.start;
@@ -222,6 +225,6 @@ fn write<const BY_PAGE: bool>(
         }
     }
 
-    entry.submit(wake_flag(task::is_urgent(task)));
+    entry.submit(wake_flag(extent.is_urgent != 0));
     Ok(())
 }

@@ -24,7 +24,10 @@ pub struct Extent {
     pub bound: u32,
     /// The thread is on Go's system stack, and frame pointers may lead back to the goroutine.
     pub wants_user_chain: bool,
+    /// These three are about the sample as a whole. Here they are hidden from the verifier with the rest.
     pub has_notes: u8,
+    pub missed_ticks: u8,
+    pub is_urgent: u8,
     /// The part to copy of the stack that the thread came from, if it is on another for now.
     pub other_start: u64,
     pub other_len: u64,
@@ -41,6 +44,8 @@ pub fn extent(task: &Task, sp: u64, current: Option<u64>) -> Extent {
         bound: bound::STACK_END,
         wants_user_chain: false,
         has_notes: 0,
+        missed_ticks: 0,
+        is_urgent: 0,
         other_start: opaque(0),
         other_len: opaque(0),
     };

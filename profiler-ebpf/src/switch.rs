@@ -9,14 +9,14 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use profiler_common::{
-    counter, tag,
+    counter, mix, tag,
     wait::{CERTAIN, End, state},
 };
 
 use crate::{
     count,
     memory::{clear, member},
-    record, setting, task,
+    record, setting,
     threads::{self, Thread},
 };
 
@@ -71,6 +71,7 @@ fn end_wait(thread: &mut Thread, now: u64) {
     if since == 0 || now < since {
         return;
     }
+    thread.turns.began = now;
     let woke = if since <= thread.woke && thread.woke < now { thread.woke } else { now };
     let end =
         End { thread: thread.totals.thread, since, woke, until: now, state: thread.state.into() };
@@ -113,19 +114,20 @@ fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64
     };
     // SAFETY: the value belongs to this CPU, and a switch does not interrupt another.
     let paid_off = unsafe { &mut *paid_off };
-    let period = u64::from(setting!(period_ns)).max(1);
+    let period = u64::from(setting!(wait_period_ns)).max(1);
     thread.chance = chance(thread, now, period, paid_off.saturating_sub(now));
+    thread.turns.end(now);
     thread.woke = if state == state::RUNNABLE { now } else { 0 };
     (thread.state, thread.totals.since) = (state, now);
 
     // The low bits of the clock are as good as random, once mixed.
-    let die = task::mix(task::mix(0, now), 0) >> 40;
+    let die = mix(mix(0, now), 0) >> 40;
     if die < thread.chance.into() && record::has_room_for_wait() {
         let mut task = core::mem::MaybeUninit::uninit();
         let task = clear(&mut task);
         if thread.admit(current, task) {
             *paid_off = now.max(*paid_off) + period;
-            if record::send(context.as_ptr(), current, task, true, &thread.start(now)).is_ok() {
+            if record::send(context.as_ptr(), current, task, true, &thread.start(now), 0).is_ok() {
                 (thread.sampled, thread.was_copied) = (now, 1);
                 return;
             }

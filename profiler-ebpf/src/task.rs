@@ -1,7 +1,7 @@
 //! Who is running: ids at every level that matters, and what tells one program from the next.
 
 use aya_ebpf::{macros::map, maps::Array};
-use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, policy};
+use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, mix, policy};
 
 use crate::{
     memory::{copy, hide_from_verifier, kernel, member},
@@ -46,7 +46,7 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
     }
 
     let memory: u64 = member(current, setting!(offsets.task_mm));
-    if task.slot.samples < SETTLED_SAMPLES {
+    if task.slot.samples < Slot::SETTLED_SAMPLES {
         refresh(current, leader, memory, cgroups, &mut task.slot);
         // SAFETY: as above. A race between CPUs costs at most a wake-up.
         copy(&task.slot, unsafe { &mut *stored });
@@ -86,7 +86,7 @@ fn refresh(current: u64, leader: u64, memory: u64, cgroups: u64, slot: &mut Slot
     }
     // A long exec, or one thread's exit, must not settle it with values that are missing.
     let is_passing = memory != 0 && slot.start_stack == 0 || namespaces == 0;
-    slot.samples = if is_passing && slot.samples == SETTLED_SAMPLES - 1 {
+    slot.samples = if is_passing && slot.samples == Slot::SETTLED_SAMPLES - 1 {
         slot.samples - 1
     } else {
         slot.samples + 1
@@ -141,21 +141,6 @@ fn read_ids(current: u64, leader: u64, is_nested: bool, ids: &mut Ids) {
             ids.local_pid = ids.ns_pid;
         }
     }
-}
-
-/// From here on a slot is only read, so busy CPUs do not fight over its cache line.
-const SETTLED_SAMPLES: u16 = 65;
-
-/// A young process may be gone, with its files, before the next drain. So its samples number
-/// 1, 2, 4 and so on up to 64 wake the daemon.
-#[inline(always)]
-pub fn is_urgent(task: &Task) -> bool {
-    task.slot.samples & task.slot.samples.wrapping_sub(1) == 0
-}
-
-#[inline(always)]
-pub fn mix(state: u64, word: u64) -> u64 {
-    (state.rotate_left(29) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
 #[inline(always)]

@@ -2,13 +2,14 @@
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use profiler_common::{
-    Task, counter, policy, shard_key,
+    Task, counter, mix, policy, shard_key,
     wait::{self, Start, Totals, state},
 };
 
 use crate::{
     count,
     memory::{member, opaque},
+    missed_ticks::Turns,
     setting, task,
 };
 
@@ -38,6 +39,7 @@ pub struct Thread {
     pub was_copied: u32,
     pub added_at: u64,
     pub exec_id: u64,
+    pub turns: Turns,
     pub totals: Totals,
 }
 
@@ -62,7 +64,7 @@ pub fn find_or_add(task: u64, now: u64) -> Option<&'static mut Thread> {
         let tid: u32 = member(task, setting!(offsets.task_pid));
         let leader: u64 = member(task, setting!(offsets.task_group_leader));
         let shard = shard_key(member(leader, setting!(offsets.task_start_boottime)));
-        thread.totals.thread = task::mix(now, tid.into()) & !0xff | u64::from(shard);
+        thread.totals.thread = mix(now, tid.into()) & !0xff | u64::from(shard);
         (thread.added_at, thread.exec_id) = (now, exec_id(task));
         Some(thread)
     })

@@ -19,6 +19,19 @@ fn short_processes_have_named_stacks() {
     }
 }
 
+/// After the first few, these no longer wake the daemon, and are gone when it looks.
+#[test]
+fn a_frequent_program_keeps_its_names_and_lends_none_to_a_new_file_of_its_name() {
+    let lab = lab!(parallel);
+    lab.compile("shapes", "new/sha256sum", "-DWORK=work_new");
+    lab.run("head -c 8M /dev/zero > zeros");
+    let script = "for i in $(seq 150); do sha256sum zeros; done; new/sha256sum plain 0.3";
+    let profile = lab.record(&format!("sh -c '{script}'")).with("sha256sum;*");
+    profile.assert_whole(0.97).assert_share("*;__libc_start_main*", 0.9);
+    profile.assert_share("*;main;plain;work_new;*", 0.01);
+    profile.with("*;main;plain;*").assert_named(0.95);
+}
+
 #[test]
 fn children_that_do_not_exec_have_their_parent_s_mappings() {
     let lab = lab!();

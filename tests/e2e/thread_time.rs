@@ -145,6 +145,17 @@ fn the_fastest_ping_pong_across_cpus_loses_no_sleep_and_gains_no_time() {
 }
 
 #[test]
+fn a_thread_that_sleeps_briefly_fills_its_life() {
+    let lab = lab!();
+    lab.compile("waits", "waits", "");
+    let Recording { trace, stolen_millis, .. } = Recording::of(&lab, "./waits naps 4");
+    let shown = trace.total();
+    println!("{shown:.0} ms of 4000");
+    assert!((3920.0 - stolen_millis..=4120.0).contains(&shown), "{stolen_millis} stolen\n{trace}");
+    trace.with("*;CPU_TIME;").assert_share("*;waits!naps;*", 0.95);
+}
+
+#[test]
 fn many_short_waits_and_a_few_long_ones_each_get_their_time() {
     let lab = lab!();
     lab.compile("waits", "waits", "");

@@ -39,6 +39,8 @@ ALLOWED = {
 }
 # So often, the oldest program of the mixed workload is replaced.
 RESTART_SECONDS = 30
+# On a small host the workload would slow the churn, and what the daemon holds follows the churn.
+YIELDING = ["nice", "-n", "15"]
 PLACEHOLDER = b"work_000000"
 
 
@@ -107,7 +109,7 @@ def soak(profiler: str, tools: str, seconds: int) -> list[dict[str, int]]:
             while started < len(places) + second // RESTART_SECONDS:
                 place = places[started % len(places)]
                 place.close()
-                place.enter_context(running(*next(commands), str(seconds)))
+                place.enter_context(running(*YIELDING, *next(commands), str(seconds)))
                 started += 1
             churn(second, program)
             if second > 10 and second % 3 == 0:

@@ -9,6 +9,7 @@
 // convoy     threads that queue for one lock
 // mixed      very many short waits and a few longer ones, in one thread and at one stack depth, while
 //            another thread waits once for the whole time; prints the seconds off the CPU in each
+// naps       a thread that sleeps for 20 microseconds at a time
 // deadlock   two threads that each hold the lock that the other wants
 // idle       threads that sleep for good
 // dozing     threads that wake ten times a second
@@ -106,6 +107,10 @@ KEEP void mixed(void) {
     printf("%.3f %.3f\n", in_short, in_medium);
 }
 
+KEEP void naps(void) {
+    while (now() < end) short_wait();
+}
+
 KEEP void *take_both(void *first) {
     pthread_mutex_lock(&locks[(long)first]);
     pthread_barrier_wait(&both_hold_one);
@@ -196,6 +201,7 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "ping_pong")) ping();
     if (!strcmp(mode, "apart")) apart(cpu, threads);
     if (!strcmp(mode, "mixed")) mixed();
+    if (!strcmp(mode, "naps")) naps();
     one_long_wait();
     sink++;
 }

@@ -28,6 +28,11 @@ impl FileId {
         })
     }
 
+    /// In Unix nanoseconds.
+    pub fn changed_at(self) -> i64 {
+        self.changed.0.saturating_mul(1_000_000_000).saturating_add(self.changed.1)
+    }
+
     /// Whether `file`, which was opened as this one, has not been written to since. Deleting it
     /// changes its id, but not its bytes.
     pub fn has_same_bytes(self, file: &File) -> bool {

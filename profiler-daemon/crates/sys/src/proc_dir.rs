@@ -31,6 +31,8 @@ pub struct Region {
     pub start: u64,
     pub end: u64,
     pub offset: u64,
+    /// The major and the minor number.
+    pub device: (u32, u32),
     pub inode: u64,
     pub path: Box<[u8]>,
     /// For memory with no file: the mapping that follows it, if that is a later part of a file. The
@@ -169,8 +171,17 @@ fn region(line: &[u8], permission: char) -> Option<Region> {
     let (start, end) = text()?.split_once('-')?;
     text().filter(|access| access.contains(permission))?;
     let offset = hex(text()?)?;
-    let _device = text()?;
+    let (major, minor) = text()?.split_once(':')?;
+    let device = (hex(major)? as u32, hex(minor)? as u32);
     let inode = text()?.parse().ok()?;
     let path = fields.next().unwrap_or_default().trim_ascii_start().into();
-    Some(Region { start: hex(start)?, end: hex(end)?, offset, inode, path, file_after: None })
+    Some(Region {
+        start: hex(start)?,
+        end: hex(end)?,
+        offset,
+        device,
+        inode,
+        path,
+        file_after: None,
+    })
 }

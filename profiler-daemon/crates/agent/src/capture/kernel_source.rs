@@ -17,6 +17,7 @@ use sys::{Clock, MILLISECOND, PidView, SECOND, memory};
 use super::{
     hotplug::Hotplug,
     options::Options,
+    quiet::{self, Quiet},
     ring::{self, WaitingNotes},
     sampler::{Control, Sampler},
     sideband::Sideband,
@@ -31,8 +32,11 @@ const SHORTEST_SUSPENSION: u64 = SECOND / 2;
 /// How far a drain goes on past the time of its start.
 const LONGEST_OVERRUN: u64 = 100 * MILLISECOND;
 /// What can end a sleep.
-const BUFFER: u64 = 0;
-const NUDGE: u64 = 1;
+const RING: u64 = 0;
+const SIDEBAND: u64 = 1;
+const NUDGE: u64 = 2;
+/// Side-band records are put aside without a drain, up to this many.
+const MAX_UNDELIVERED_RECORDS: usize = 4096;
 
 pub struct Capture {
     pub(crate) sizes: Sizes,
@@ -53,6 +57,7 @@ pub struct Capture {
     has_waits: bool,
     needs_full_sweep: bool,
     was_only_nudged: bool,
+    quiet: Quiet,
     losses: Counts,
 }
 
@@ -81,9 +86,10 @@ impl Capture {
             has_waits: true,
             needs_full_sweep: false,
             was_only_nudged: false,
+            quiet: Quiet::default(),
             losses: Counts::default(),
         };
-        add_waker(&capture.poller, capture.sampler.ring.as_fd(), BUFFER)?;
+        add_waker(&capture.poller, capture.sampler.ring.as_fd(), RING)?;
         // Side-band first, so that no sample comes before the records that explain it.
         cpus.iter().try_for_each(|&cpu| capture.listen_to(cpu))?;
         if options.thread_time {
@@ -95,7 +101,7 @@ impl Capture {
     }
 
     fn listen_to(&mut self, cpu: u32) -> Result<()> {
-        add_waker(&self.poller, self.sideband.open(cpu)?, BUFFER)
+        add_waker(&self.poller, self.sideband.open(cpu)?, SIDEBAND)
     }
 
     pub fn wake_on(&self, waker: BorrowedFd<'_>) -> Result<()> {
@@ -135,14 +141,34 @@ impl Capture {
 
 impl Source for Capture {
     fn sleep_until(&mut self, time: u64) -> Result<()> {
-        let timeout = Duration::from_nanos(time.saturating_sub(self.clock.now())).try_into()?;
-        let mut events = [MaybeUninit::<epoll::Event>::uninit(); 64];
-        self.was_only_nudged = match epoll::wait(&self.poller, &mut events, Some(&timeout)) {
-            Ok(([event], _)) => event.data.u64() == NUDGE,
-            Ok(_) | Err(rustix::io::Errno::INTR) => false,
-            Err(error) => return Err(error.into()),
-        };
-        Ok(())
+        let mut room = [MaybeUninit::<epoll::Event>::uninit(); 64];
+        loop {
+            let timeout = Duration::from_nanos(time.saturating_sub(self.clock.now()));
+            let events = match epoll::wait(&self.poller, &mut room, Some(&timeout.try_into()?)) {
+                Ok((events, _)) => &*events,
+                Err(rustix::io::Errno::INTR) => &[],
+                Err(error) => return Err(error.into()),
+            };
+            let is_only =
+                |cause| !events.is_empty() && events.iter().all(|it| it.data.u64() == cause);
+            self.was_only_nudged = is_only(NUDGE);
+            if !is_only(SIDEBAND) || timeout.is_zero() {
+                return Ok(());
+            }
+            self.sideband.read_into(&mut self.records, self.clock);
+            if self.records.len() > MAX_UNDELIVERED_RECORDS {
+                return Ok(());
+            }
+        }
+    }
+
+    fn prepare_long_sleeps(&mut self, is_allowed: bool) -> bool {
+        let is_quiet = self.quiet.take(self.clock.now()) && is_allowed && self.schedule.is_none();
+        let wake_bytes = if is_quiet { quiet::WAKE_BYTES } else { self.sizes.wake_bytes() };
+        if is_quiet != self.quiet.is_set && self.sampler.set_wake_bytes(wake_bytes).is_ok() {
+            self.quiet.is_set = is_quiet;
+        }
+        is_quiet && self.quiet.is_set
     }
 
     fn was_only_nudged(&self) -> bool {
@@ -211,6 +237,7 @@ impl Source for Capture {
                 }
                 break;
             };
+            self.quiet.add_entry(entry.len());
             if self.notes.keep(&entry) {
                 continue;
             }

@@ -6,6 +6,7 @@ mod kernel_source;
 mod options;
 mod perf_events;
 mod plain;
+mod quiet;
 mod ring;
 mod sampler;
 pub mod sideband;

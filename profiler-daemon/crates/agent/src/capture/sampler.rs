@@ -15,7 +15,9 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use model::{Counts, Reason};
-use profiler_common::{Settings, Slot, Task, arch::ByProcessor, counter, wait, walk::Program};
+use profiler_common::{
+    Settings, Slot, Task, arch::ByProcessor, counter, frequent_index, wait, walk::Program,
+};
 use runtimes::Walk;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sys::PidView;
@@ -41,6 +43,7 @@ const LONGEST_STAGGER: Duration = Duration::from_millis(10);
 
 pub struct Sampler {
     pub ring: RingBuf<MapData>,
+    wake_bytes: Array<MapData, u64>,
     period: u64,
     /// By CPU.
     ticks: BTreeMap<u32, OwnedFd>,
@@ -59,8 +62,8 @@ impl Sampler {
             proc_namespace: pids.proc_namespace,
             local_namespace: pids.local_namespace,
             stack_copy: options.stack_copy,
-            period_ns: options.wait_period_ns() as u32,
-            wake_bytes: sizes.wake_bytes(),
+            period_ns: options.period_ns() as u32,
+            wait_period_ns: if options.thread_time { options.wait_period_ns() as u32 } else { 0 },
             wait_bytes: sizes.ring_bytes / 4 * 3,
         });
         let possible_cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
@@ -87,10 +90,12 @@ impl Sampler {
             hints: map("HINTS")?.try_into()?,
             programs: map("PROGRAMS")?.try_into()?,
             known: vec![],
+            frequent: map("FREQUENT")?.try_into()?,
         };
-        let sampler = Self {
+        let mut sampler = Self {
             ring: map("SAMPLES")?.try_into()?,
             counters: map("COUNTERS")?.try_into()?,
+            wake_bytes: map("WAKE_BYTES")?.try_into()?,
             period: options.period_ns(),
             ticks: BTreeMap::new(),
             reported: [0; _],
@@ -98,7 +103,13 @@ impl Sampler {
             switches: None,
             bpf,
         };
+        sampler.set_wake_bytes(sizes.wake_bytes())?;
         Ok((sampler, control))
+    }
+
+    /// A sample wakes the daemon if the ring holds more than this.
+    pub fn set_wake_bytes(&mut self, bytes: u32) -> Result<()> {
+        Ok(self.wake_bytes.set(0, u64::from(bytes), 0)?)
     }
 
     /// Unlike `ring.next`, this also sees one that is still being written.
@@ -206,6 +217,7 @@ pub struct Control {
     programs: Array<MapData, Plain<Program>>,
     /// Those in `programs`, from its second place on. There is one for each release that we know.
     known: Vec<Arc<Program>>,
+    frequent: Array<MapData, u64>,
 }
 
 impl SamplerControl for Control {
@@ -236,6 +248,11 @@ impl SamplerControl for Control {
 
     fn set_signal_frame(&mut self, task: &Task, saved_at: u64) {
         self.hints.insert(task.signal_hint_key(), saved_at, 0).ok();
+    }
+
+    fn set_frequent(&mut self, program_key: u64, is_frequent: bool) {
+        let entry = if is_frequent { program_key } else { 0 };
+        self.frequent.set(frequent_index(program_key), entry, 0).ok();
     }
 }
 

@@ -121,6 +121,7 @@ fn parse(record: &[u8]) -> Option<Change> {
                     start,
                     end,
                     offset,
+                    device: (word(40)?, word(44)?),
                     inode,
                     path: text(72)?.into(),
                     file_after: None,

@@ -8,4 +8,4 @@ mod source;
 pub use event::{Event, SweepCoverage};
 pub use sample::{OwnedSample, Sample};
 pub use sideband::{Change, Record};
-pub use source::{SamplerControl, Source, SweepWhen};
+pub use source::{NoSampler, SamplerControl, Source, SweepWhen};

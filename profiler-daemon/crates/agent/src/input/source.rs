@@ -27,6 +27,12 @@ pub trait Source {
     /// Ends early when a buffer is filling, a sample is urgent, a job has ended or a request has come.
     fn sleep_until(&mut self, time: u64) -> Result<()>;
 
+    /// Says whether so little was sampled since the last call that sleeps may be long until the next.
+    /// A few samples then end one.
+    fn prepare_long_sleeps(&mut self, _is_allowed: bool) -> bool {
+        false
+    }
+
     /// Whether the last sleep was ended only by a job or a request.
     fn was_only_nudged(&self) -> bool {
         false
@@ -68,4 +74,18 @@ pub trait SamplerControl: Send {
     /// Says where a signal frame on this thread's stack for signals keeps the interrupted stack
     /// pointer, so that the stack there is copied too.
     fn set_signal_frame(&mut self, task: &Task, saved_at: u64);
+
+    /// Says whether the new processes with this `Task::program_key` can wait for the next drain.
+    fn set_frequent(&mut self, program_key: u64, is_frequent: bool);
+}
+
+/// For input that is played back.
+pub struct NoSampler;
+
+impl SamplerControl for NoSampler {
+    fn set_policy(&mut self, _: &Task, _: u8) {}
+    fn set_walk(&mut self, _: &Task, _: &Walk) {}
+    fn set_stack_end(&mut self, _: &Task, _: Option<u64>) {}
+    fn set_signal_frame(&mut self, _: &Task, _: u64) {}
+    fn set_frequent(&mut self, _: u64, _: bool) {}
 }

@@ -124,6 +124,7 @@ impl<S: Source> EventLoop<S> {
         let mut maintain_at = 0;
         let mut commit_at = drained_at + COMMIT_INTERVAL;
         let mut wake_at = 0;
+        let mut is_quiet = false;
         let first_drain = drained_at + FIRST_DRAIN;
         while self.take_requests() {
             // A drain would bring a few new samples, whose jobs would wake us again, and so on.
@@ -153,13 +154,19 @@ impl<S: Source> EventLoop<S> {
             if soon >= maintain_at {
                 maintain_at = now + DRAIN_INTERVAL;
                 self.maintain(now);
+                let is_needed = self.shards.any(move |stages| stages.needs_regular_drains(now));
+                is_quiet = self.source.prepare_long_sleeps(!is_needed);
             }
             let is_flush_due = self.advance_flushes(now);
             if is_flush_due || soon >= commit_at || self.is_nearly_full() {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
-            wake_at = self.source.next_sweep().map_or(maintain_at, |at| at.min(maintain_at));
+            // A wake-up costs more than the few samples of a quiet host do.
+            let may_sleep_long =
+                is_quiet && !self.shards.any(move |it| it.needs_regular_drains(now));
+            let regular = if may_sleep_long { commit_at.max(maintain_at) } else { maintain_at };
+            wake_at = self.source.next_sweep().map_or(regular, |at| at.min(regular));
             let early_drains = self.shards.each(move |stages| stages.next_early_drain(now));
             wake_at = early_drains.into_iter().fold(wake_at, u64::min);
             wake_at = wake_at.min(Some(first_drain).filter(|&at| now < at).unwrap_or(u64::MAX));
@@ -258,7 +265,8 @@ impl<S: Source> EventLoop<S> {
     fn maintain(&mut self, now: u64) {
         self.governor.update(now);
         self.settle(false);
-        self.shards.first.record_throttling();
+        self.shards.each(Stages::share_cgroup_samples);
+        self.shards.first.maintain_shared(now);
         if lock(&self.sink).wants_sources() {
             self.shards.each(Stages::hurry_sources);
         }

@@ -19,6 +19,10 @@ impl Listened {
         Self { processes: vec![], filter }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.processes.is_empty()
+    }
+
     /// `process` is part of `shared`, which is borrowed.
     pub fn note(&mut self, shared: &SharedProcess, process: &mut Sampled) {
         if process.events().is_some() && !std::mem::replace(&mut process.is_listened, true) {

@@ -5,9 +5,11 @@
 //! `pending` for a worker, or in `unnamed` for the names of generated code. On a large host,
 //! `shards` runs several sets of stages side by side.
 
+mod backlog;
 mod batch;
 mod entered;
 mod event_loop;
+mod frequent;
 mod handle;
 mod interpreted;
 mod listened;

@@ -6,16 +6,17 @@ use std::{
 };
 
 use model::{
-    Counts, EventDetail, Frame, FrameKind, Reason, SampleHead, SampleType, Sink, ThreadState,
-    TimedEvent,
+    Counts, EventDetail, Frame, FrameKind, Process, Reason, SampleHead, SampleType, Sink,
+    ThreadState, TimedEvent,
 };
 use profiler_common::SampleHeader;
 use runtimes::{Measure, UnnamedCode};
 use sys::{SECOND, lock};
 
 use super::{
+    backlog::Backlog,
     stack::{Stack, UnnamedFrame},
-    unnamed::{Destination, UnnamedSample, UnnamedSamples},
+    unnamed::{Destination, UnnamedSample, UnnamedSamples, with_collector},
 };
 use crate::{
     process::{Mappings, Sampled, SharedProcess},
@@ -30,6 +31,7 @@ pub struct Output {
     pub waits: Waits,
     unnamed: UnnamedSamples,
     sink: SharedSink,
+    backlog: Backlog,
     period: u64,
     /// From the clock of samples to Unix time, as the sink last heard of it.
     unix_offset: i64,
@@ -41,6 +43,7 @@ impl Output {
             waits: Waits::new(period),
             unnamed: UnnamedSamples::default(),
             sink,
+            backlog: Backlog::default(),
             period,
             unix_offset,
         }
@@ -74,7 +77,11 @@ impl Output {
         }
         let is_complete = unnamed.is_empty() && !destination.awaits_events(process, time, frames);
         if is_complete || !self.unnamed.has_room() {
-            return destination.deliver(process, time, frames, &mut **lock(&self.sink));
+            let Destination::Cpu(head) = &destination else {
+                return destination.deliver(process, time, frames, &mut **lock(&self.sink));
+            };
+            let frames = with_collector(process, time, head, frames);
+            return self.add_or_keep(&process.about, head, &frames);
         }
         self.unnamed.add(UnnamedSample {
             process: shared.clone(),
@@ -83,6 +90,16 @@ impl Output {
             frames: frames.clone(),
             unnamed: unnamed.clone(),
         });
+    }
+
+    fn add_or_keep(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]) {
+        let mut sink = match self.sink.try_lock() {
+            Ok(sink) => sink,
+            Err(_) if self.backlog.is_full() => lock(&self.sink),
+            Err(_) => return self.backlog.add(process, head, frames),
+        };
+        self.backlog.deliver(&mut **sink);
+        sink.add(process, head, frames);
     }
 
     /// Its frames get their names in the same way as those of a CPU sample that had none.
@@ -122,7 +139,7 @@ impl Output {
         self.unnamed.add(UnnamedSample { process, time, destination, frames, unnamed });
     }
 
-    pub fn add_throttled(&mut self, process: &Arc<model::Process>, time: u64, nanos: u64) {
+    pub fn add_throttled(&mut self, process: &Arc<Process>, time: u64, nanos: u64) {
         let head = SampleHead {
             time: unix_millis(time, self.unix_offset),
             tid: 0,
@@ -171,6 +188,7 @@ impl Output {
     /// Gives the sink all that belongs in the next commit.
     pub fn gather(&mut self, counts: &Counts, drained_at: u64) {
         let sink = &mut **lock(&self.sink);
+        self.backlog.deliver(sink);
         sink.count(counts);
         self.waits.record(sink, self.unix_offset);
         self.unnamed.deliver_provisionally(sink);

@@ -7,6 +7,7 @@ use model::Sink;
 use runtimes::Host;
 
 use super::{
+    frequent::FrequentPrograms,
     options::{Environment, Options},
     output::SharedSink,
     selector::SharedControl,
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{input::SamplerControl, process::Inspector};
 
-/// Whoever needs both `throttling` and `sink` locks them in that order.
+/// Whoever needs two of the locks takes them in the order of the fields.
 #[derive(Clone)]
 pub struct Shared {
     pub options: Options,
@@ -24,6 +25,7 @@ pub struct Shared {
     pub inspector: Inspector,
     /// The processes of one cgroup can be in any shard.
     pub throttling: Arc<Mutex<Throttling>>,
+    pub frequent: Arc<Mutex<FrequentPrograms>>,
     pub control: SharedControl,
     pub sink: SharedSink,
 }
@@ -38,11 +40,13 @@ impl Shared {
         let Environment { clock, proc_fs, workers, registry, .. } = environment.clone();
         let period_ns = options.capture.period_ns();
         let throttling = Throttling::new(period_ns, workers.clone(), proc_fs.clone(), clock);
+        let control = Arc::new(Mutex::new(control));
         Self {
             loader: Loader::default(),
             inspector: Inspector::new(options.labels.clone(), proc_fs.clone(), clock, registry),
             throttling: Arc::new(Mutex::new(throttling)),
-            control: Arc::new(Mutex::new(control)),
+            frequent: Arc::new(Mutex::new(FrequentPrograms::new(control.clone()))),
+            control,
             sink: Arc::new(Mutex::new(sink)),
             host: Host { clock, proc_fs, workers, sessions: Arc::default() },
             options,

@@ -21,6 +21,8 @@ pub struct Stack {
     pub unnamed: Vec<UnnamedFrame>,
     /// An address was in no mapping that is known to have held.
     pub missed_mapping: bool,
+    /// The walk needed a file that is new, or could not be loaded.
+    pub has_new_file: bool,
 }
 
 impl Stack {
@@ -28,6 +30,7 @@ impl Stack {
         self.frames.clear();
         self.unnamed.clear();
         self.missed_mapping = false;
+        self.has_new_file = false;
     }
 
     /// Cuts the end of a kernel chain from a switch: our own program, and what every wait has.

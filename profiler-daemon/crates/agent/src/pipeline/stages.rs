@@ -9,6 +9,7 @@ use model::Counts;
 use sys::{Clock, MILLISECOND, Pending, SECOND, Workers, lock};
 
 use super::{
+    frequent::{self, FrequentPrograms, Need},
     listened::Listened,
     options::{Environment, Options},
     output::Output,
@@ -16,7 +17,7 @@ use super::{
     selector::{Selector, Verdict},
     shared::Shared,
     subject::Subject,
-    throttling::Throttling,
+    throttling::{CgroupSamples, Throttling},
     walk::Walker,
     young::YoungProcesses,
 };
@@ -31,6 +32,8 @@ use crate::{
 const SLEEPER_DELAY: u64 = SECOND;
 /// How long the end waits for the events that runtimes still hold.
 const LAST_EVENTS: u64 = 2 * SECOND;
+/// No sample waits longer than this for its names.
+const LONGEST_RUNTIME_REST: u64 = 15 * SECOND;
 const DRAINS_PER_AGE: u64 = 32;
 const SHORTEST_DRAIN_INTERVAL: u64 = 30 * MILLISECOND;
 
@@ -43,6 +46,8 @@ pub struct Stages {
     pub output: Output,
     listened: Listened,
     throttling: Arc<Mutex<Throttling>>,
+    cgroup_samples: CgroupSamples,
+    frequent: Arc<Mutex<FrequentPrograms>>,
     pending: PendingSamples,
     /// False once the pipeline has run out of time to stop.
     pub may_wait: bool,
@@ -50,6 +55,8 @@ pub struct Stages {
     /// Their bytes count once a drain has shown that they did not run meanwhile.
     read_sleepers: Vec<Sleeper>,
     young: YoungProcesses,
+    /// The time of the latest sample of a process with a runtime or generated code.
+    runtime_sampled_at: u64,
     /// Losses that belong to no one sample.
     counts: Counts,
     workers: Workers,
@@ -63,6 +70,8 @@ impl Stages {
         let Options { capture, filter, attach, only_commands, .. } = options;
         Self {
             throttling: shared.throttling,
+            cgroup_samples: CgroupSamples::default(),
+            frequent: shared.frequent,
             table: Table::new(proc_fs.clone(), registry),
             inspections: Inspections::new(inspector, workers.clone(), clock, registry),
             listened: Listened::new(filter.clone()),
@@ -75,6 +84,7 @@ impl Stages {
             sleepers: Sleepers::new(workers.clone(), proc_fs, clock),
             read_sleepers: vec![],
             young: YoungProcesses::default(),
+            runtime_sampled_at: 0,
             counts: Counts::default(),
             workers,
             clock,
@@ -192,6 +202,10 @@ impl Stages {
         let task = &header.task;
         let process = &mut *context.process.borrow_mut();
         let wants_descent = self.selector.only_commands;
+        let is_new = frequent::is_new(task);
+        if is_new && lock(&self.frequent).contains(task) {
+            self.inspections.skip_first(process, wants_descent);
+        }
         wait_for(self.inspections.update(
             process,
             task,
@@ -253,17 +267,29 @@ impl Stages {
             wait_for(self.inspections.update(process, task, header.time, false, &self.table.log))?;
         }
         if let Some(sampled) = &mut process.sampled {
+            let needs_code = !sampled.kinds.is_empty()
+                || sampled.runtimes.is_some()
+                || process.mappings.has_generated_code;
             // A policy is written with the rest of the sample's slot, and would undo the walk.
             if let Some(outcome) = outcome.as_ref().filter(|_| !lacks_walk) {
-                let needs_code = !sampled.kinds.is_empty()
-                    || sampled.runtimes.is_some()
-                    || process.mappings.has_generated_code;
                 self.selector.bound_copy(header, sampled, outcome, needs_code);
             }
-            self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
+            if is_new {
+                let need = match needs_code || stack.has_new_file {
+                    true => Need::LiveProcess,
+                    false => Need::InstalledFiles { was_found_alive: sampled.was_found_alive() },
+                };
+                lock(&self.frequent).note(task, header.time, need);
+            }
+            if needs_code {
+                self.runtime_sampled_at = header.time;
+            }
+            for _ in 0..=header.missed_ticks {
+                self.output.add(header, context.wait.as_ref(), stack, &context.process, sampled);
+            }
             self.listened.note(&context.process, sampled);
             if context.wait.is_none() {
-                lock(&self.throttling).note(sampled, &mut self.counts);
+                self.cgroup_samples.add(sampled);
             }
         }
         Ok(())
@@ -306,8 +332,22 @@ impl Stages {
         self.output.settle_names(now, ending, !self.may_wait, &mut self.counts) || awaits_events
     }
 
-    pub fn record_throttling(&mut self) {
+    /// Every shard does this about once a second, before `maintain_shared`.
+    pub fn share_cgroup_samples(&mut self) {
+        lock(&self.throttling).add(std::mem::take(&mut self.cgroup_samples), &mut self.counts);
+    }
+
+    /// One shard does this for all.
+    pub fn maintain_shared(&mut self, now: u64) {
         lock(&self.throttling).record(&mut self.output, &mut self.counts);
+        lock(&self.frequent).forget_old(now);
+    }
+
+    /// Whether a late drain could cost names or events.
+    pub fn needs_regular_drains(&self, now: u64) -> bool {
+        now < self.runtime_sampled_at + LONGEST_RUNTIME_REST
+            || !self.listened.is_empty()
+            || self.oldest_pending().is_some()
     }
 
     /// Asks for the source lines of all that has been sampled, without the usual delays.

@@ -36,6 +36,25 @@ struct Cgroup {
     process: (Arc<model::Process>, u64),
 }
 
+struct Use {
+    samples: u64,
+    last_seen: u64,
+    process: (Arc<model::Process>, u64),
+}
+
+/// The samples of CPU time that one shard has seen, by `Task::cgroups`.
+#[derive(Default)]
+pub struct CgroupSamples(HashMap<u64, Use>);
+
+impl CgroupSamples {
+    pub fn add(&mut self, sampled: &Sampled) {
+        let process = (sampled.about.clone(), sampled.task.start_time);
+        let key = sampled.task.cgroups;
+        let samples = 1 + self.0.get(&key).map_or(0, |it| it.samples);
+        self.0.insert(key, Use { samples, last_seen: sampled.last_seen, process });
+    }
+}
+
 pub struct Throttling {
     /// By `Task::cgroups`.
     cgroups: HashMap<u64, Cgroup>,
@@ -50,25 +69,26 @@ impl Throttling {
         Self { cgroups: HashMap::default(), period_ns, workers, proc_fs, clock }
     }
 
-    /// Takes note of a sample of CPU time.
-    pub fn note(&mut self, sampled: &Sampled, counts: &mut Counts) {
-        let key = sampled.task.cgroups;
-        let process = (sampled.about.clone(), sampled.task.start_time);
-        if self.cgroups.len() >= MAX_CGROUPS && !self.cgroups.contains_key(&key) {
-            return counts.add(Reason::CpuLimitUnseen, 1);
+    pub fn add(&mut self, samples: CgroupSamples, counts: &mut Counts) {
+        for (key, Use { samples, last_seen, process }) in samples.0 {
+            if self.cgroups.len() >= MAX_CGROUPS && !self.cgroups.contains_key(&key) {
+                counts.add(Reason::CpuLimitUnseen, samples);
+                continue;
+            }
+            let cgroup = self.cgroups.entry(key).or_insert_with(|| Cgroup {
+                limits: vec![],
+                lookup: None,
+                expires_at: 0,
+                used_ns: 0,
+                read_at: 0,
+                last_seen: 0,
+                process: process.clone(),
+            });
+            cgroup.used_ns += samples * self.period_ns;
+            if last_seen >= cgroup.last_seen {
+                (cgroup.last_seen, cgroup.process) = (last_seen, process);
+            }
         }
-        let cgroup = self.cgroups.entry(key).or_insert_with(|| Cgroup {
-            limits: vec![],
-            lookup: None,
-            expires_at: 0,
-            used_ns: 0,
-            read_at: 0,
-            last_seen: 0,
-            process: process.clone(),
-        });
-        cgroup.used_ns += self.period_ns;
-        cgroup.last_seen = sampled.last_seen;
-        cgroup.process = process;
     }
 
     /// Call it about once a second.

@@ -61,7 +61,7 @@ impl Destination {
     }
 }
 
-fn with_collector<'a>(
+pub fn with_collector<'a>(
     process: &Sampled,
     time: u64,
     head: &SampleHead,

@@ -13,6 +13,7 @@ use sys::{MemoryCopy, Pending};
 
 use super::{
     entered::Entered,
+    frequent,
     stack::{Stack, UnnamedFrame},
     subject::Subject,
 };
@@ -215,6 +216,9 @@ impl Walker {
         };
         let time = subject.sample.header.time;
         let loaded = self.files.binary(mapping, file, &subject.process.access, time);
+        if frequent::is_new(&subject.sample.header.task) {
+            self.stack.has_new_file |= !self.files.is_installed(file);
+        }
         if !file.runtimes.get().is_empty() {
             self.note_runtimes(file.runtimes.get(), subject.process);
         }

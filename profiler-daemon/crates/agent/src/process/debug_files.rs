@@ -18,7 +18,7 @@ use sys::{Job, Root, SECOND, Workers, lock};
 const INTERVAL: u64 = 5 * SECOND;
 
 struct Check {
-    check: DebugFileCheck,
+    check: Arc<DebugFileCheck>,
     has_changed: AtomicBool,
 }
 
@@ -32,6 +32,15 @@ pub struct DebugFileWatch {
 
 impl DebugFileWatch {
     pub fn new(check: DebugFileCheck, now: u64) -> Self {
+        Self::of_shared(Arc::new(check), now)
+    }
+
+    /// For another mapping of the same file.
+    pub fn copy(&self, now: u64) -> Self {
+        Self::of_shared(self.check.check.clone(), now)
+    }
+
+    fn of_shared(check: Arc<DebugFileCheck>, now: u64) -> Self {
         let check = Arc::new(Check { check, has_changed: false.into() });
         Self { check, checked_in: (now / INTERVAL).into() }
     }

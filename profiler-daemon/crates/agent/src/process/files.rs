@@ -14,6 +14,7 @@ use super::{
     held_file::HeldFile,
     mapped_file::{Loaded, Loading, MappedFile, series_of},
     mappings::{Mapping, Mappings},
+    shared_loads::SharedLoads,
     source_lookups::SourceLookups,
     startup_files::{self, StartupFiles},
 };
@@ -21,6 +22,10 @@ use super::{
 /// So many times, a file that failed is tried again at once for another process.
 const EAGER_ATTEMPTS: u8 = 4;
 const RETRY_AFTER: u64 = 10 * SECOND;
+/// Some file systems round a file's times down to this.
+const COARSEST_FILE_TIME: u64 = 2 * SECOND;
+/// A file that has not changed for this long is unlikely to be deleted as soon as it has run.
+const INSTALLED_AGE: u64 = 60 * SECOND;
 
 /// `Ok(None)` stands for a file that is not ELF.
 pub type Outcome = Result<Option<Rc<Binary>>, Reason>;
@@ -30,6 +35,7 @@ pub struct Files {
     pub code: CodeReads,
     pub sources: SourceLookups,
     debug_files: DebugFiles,
+    shared_loads: SharedLoads,
     workers: Workers,
     proc_fs: ProcFs,
     clock: Clock,
@@ -44,6 +50,7 @@ impl Files {
             code: CodeReads::new(workers.clone(), proc_fs.clone(), clock),
             sources: SourceLookups::new(loader, workers.clone(), proc_fs.clone(), clock),
             debug_files: DebugFiles::default(),
+            shared_loads: SharedLoads::default(),
             workers,
             proc_fs,
             clock,
@@ -55,7 +62,7 @@ impl Files {
     pub fn binary(
         &mut self,
         mapping: &Mapping,
-        file: &MappedFile,
+        file: &Rc<MappedFile>,
         access: &FileAccess,
         time: u64,
     ) -> Result<Outcome, Pending> {
@@ -87,15 +94,60 @@ impl Files {
                 {
                     return Ok(Err(why));
                 }
-                Loading::NotStarted | Loading::Failed { .. } => {
-                    Loading::Running(self.load(mapping, file, access))
+                Loading::NotStarted => {
+                    let now = self.clock.now();
+                    let join = |root| self.shared_loads.join(file, root, now);
+                    match access.root.as_ref().and_then(join) {
+                        Some(leader) => Loading::Following(leader),
+                        None => Loading::Running(self.load(mapping, file, access)),
+                    }
                 }
-                Loading::Running(job) => match job.poll()?.unwrap_or(Err(Reason::FileUnreadable)) {
-                    Ok(loaded) => self.finish_loading(file, loaded),
-                    Err(why) => Loading::Failed { why, pid: access.pid, at: self.clock.now() },
+                Loading::Following(leader) => match self.follow(leader, file, access)? {
+                    Some(done) => done,
+                    None => Loading::Running(self.load(mapping, file, access)),
                 },
+                Loading::Failed { .. } => Loading::Running(self.load(mapping, file, access)),
+                Loading::Running(job) => self.poll(job, file, access)?,
             };
         }
+    }
+
+    /// Whether the file has been loaded, and was old when it was mapped.
+    pub fn is_installed(&self, file: &MappedFile) -> bool {
+        file.is_later_by(INSTALLED_AGE, file.changed_at.get(), self.clock)
+    }
+
+    fn poll(
+        &mut self,
+        job: &Job<Loaded>,
+        file: &MappedFile,
+        access: &FileAccess,
+    ) -> Result<Loading, Pending> {
+        Ok(match job.poll()?.unwrap_or(Err(Reason::FileUnreadable)) {
+            Ok(loaded) => self.finish_loading(file, loaded),
+            Err(why) => Loading::Failed { why, pid: access.pid, at: self.clock.now() },
+        })
+    }
+
+    /// Gives `None` unless what `leader` has loaded is sure to be `file`.
+    fn follow(
+        &mut self,
+        leader: &MappedFile,
+        file: &MappedFile,
+        access: &FileAccess,
+    ) -> Result<Option<Loading>, Pending> {
+        let mut loading = leader.loading.borrow_mut();
+        if let Loading::Running(job) = &*loading {
+            *loading = self.poll(job, leader, access)?;
+        }
+        let Loading::Done { binary, watch } = &*loading else { return Ok(None) };
+        if !file.is_later_by(COARSEST_FILE_TIME, leader.changed_at.get(), self.clock) {
+            return Ok(None);
+        }
+        file.changed_at.set(leader.changed_at.get());
+        file.runtimes.set(leader.runtimes.get());
+        let watch = watch.as_ref().map(|watch| watch.copy(self.clock.now()));
+        Ok(Some(Loading::Done { binary: binary.clone(), watch }))
     }
 
     fn finish_loading(
@@ -109,6 +161,7 @@ impl Files {
         let Some((loaded, source_file)) = loaded else {
             return Loading::Done { binary: None, watch: None };
         };
+        file.changed_at.set(loaded.id.changed_at());
         let binary = self.binaries.adopt(&loaded);
         if let Some(source_file) = source_file {
             self.sources.offer_file(&binary, source_file);
@@ -124,6 +177,7 @@ impl Files {
     /// Call this about once a second. Says whether any binary was dropped.
     pub fn maintain(&mut self) -> bool {
         self.debug_files.start_checks(&self.workers);
+        self.shared_loads.clear();
         self.code.deliver();
         self.binaries.sweep()
     }

@@ -81,6 +81,20 @@ impl Inspections {
         }
     }
 
+    /// Spares a new process its first read of `/proc`, if its neighbours and its records say enough.
+    /// It is read if it lasts.
+    pub fn skip_first(&self, process: &mut Process, wants_descent: bool) {
+        if process.knows_mappings
+            && (process.knows_descent || !wants_descent)
+            && let Some(sampled) = &mut process.sampled
+            && sampled.inspected_cgroups.is_none()
+            && let Some(info) = self.inspector.recall(&sampled.task)
+        {
+            sampled.inspected_cgroups = Some(sampled.task.cgroups);
+            sampled.apply(info);
+        }
+    }
+
     pub fn sweep(&mut self) {
         self.inspector.sweep();
         self.group_mappings.retain(|_, mappings| mappings.strong_count() > 0);

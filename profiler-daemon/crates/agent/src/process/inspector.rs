@@ -59,6 +59,8 @@ pub struct ProcInfo {
 struct Cache {
     roots: HashMap<RootId, Weak<Root>>,
     roots_by_namespace: HashMap<u32, Weak<Root>>,
+    /// By `Task::program_key`, each with its expiry. Others in the same mounts may have another root.
+    roots_by_program: HashMap<u64, (Weak<Root>, u64)>,
     /// By `Task::cgroups` and mount namespace. Each is kept with its expiry.
     labels: HashMap<(u64, u32), (Found, u64)>,
 }
@@ -111,6 +113,14 @@ impl Inspector {
         info
     }
 
+    /// What the latest process of the same program had. This reads nothing.
+    pub(super) fn recall(&self, task: &Task) -> Option<ProcInfo> {
+        let cache = lock(&self.cache);
+        let (labels, _) = cache.labels.get(&(task.cgroups, task.mount_namespace))?;
+        let root = cache.roots_by_program.get(&task.program_key())?.0.upgrade()?;
+        Some(ProcInfo { labels: Some(labels.clone()), root: Some(root), ..ProcInfo::default() })
+    }
+
     fn read_process(&self, folder: &ProcDir, request: &Request, info: &mut ProcInfo) {
         let task = &request.task;
         // Labels first: a process that still has its root has not left its cgroups.
@@ -119,8 +129,13 @@ impl Inspector {
         // It may have entered a container since the sample, and then says nothing of its old neighbours.
         let mounts = folder.mount_namespace().unwrap_or(0);
         info.root = self.root_of(folder, mounts);
-        if info.root.is_some() {
+        if let Some(root) = &info.root {
             info.owners = owners;
+            let remembered = &mut lock(&self.cache).roots_by_program;
+            if mounts == task.mount_namespace && remembered.len() < MAX_REMEMBERED {
+                let until = self.clock.now() + LABEL_LIFE;
+                remembered.insert(task.program_key(), (Arc::downgrade(root), until));
+            }
         }
         let is_exiting =
             || folder.stat().map_or(true, |stat| stat.flags & libc::PF_EXITING as u32 != 0);
@@ -178,8 +193,9 @@ impl Inspector {
             fitting.map(|(_, it)| it).max_by_key(|it| it.1)
         };
         info.labels = info.labels.take().or_else(|| latest().map(|(labels, _)| labels.clone()));
-        let neighbour_root =
-            cache.roots_by_namespace.get(&task.mount_namespace).and_then(Weak::upgrade);
+        let same_program = cache.roots_by_program.get(&task.program_key()).map(|(root, _)| root);
+        let neighbours = [same_program, cache.roots_by_namespace.get(&task.mount_namespace)];
+        let neighbour_root = neighbours.into_iter().flatten().find_map(Weak::upgrade);
         drop(cache);
 
         for (generation, &pid) in request.ancestors.iter().enumerate() {
@@ -220,6 +236,7 @@ impl Inspector {
         let now = self.clock.now();
         cache.roots.retain(|_, root| root.strong_count() > 0);
         cache.roots_by_namespace.retain(|_, root| root.strong_count() > 0);
+        cache.roots_by_program.retain(|_, (_, until)| now < *until);
         cache.labels.retain(|_, (_, until)| now < *until);
         self.finder.sweep();
     }

@@ -13,7 +13,7 @@ use std::{
 use binaries::{Binary, LoadedFile, module_name};
 use model::Reason;
 use runtimes::{KindSet, Registry};
-use sys::{Clock, Job};
+use sys::{Clock, Job, Region};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
@@ -28,6 +28,8 @@ pub type Loaded = Result<Option<(LoadedFile, Option<HeldFile>)>, Reason>;
 pub enum Loading {
     NotStarted,
     Running(Job<Loaded>),
+    /// The load for another process may do for this one too.
+    Following(Rc<MappedFile>),
     Done {
         /// `None` stands for a file that is not ELF.
         binary: Option<Rc<Binary>>,
@@ -48,6 +50,7 @@ pub enum Loading {
 
 pub struct MappedFile {
     pub path: PathBuf,
+    pub device: (u32, u32),
     pub inode: u64,
     /// Whether a runtime names its code, so that it need not be readable.
     pub is_precompiled: bool,
@@ -56,20 +59,24 @@ pub struct MappedFile {
     pub(super) loading: RefCell<Loading>,
     pub(super) attempts: Cell<u8>,
     /// A time at which `path` led to this file.
-    seen_at: u64,
+    pub(super) seen_at: u64,
+    /// When the file was last changed, in Unix nanoseconds. The latest time until it has been loaded.
+    pub(super) changed_at: Cell<i64>,
 }
 
 impl MappedFile {
-    pub fn new(path: &[u8], inode: u64, seen_at: u64, registry: Registry) -> Self {
-        let path = without_deleted(path);
+    pub fn new(region: &Region, seen_at: u64, registry: Registry) -> Self {
+        let path = without_deleted(&region.path);
         Self {
             path: OsStr::from_bytes(path).into(),
-            inode,
+            device: region.device,
+            inode: region.inode,
             is_precompiled: registry.is_precompiled(path),
             runtimes: Cell::default(),
             loading: RefCell::new(Loading::NotStarted),
             attempts: Cell::new(0),
             seen_at,
+            changed_at: Cell::new(i64::MAX),
         }
     }
 
@@ -84,6 +91,11 @@ impl MappedFile {
 
     pub fn is_loaded(&self) -> bool {
         matches!(*self.loading.borrow(), Loading::Done { .. } | Loading::Reloading { .. })
+    }
+
+    /// Whether a file with this time of change had been as it is for `nanos` when this one was mapped.
+    pub(super) fn is_later_by(&self, nanos: u64, changed_at: i64, clock: Clock) -> bool {
+        changed_at.saturating_add_unsigned(nanos) <= self.seen_at as i64 + clock.unix_offset()
     }
 
     /// `addresses` are where it is mapped.

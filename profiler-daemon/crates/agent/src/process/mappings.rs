@@ -223,7 +223,7 @@ impl Mappings {
 
     /// Also notes the runtimes and the generated code that the region shows.
     fn new_mapping(&mut self, region: &Region, seen_at: u64, registry: Registry) -> Mapping {
-        let &Region { start, end, offset, inode, ref path, .. } = region;
+        let &Region { start, end, offset, ref path, .. } = region;
         self.runtimes.add(registry.found_in(&Module { path, contents: None }));
         let is_for_runtime = |path| registry.is_code_memory(path) || registry.is_precompiled(path);
         let (backing, offset) = if &**path == b"[vdso]" {
@@ -236,7 +236,7 @@ impl Mappings {
         } else if region.is_memory() || registry.is_code_memory(path) {
             (Backing::Anonymous, 0)
         } else {
-            (Backing::File(Rc::new(MappedFile::new(path, inode, seen_at, registry))), offset)
+            (Backing::File(Rc::new(MappedFile::new(region, seen_at, registry))), offset)
         };
         // `[vsyscall]` lies in the kernel's half.
         self.has_generated_code |= match &backing {
@@ -285,7 +285,8 @@ mod tests {
     const REGISTRY: Registry = Registry::BUILT_IN;
 
     fn region(start: u64, end: u64, offset: u64) -> Region {
-        Region { start, end, offset, inode: 1, path: b"/a"[..].into(), file_after: None }
+        let path = b"/a"[..].into();
+        Region { start, end, offset, device: (0, 1), inode: 1, path, file_after: None }
     }
 
     fn offset_at(mappings: &Mappings, address: u64, time: u64) -> Option<u64> {

@@ -18,6 +18,7 @@ mod mapped_file;
 mod mappings;
 mod record_log;
 mod sampled;
+mod shared_loads;
 mod shared_map;
 mod source_lookups;
 mod source_schedule;

@@ -146,6 +146,11 @@ impl Sampled {
         self.runtimes.as_deref_mut()
     }
 
+    /// Whether it was read from `/proc` while it ran.
+    pub fn was_found_alive(&self) -> bool {
+        !self.owners.is_empty()
+    }
+
     pub fn interpreter(&mut self) -> Option<&mut Box<dyn Interpreter>> {
         self.runtimes.as_mut()?.interpreter.as_mut()
     }

@@ -8,14 +8,13 @@ use std::{
 
 use anyhow::Result;
 use model::Filter;
-use profiler_common::Task;
 use runtimes::{Attach, Registry};
 use sys::{ManualClock, ProcFs, SECOND, Waker, Workers, lock};
 
 use super::sink::{Collector, Profile};
 use crate::{
     capture,
-    input::{Event, OwnedSample, Record, SamplerControl, Source, SweepWhen},
+    input::{Event, NoSampler, OwnedSample, Record, Source, SweepWhen},
     pipeline::{Environment, EventLoop, Options, Request},
 };
 
@@ -102,15 +101,6 @@ impl Source for Player {
     }
 
     fn stop_sampling(&mut self) {}
-}
-
-struct NoSampler;
-
-impl SamplerControl for NoSampler {
-    fn set_policy(&mut self, _: &Task, _: u8) {}
-    fn set_walk(&mut self, _: &Task, _: &runtimes::Walk) {}
-    fn set_stack_end(&mut self, _: &Task, _: Option<u64>) {}
-    fn set_signal_frame(&mut self, _: &Task, _: u64) {}
 }
 
 /// Runs the pipeline until the steps, which are in time order, are used up.

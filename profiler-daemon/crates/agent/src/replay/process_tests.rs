@@ -82,6 +82,21 @@ fn a_child_that_ended_before_the_drain_is_named_through_its_parent() {
 }
 
 #[test]
+fn one_look_at_a_file_serves_only_the_processes_that_had_mapped_it_by_then() {
+    let mut script = Script::new();
+    for pid in 10..13 {
+        script.at(u64::from(pid) * 10).spawn(pid, "first").map(pid, PLUGIN, "libalpha.so");
+        script.sample(pid, &[PLUGIN]);
+    }
+    // This keeps the inode.
+    let (alpha, beta) = (script.path("libalpha.so"), script.path("libbeta.so"));
+    script.at(1100).edit(move || std::fs::write(alpha, std::fs::read(beta).unwrap()).unwrap());
+    script.spawn(13, "first").map(13, PLUGIN, "libalpha.so").sample(13, &[PLUGIN]);
+    let [before, after] = ["first;first_main;alpha", "first;first_main;beta"];
+    assert_eq!(script.play().stacks(), [before, before, before, after]);
+}
+
+#[test]
 fn a_slow_file_holds_up_only_its_own_samples() {
     let mut script = Script::new();
     script.at(100).spawn(10, "first").map(10, PLUGIN, "libalpha.so").hang_file("libalpha.so");

@@ -112,6 +112,7 @@ impl Script {
         let local_pid = if self.is_outside { 0 } else { pid };
         child.task.ids = Ids { pid, tid: pid, ns_pid: pid, ns_tid: pid, local_pid };
         child.task.start_time = self.now;
+        child.task.slot.samples = 0;
         self.processes.insert(pid, child);
         self.record(pid, Change::Fork { pid, parent, by_main_thread: true }).update_proc(pid)
     }
@@ -119,6 +120,7 @@ impl Script {
     pub fn exec(&mut self, pid: u32, program: &'static str) -> &mut Self {
         let Process { task, mappings } = self.processes.get_mut(&pid).unwrap();
         task.exec_id += 1;
+        task.slot.samples = 0;
         task.start_stack = STACK + PAGE + 16 * self.steps.len() as u64;
         task.process_name = [0; 16];
         task.process_name[..program.len()].copy_from_slice(program.as_bytes());
@@ -180,6 +182,7 @@ impl Script {
         notes: &[u8],
         kernel_chain: &[u64],
     ) -> &mut Self {
+        self.processes.get_mut(&pid).unwrap().task.slot.samples += 1;
         let kernel_chain = &Vec::from_iter(kernel_chain.iter().map(|it| it.to_ne_bytes()));
         let stack = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
         let header = &SampleHeader {
@@ -285,6 +288,7 @@ impl Script {
             start,
             end: start + PAGE,
             offset: CODE_OFFSET,
+            device: (0, 1),
             inode,
             path: path.as_bytes().into(),
             file_after: None,

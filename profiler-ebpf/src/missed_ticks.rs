@@ -1,0 +1,54 @@
+//! Makes up for the ticks that a thread misses if its turns on a CPU are very short.
+//!
+//! A timer's interrupt comes late, most of all in a virtual machine. The interrupt that wakes a thread
+//! then also serves the tick that was due in the first microseconds of its turn, and finds the CPU
+//! idle. With thread time, the switches tell exactly how long the starts of its turns were in all. So
+//! the samples that do land there can stand for those that are missing.
+
+use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
+
+/// The part of a turn that counts as its start, in nanoseconds.
+const START: u64 = 100_000;
+/// So that no one stack gets all that has been missed so far.
+const MOST_PER_SAMPLE: u64 = 7;
+
+/// Only the thread's own CPU touches this, and a tick cannot interrupt a switch.
+#[repr(C)]
+pub struct Turns {
+    /// When the latest began, or zero.
+    pub began: u64,
+    /// The time in the starts of all that have ended, and the ticks that samples there stand for.
+    nanos: u64,
+    ticks: u64,
+    /// Whether more ticks have been missed than chance explains.
+    is_undersampled: u64,
+}
+
+impl Turns {
+    #[inline(always)]
+    pub fn end(&mut self, now: u64) {
+        if self.began != 0 {
+            self.nanos += now.saturating_sub(self.began).min(START);
+        }
+    }
+
+    /// Counts a tick, and gives how many more it is to stand for.
+    #[inline(always)]
+    pub fn tick(&mut self, period: u64) -> u8 {
+        // SAFETY: the helper takes no arguments and cannot fail.
+        let elapsed = unsafe { bpf_ktime_get_boot_ns() }.wrapping_sub(self.began);
+        if elapsed > START {
+            return 0;
+        }
+        self.ticks += 1;
+        let due = (self.nanos + elapsed) / period.max(1);
+        let behind = due.saturating_sub(self.ticks);
+        // That is two standard deviations. Without the test, every thread would gain a little time.
+        if behind.wrapping_mul(behind) > 4 * due {
+            self.is_undersampled = 1;
+        }
+        let missed = if self.is_undersampled != 0 { behind.min(MOST_PER_SAMPLE) } else { 0 };
+        self.ticks += missed;
+        missed as u8
+    }
+}

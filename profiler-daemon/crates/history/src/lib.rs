@@ -14,5 +14,6 @@
 mod budget;
 pub mod export;
 pub mod import;
+mod prefetch;
 pub mod query;
 pub mod store;

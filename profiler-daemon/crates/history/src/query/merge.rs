@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     budget,
+    prefetch::prefetch,
     store::{History, Snapshot},
 };
 
@@ -151,6 +152,8 @@ impl Merger {
         self.totals.first.resize(self.stacks.stacks.len(), (UNSET, Weight::default()));
         let mut owners = vec![UNSET; snapshot.threads.len()];
         snapshot.for_each_batch(|rows| {
+            let numbers = rows.iter().filter_map(|row| stacks.get(row.stack as usize));
+            prefetch(numbers.map(|&it| self.totals.first.get(it as usize).copied()));
             for row in rows.iter().filter(|row| selection.includes(row, &threads)) {
                 let owner = &mut owners[row.thread as usize];
                 if *owner == UNSET {

@@ -12,6 +12,7 @@ use super::{
     profile::{Profile, Weight},
     ranks::rank_nodes,
 };
+use crate::prefetch::{BATCH, prefetch};
 
 /// A weight for each of the profiles. With one profile, the second is zero.
 pub type Weights = [Weight; 2];
@@ -109,7 +110,7 @@ impl<'a> SortedStacks<'a> {
         for of_process in self.stacks.chunk_by(|a, b| a.process_label == b.process_label) {
             path.open(of_process[0].process_label, 0);
             let mut previous_rank = 0;
-            for stack in of_process {
+            for stack in of_process.chunks(BATCH).flat_map(|batch| self.prefetch(batch)) {
                 let tree = &self.trees[stack.tree as usize];
                 // In depth-first order, an ancestor that ranks no later than the previous stack's
                 // leaf is on that stack too, so it is already open.
@@ -135,6 +136,15 @@ impl<'a> SortedStacks<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Fetches the leaves of these stacks, and with them the nodes just above.
+    fn prefetch<'b>(&self, stacks: &'b [Stack]) -> &'b [Stack] {
+        prefetch(stacks.iter().map(|stack| {
+            let tree = &self.trees[stack.tree as usize];
+            (tree.ranks[stack.node as usize], tree.profile.nodes[stack.node as usize].parent)
+        }));
+        stacks
     }
 }
 

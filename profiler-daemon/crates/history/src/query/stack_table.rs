@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     budget,
+    prefetch::{BATCH, PrefetchMap, prefetch},
     store::{Snapshot, Tree},
 };
 
@@ -48,7 +49,7 @@ pub struct StackTable {
     /// By the hash of a function's frame.
     known_matches: HashMap<u64, Matches>,
     frames_by_hash: HashMap<u64, u32>,
-    stacks_by_hash: HashMap<u64, u32>,
+    stacks_by_hash: PrefetchMap<u32>,
     unnamed_numbers: HashMap<UnnamedCode, u32>,
     /// The latest stack that ends at each node, or `UNSET`. A stack has another hash after each
     /// restart, and for each place in its functions.
@@ -127,7 +128,7 @@ impl StackTable {
             filter: selection.stack_filter.clone(),
             known_matches: HashMap::default(),
             frames_by_hash: HashMap::default(),
-            stacks_by_hash: HashMap::default(),
+            stacks_by_hash: PrefetchMap::default(),
             unnamed_numbers: HashMap::default(),
             stacks_by_node: vec![],
         }
@@ -143,10 +144,15 @@ impl StackTable {
     pub fn import(&mut self, snapshot: &Snapshot, is_used: &[bool]) -> Result<Vec<u32>> {
         let mut numbers = vec![UNSET; is_used.len()];
         let mut new_stacks = vec![];
-        for stack in (0..is_used.len()).filter(|&stack| is_used[stack]) {
-            match self.stacks_by_hash.get(&snapshot.stack_hashes[stack]) {
-                Some(&number) => numbers[stack] = number,
-                None => new_stacks.push(stack as u32),
+        let hash = |&stack: &u32| snapshot.stack_hashes[stack as usize];
+        let used = Vec::from_iter((0..is_used.len() as u32).filter(|&it| is_used[it as usize]));
+        for batch in used.chunks(BATCH) {
+            self.stacks_by_hash.prefetch(batch.iter().map(hash));
+            for stack in batch {
+                match self.stacks_by_hash.get(hash(stack)) {
+                    Some(number) => numbers[*stack as usize] = number,
+                    None => new_stacks.push(*stack),
+                }
             }
         }
         if new_stacks.is_empty() {
@@ -155,27 +161,36 @@ impl StackTable {
 
         let tree = snapshot.tree(&new_stacks, self.view.places())?;
         let frame_bytes: usize = tree.frames.iter().map(Frame::bytes).sum();
-        budget::reserve(45 * tree.nodes.len() + 100 * new_stacks.len() + frame_bytes)?;
+        budget::reserve(45 * tree.nodes.len() + 150 * new_stacks.len() + frame_bytes)?;
         if let Some(symbols) = &self.view.symbols {
             symbols::add_sources(&**symbols, &tree.frames);
         }
         let ends = self.copy_nodes(&tree);
         self.stacks_by_hash.reserve(new_stacks.len());
         self.stacks_by_node.resize(self.tree.nodes.len(), UNSET);
-        for (stack, new) in new_stacks.into_iter().zip(ends) {
-            let number = &mut self.stacks_by_node[new.node as usize];
-            let traits = |it: &Stack| (it.unnamed, it.awaits_source, it.lacks_leaf, it.matches);
-            if self.stacks.get(*number as usize).is_none_or(|known| traits(known) != traits(&new)) {
-                *number = self.stacks.len() as u32;
-                self.stacks.push(new);
-            }
-            numbers[stack as usize] = *number;
-            // A later partition may have the source.
-            if !new.awaits_source {
-                self.stacks_by_hash.insert(snapshot.stack_hashes[stack as usize], *number);
+        self.stacks.reserve(new_stacks.len());
+        for (batch, ends) in new_stacks.chunks(BATCH).zip(ends.chunks(BATCH)) {
+            self.stacks_by_hash.prefetch(batch.iter().map(hash));
+            prefetch(ends.iter().map(|end| self.stacks_by_node[end.node as usize]));
+            for (stack, &new) in batch.iter().zip(ends) {
+                numbers[*stack as usize] = self.add_stack(hash(stack), new);
             }
         }
         Ok(numbers)
+    }
+
+    fn add_stack(&mut self, hash: u64, new: Stack) -> u32 {
+        let number = &mut self.stacks_by_node[new.node as usize];
+        let traits = |it: &Stack| (it.unnamed, it.awaits_source, it.lacks_leaf, it.matches);
+        if self.stacks.get(*number as usize).is_none_or(|known| traits(known) != traits(&new)) {
+            *number = self.stacks.len() as u32;
+            self.stacks.push(new);
+        }
+        // A later partition may have the source.
+        if !new.awaits_source {
+            self.stacks_by_hash.insert(hash, *number);
+        }
+        *number
     }
 
     /// Returns the stacks of `tree`.
@@ -189,19 +204,25 @@ impl StackTable {
         let mut ends = Vec::with_capacity(tree.nodes.len());
         ends.push((0, 0));
         self.tree.reserve(tree.nodes.len(), tree.leaves.len());
-        for node in &tree.nodes[1..] {
-            let frame = &frames[node.frame as usize];
-            let (parent, mut index) = ends[node.parent as usize];
-            let mut copy = self.tree.child(parent, frame.shown);
-            for &shown in &inlined[frame.inlined.start as usize..frame.inlined.end as usize] {
-                copy = self.tree.child(copy, shown);
+        for batch in tree.nodes[1..].chunks(BATCH) {
+            prefetch(batch.iter().map(|node| frames[node.frame as usize].shown));
+            // Most parents are just before their node, and the others are the ones that miss.
+            let parents = batch.iter().filter_map(|node| ends.get(node.parent as usize));
+            prefetch(parents.map(|&(copy, _)| self.tree.nodes[copy as usize]));
+            for node in batch {
+                let frame = &frames[node.frame as usize];
+                let (parent, mut index) = ends[node.parent as usize];
+                let mut copy = self.tree.child(parent, frame.shown);
+                for &shown in &inlined[frame.inlined.start as usize..frame.inlined.end as usize] {
+                    copy = self.tree.child(copy, shown);
+                }
+                let own = traits[index as usize].with(frame);
+                if own != traits[index as usize] {
+                    index = traits.len() as u32;
+                    traits.push(own);
+                }
+                ends.push((copy, index));
             }
-            let own = traits[index as usize].with(frame);
-            if own != traits[index as usize] {
-                index = traits.len() as u32;
-                traits.push(own);
-            }
-            ends.push((copy, index));
         }
         let stack = |(node, index): (u32, u32)| Stack { node, ..traits[index as usize].stack };
         tree.leaves.iter().map(|&leaf| stack(ends[leaf as usize])).collect()

@@ -15,6 +15,7 @@ use super::{
     source_index::SourceIndex,
     tree::Tree,
 };
+use crate::prefetch::prefetch;
 
 /// A partition is closed long before it has this many.
 const MAX_NODES: u32 = 1 << 28;
@@ -247,11 +248,12 @@ impl Dictionary {
 
     /// Gives each the place of `coarse_leaf`. One whose source is not known stays as it is.
     pub fn coarsen_leaves(&mut self, stacks: &mut [StackAt]) -> Result<()> {
-        // In two short loops, the processor can wait for the cache misses of many at once.
+        prefetch(stacks.iter().map(|at| self.last_functions.get(at.stack as usize).copied()));
         let mut sites = Vec::with_capacity(stacks.len());
         for &at in &*stacks {
             sites.push(self.leaf_site(at)?);
         }
+        self.sources.prefetch(sites.iter().flatten().copied());
         for (at, site) in stacks.iter_mut().zip(sites) {
             let Some(site) = site else {
                 at.leaf = 0;

@@ -1,10 +1,11 @@
 //! The blobs in a partition: Protocol Buffers under zstd. Fields may be added, and never changed.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use anyhow::Result;
 use model::{Build, Counts, Reason, TimedEvent, Window};
 use prost::Message;
+use zstd::bulk::Decompressor;
 
 /// The format that is written, and all those that are read.
 pub const VERSION: i32 = 2;
@@ -33,8 +34,10 @@ pub fn unpacked_len(blob: &[u8]) -> usize {
 
 /// Repeated fields are appended, so the blobs of one kind add up to a whole dictionary.
 pub fn unpack_into(blob: &[u8], message: &mut impl Message) -> Result<()> {
+    // Making one asks the processor for its features, which is slow in a virtual machine.
+    thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
     if !blob.is_empty() {
-        let bytes = zstd::bulk::decompress(blob, unpacked_len(blob))?;
+        let bytes = DECOMPRESSOR.with_borrow_mut(|it| it.decompress(blob, unpacked_len(blob)))?;
         message.merge(&bytes[..])?;
     }
     Ok(())

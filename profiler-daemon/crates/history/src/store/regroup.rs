@@ -11,7 +11,7 @@ use super::{
     format::Row,
     snapshot::Snapshot,
 };
-use crate::budget;
+use crate::{budget, prefetch::prefetch};
 
 /// Fewer bytes of samples are not worth adding up.
 const MANY_SAMPLE_BYTES: usize = 256 << 10;
@@ -167,6 +167,7 @@ impl Snapshot {
                 others.reserve(rows.len());
             }
             firsts.resize(firsts.len().max(len), Sum::default());
+            prefetch(stacks.iter().map(|&stack| firsts[stack as usize]));
             for (row, &stack) in rows.iter().zip(&stacks) {
                 let (thread, kind) = (first_threads[row.thread as usize], row.kind);
                 let mut sum = &mut firsts[stack as usize];

@@ -23,10 +23,7 @@ use super::{
     processes::add_processes_and_threads,
     tree::Tree,
 };
-use crate::budget;
-
-/// Rows are handed on in batches that stay in the cache.
-const BATCH_ROWS: usize = 512;
+use crate::{budget, prefetch::BATCH};
 
 /// What a reader needs of the rows. Where less than `Samples` will do, it may get roll-ups.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -250,7 +247,7 @@ impl Snapshot {
     /// stack are checked to exist.
     pub fn for_each_batch(&self, mut visit: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
         let mut unpacker = Unpacker::default();
-        let mut batch = Vec::with_capacity(BATCH_ROWS);
+        let mut batch = Vec::with_capacity(BATCH);
         let mut split_rows = self.split_rows.iter();
         let mut visit = |batch: &mut Vec<Row>, is_rollup: bool| {
             self.prepare(batch, is_rollup)?;
@@ -261,12 +258,12 @@ impl Snapshot {
         };
         for (blob, is_rollup) in &self.samples {
             let len = unpacker.unpack(blob)?;
-            for start in (0..len).step_by(BATCH_ROWS) {
-                unpacker.fill(start..len.min(start + BATCH_ROWS), &mut batch);
+            for start in (0..len).step_by(BATCH) {
+                unpacker.fill(start..len.min(start + BATCH), &mut batch);
                 visit(&mut batch, *is_rollup)?;
             }
         }
-        self.unpacked.chunks(BATCH_ROWS).try_for_each(|rows| {
+        self.unpacked.chunks(BATCH).try_for_each(|rows| {
             rows.clone_into(&mut batch);
             visit(&mut batch, false)
         })

@@ -1,7 +1,7 @@
 //! The sources of a partition's sites. They stay in their columns until a frame needs one, because
 //! most queries only ask which functions are inlined at a site.
 
-use std::{ops::Range, sync::Arc};
+use std::{num::NonZeroU32, ops::Range, sync::Arc};
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -13,12 +13,13 @@ use super::{
     chunk_list::Chunk,
     names::{Site, SourceColumns},
 };
+use crate::prefetch::PrefetchMap;
 
 /// Where the source of a site is. It is looked up for each sample, and so kept small.
 #[derive(Clone, Copy)]
 struct Place {
-    /// Counted through all the chunks that have been read.
-    number: u32,
+    /// Counted from one, through all the chunks that have been read.
+    number: NonZeroU32,
     /// One more than an index into `SourceIndex::first_codes`, or zero if nothing is inlined.
     class: u32,
 }
@@ -30,12 +31,17 @@ pub struct SourceIndex {
     /// Each with the number of its first source.
     read: Vec<(u32, SourceColumns)>,
     count: u32,
-    places: HashMap<Site, Place>,
+    places: PrefetchMap<Place>,
     /// The sites of one function whose sources name the same functions are a class.
     classes: HashMap<(u32, Vec<Arc<str>>), u32>,
     /// The lowest offset code in each class, which other partitions are likely to choose too.
     first_codes: Vec<u32>,
     decompressor: Decompressor<'static>,
+}
+
+#[inline]
+fn key(site: Site) -> u64 {
+    u64::from(site.function) << 32 | u64::from(site.offset_code)
 }
 
 impl SourceIndex {
@@ -53,19 +59,21 @@ impl SourceIndex {
         for chunk in self.unread.extract_if(.., is_wanted) {
             let columns = chunk.take(&mut self.decompressor, SourceColumns::new)?;
             let first = self.count;
+            self.places.prefetch(columns.sites().map(key));
             for (index, site) in (0..).zip(columns.sites()) {
                 let names = columns.function_names(index);
                 let mut class = 0;
                 if names.len() > 1 || names.clone().any(|name| !name.is_empty()) {
-                    let key = (site.function, names.cloned().collect());
-                    class = *self.classes.entry(key).or_insert_with(|| {
+                    let functions = (site.function, names.cloned().collect());
+                    class = *self.classes.entry(functions).or_insert_with(|| {
                         self.first_codes.push(u32::MAX);
                         self.first_codes.len() as u32
                     });
                     let first_code = &mut self.first_codes[class as usize - 1];
                     *first_code = site.offset_code.min(*first_code);
                 }
-                self.places.insert(site, Place { number: self.count, class });
+                let number = NonZeroU32::MIN.saturating_add(self.count);
+                self.places.insert(key(site), Place { number, class });
                 self.count += 1;
                 found(site);
             }
@@ -74,10 +82,14 @@ impl SourceIndex {
         Ok(())
     }
 
+    pub fn prefetch(&self, sites: impl Iterator<Item = Site>) {
+        self.places.prefetch(sites.map(key));
+    }
+
     #[inline]
     fn find(&mut self, site: Site) -> Result<Option<Place>> {
-        match self.places.get(&site) {
-            Some(&place) => Ok(Some(place)),
+        match self.places.get(key(site)) {
+            Some(place) => Ok(Some(place)),
             None => self.find_in_unread(site),
         }
     }
@@ -85,11 +97,12 @@ impl SourceIndex {
     #[cold]
     fn find_in_unread(&mut self, site: Site) -> Result<Option<Place>> {
         self.read(Some(site.function), |_| {})?;
-        Ok(self.places.get(&site).copied())
+        Ok(self.places.get(key(site)))
     }
 
     pub fn source(&mut self, site: Site) -> Result<Option<Source>> {
         Ok(self.find(site)?.map(|Place { number, .. }| {
+            let number = number.get() - 1;
             let after = self.read.partition_point(|(first, _)| *first <= number);
             let (first, columns) = &self.read[after - 1];
             columns.source(number - first)

@@ -141,6 +141,7 @@ impl Source for Replay {
                     self.play(time, &mut deliver);
                 }
                 if now > self.began + self.paced_nanos {
+                    println!("at full speed");
                     self.paced_end = Some((self.clock.now(), self.played, cpu_seconds()));
                 }
             }

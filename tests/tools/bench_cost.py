@@ -174,6 +174,7 @@ def report(title: str, everyone: list[Entrant], processes: list[str]) -> None:
         [
             it.name,
             it.spread(CPU, 2),
+            f"{it.median('children_percent_of_a_core'):.2f}",
             f"{it.median('bpf_ns_per_sample') / 1000:.1f} µs",
             f"{it.spread('peak_rss_mib', 0)} + {it.median('bpf_maps_mib'):.0f}",
             f"{it.median('samples') / (WARMUP_SECONDS + scaled(it.seconds)):.0f}",
@@ -181,8 +182,8 @@ def report(title: str, everyone: list[Entrant], processes: list[str]) -> None:
         ]
         for it in everyone
     ]
-    heads = [f"{title}, median of {ROUNDS}", "CPU, % of one core", "In BPF, for each sample"]
-    heads += ["Peak RSS + BPF maps, MiB", "Samples a second"]
+    heads = [f"{title}, median of {ROUNDS}", "CPU, % of one core", "Of that, in child processes"]
+    heads += ["In BPF, for each sample", "Peak RSS + BPF maps, MiB", "Samples a second"]
     heads += [f"Whole and named, %: {', '.join(processes)}"]
     print_table(heads, rows)
     peers = [it for it in everyone if it.is_full_peer]

@@ -5,6 +5,7 @@ usage: bench_large_host.py PROFILER REPLAY_HOST
 The peer of several shards is one.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -12,6 +13,8 @@ import signal
 import statistics
 import sys
 import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 from bench_support import (
     IS_QUICK,
@@ -28,6 +31,18 @@ ROUNDS = 1 if IS_QUICK else 3
 SHARDS = [1, 2, 3]
 
 
+def pin_shards(pid: int) -> None:
+    """On a large host each has a CPU of its own. A small one's scheduler may put them on one."""
+    names = {int(it.name): (it / "comm") for it in Path(f"/proc/{pid}/task").iterdir()}
+    shards = [pid]
+    for thread, name in names.items():
+        # Workers come and go.
+        with suppress(OSError):
+            shards += [thread] if name.read_text() == "shard\n" else []
+    for thread, cpu in zip(shards, itertools.cycle(sorted(os.sched_getaffinity(0)))):
+        os.sched_setaffinity(thread, {cpu})
+
+
 def replay(pid: int, shards: int) -> dict[str, float]:
     shutil.rmtree("data", ignore_errors=True)
     os.kill(pid, signal.SIGCONT)
@@ -36,6 +51,8 @@ def replay(pid: int, shards: int) -> dict[str, float]:
         # Once it has its samples, the workload would only take a CPU from it.
         next_line(player)
         os.kill(pid, signal.SIGSTOP)
+        next_line(player)
+        pin_shards(player.pid)
         run: dict[str, float] = json.loads(next_line(player))
         if player.wait():
             sys.exit("the replay failed")

@@ -17,7 +17,7 @@ from pathlib import Path
 from bench_support import WORKLOADS, build_dotnet, next_line, running
 from measure_cost import measure, time_bpf_programs
 
-ROUNDS, SECONDS = 3, 10
+ROUNDS, SECONDS = 5, 10
 PROFILER, DOTNET = sys.argv[1:]
 PERF = """mount -t tracefs none /sys/kernel/tracing
 perf record -g -e cpu-clock -e sched:sched_switch -o perf.data -p {pids} -- sleep {seconds}
@@ -32,16 +32,17 @@ def trial(tool: str, app: int) -> tuple[float, str]:
     with running("sh", "-c", line) as ping_pong:
         next_line(ping_pong)
         pids, seconds = f"{ping_pong.pid},{app}", SECONDS + 1
-        ours = ["collect", "a", "-threadtime", "-pid", pids, "-collectsec", str(seconds)]
+        ours = [PROFILER, "collect", "a", "-pid", pids, "-collectsec", str(seconds)]
         command = {
             "nothing": ["sleep", str(seconds)],
-            "profiler": [PROFILER, *ours],
+            "profiler, CPU time only": ours,
+            "profiler": [*ours, "-threadtime"],
             "perf": ["unshare", "-m", "sh", "-c", PERF.format(pids=pids, seconds=seconds)],
         }[tool]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
             assert recorder.stderr
             # We say when the recording starts. perf's starts at once.
-            said = recorder.stderr.readline() if tool == "profiler" else ""
+            said = recorder.stderr.readline() if tool.startswith("profiler") else ""
             ends = time.monotonic() + seconds
             said += recorder.stderr.read()
         if recorder.returncode:
@@ -65,12 +66,13 @@ def trial(tool: str, app: int) -> tuple[float, str]:
 
 
 def ping_pong() -> None:
-    rates: dict[str, list[float]] = {"nothing": [], "profiler": [], "perf": []}
+    tools = ["nothing", "profiler, CPU time only", "profiler", "perf"]
+    rates: dict[str, list[float]] = {tool: [] for tool in tools}
     with running(DOTNET, "work/work.dll", "json", "3600") as app:
         time.sleep(5)
         for round in range(ROUNDS):
             # perf takes minutes to convert its trace.
-            for tool in list(rates)[: 3 if round == 0 else 2]:
+            for tool in tools if round == 0 else tools[:-1]:
                 trips, outcome = trial(tool, app.pid)
                 rates[tool].append(trips)
                 if outcome:
@@ -98,6 +100,20 @@ def one_cpu() -> None:
     print(f"a switch of a ping-pong on one CPU: {alone:.0f} ns alone, {timed:.0f} ns at 97 Hz")
 
 
+def naps() -> None:
+    """How much of its life is shown of a thread that sleeps for 20 µs at a time."""
+    for frequency in (97, 997):
+        record = f"record --thread-time --frequency {frequency} -o a.folded -- ./waits naps"
+        shares = []
+        for _ in range(ROUNDS):
+            command = [PROFILER, *record.split(), str(SECONDS)]
+            subprocess.check_output(command, stderr=subprocess.DEVNULL)
+            stacks = Path("a.folded").read_text().splitlines()
+            shares.append(sum(int(it.split()[-1]) for it in stacks) / frequency / SECONDS)
+        spread = f"{min(shares):.1%} to {max(shares):.1%}"
+        print(f"brief sleeps at {frequency} Hz: {statistics.median(shares):.1%} shown ({spread})")
+
+
 def always_on(*workloads: str) -> None:
     with ExitStack() as stack:
         programs = [stack.enter_context(running("./waits", *it.split())) for it in workloads]
@@ -121,6 +137,7 @@ if __name__ == "__main__":
         build_dotnet(DOTNET, "work")
         ping_pong()
         one_cpu()
+        naps()
         # Timing BPF programs slows them, so it comes last.
         time_bpf_programs()
         always_on("idle 3600 10000")

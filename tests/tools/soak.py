@@ -93,8 +93,8 @@ def ask(profiler: str, query: str) -> str:
     return answer.stdout
 
 
-def soak(profiler: str, tools: str, seconds: int) -> list[dict[str, int]]:
-    """Gives the daemon's footprint for each second."""
+def soak(profiler: str, tools: str, seconds: int) -> tuple[list[dict[str, int]], list[str]]:
+    """Gives the daemon's footprint for each second, and what went wrong."""
     build = ["cc", "-O2", f"-DWORK={PLACEHOLDER.decode()}", str(WORKLOADS / "shapes.c")]
     subprocess.run([*build, "-o", "soak-old"], check=True)
     program, queries, footprints = Path("soak-old").read_bytes(), itertools.cycle(QUERIES), []
@@ -124,27 +124,29 @@ def soak(profiler: str, tools: str, seconds: int) -> list[dict[str, int]]:
     partitions = sorted(int(path.name.split(".")[0]) for path in Path("data").glob("*.db"))
     print(f"{status['samples']} samples, {status['lost_samples']} lost")
     print(f"{partitions[-1]} partitions written, {len(partitions)} kept")
-    if status["lost_samples"] or status["warnings"] or partitions[0] == 1:
-        sys.exit(f"samples were lost, or no partition was deleted: {status}")
-    return footprints
+    failures = list(status["warnings"])
+    if status["lost_samples"]:
+        failures.append("samples were lost")
+    if partitions[0] == 1:
+        failures.append("no partition was deleted")
+    return footprints, failures
 
 
 def main() -> None:
     profiler, tools, minutes = str(Path(sys.argv[1]).resolve()), sys.argv[2], int(sys.argv[3])
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        footprints = soak(profiler, tools, 60 * minutes)
+        footprints, failures = soak(profiler, tools, 60 * minutes)
     # The store is full after a sixth of the time, and the caches get another.
-    sixth, grown = len(footprints) // 6, []
+    sixth = len(footprints) // 6
     for name, (share, amount) in ALLOWED.items():
         values = [footprint[name] for footprint in footprints]
         early = statistics.median(values[2 * sixth : 3 * sixth])
         late = statistics.median(values[-sixth:])
         print(f"{name}: {early:.0f} before half time, {late:.0f} at the end, {max(values)} at most")
         if late - early > max(share * early, amount):
-            grown.append(name)
-    if grown:
-        sys.exit(f"not flat: {', '.join(grown)}")
+            failures.append(f"not flat: {name}")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

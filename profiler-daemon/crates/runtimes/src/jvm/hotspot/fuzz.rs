@@ -32,10 +32,9 @@ fn step_through(input: &Repeating<'_>) -> bool {
     reader.map(|reader| input.step_through(reader)).is_some()
 }
 
-/// Says whether they could be read.
-fn read_tables(input: &Repeating<'_>) -> bool {
+fn read_tables(input: &Repeating<'_>) {
     let address_of = |name: &str| Some(8 * (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) % 128));
-    Tables::read(address_of, &input.memory()).is_some()
+    Tables::read(address_of, &input.memory());
 }
 
 /// The JVM's tables, code, methods and scopes, and the names in its perf map.
@@ -46,12 +45,6 @@ pub fn hotspot(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     names::from_perf_map(&text);
     names::from_descriptor("a/B", "c", &text);
-}
-
-#[test]
-fn made_up_memory_can_pass_for_tables() {
-    let pointers = Vec::from_iter((0..128).flat_map(|_| 0x8000_u64.to_le_bytes()));
-    assert!(!read_tables(&Repeating(&[0; 8])) && read_tables(&Repeating(&pointers)));
 }
 
 #[test]

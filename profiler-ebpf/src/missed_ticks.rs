@@ -11,6 +11,8 @@ use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
 const START: u64 = 100_000;
 /// So that no one stack gets all that has been missed so far.
 const MOST_PER_SAMPLE: u64 = 7;
+/// More are given up, or they would be made up long after, when the thread does something else.
+const MOST_BEHIND: u64 = 64;
 
 /// Only the thread's own CPU touches this, and a tick cannot interrupt a switch.
 #[repr(C)]
@@ -20,7 +22,7 @@ pub struct Turns {
     /// The time in the starts of all that have ended, and the ticks that samples there stand for.
     nanos: u64,
     ticks: u64,
-    /// Whether more ticks have been missed than chance explains.
+    /// Whether more ticks were ever missed than chance explains. From then on all are made up.
     is_undersampled: u64,
 }
 
@@ -47,8 +49,11 @@ impl Turns {
         if behind.wrapping_mul(behind) > 4 * due {
             self.is_undersampled = 1;
         }
-        let missed = if self.is_undersampled != 0 { behind.min(MOST_PER_SAMPLE) } else { 0 };
-        self.ticks += missed;
+        if self.is_undersampled == 0 {
+            return 0;
+        }
+        let missed = behind.min(MOST_PER_SAMPLE);
+        self.ticks += missed + behind.saturating_sub(MOST_BEHIND);
         missed as u8
     }
 }

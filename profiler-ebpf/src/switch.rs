@@ -97,6 +97,8 @@ fn end_missed_wait(thread: &mut Thread, current: u64, now: u64) {
         let runtime: u64 = member(current, setting!(offsets.task_runtime));
         let ran = runtime.wrapping_sub(member(current, setting!(offsets.task_runtime_at_switch)));
         end_wait(thread, now.saturating_sub(ran).max(thread.totals.since).max(thread.woke));
+        // Ticks in that turn were not counted either.
+        thread.turns.began = 0;
     }
 }
 
@@ -116,7 +118,9 @@ fn begin_wait(context: &BtfTracePointContext, current: u64, state: u32, now: u64
     let paid_off = unsafe { &mut *paid_off };
     let period = u64::from(setting!(wait_period_ns)).max(1);
     thread.chance = chance(thread, now, period, paid_off.saturating_sub(now));
-    thread.turns.end(now);
+    if thread.is_ignored == 0 {
+        thread.turns.end(now);
+    }
     thread.woke = if state == state::RUNNABLE { now } else { 0 };
     (thread.state, thread.totals.since) = (state, now);
 

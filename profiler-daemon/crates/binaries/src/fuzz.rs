@@ -28,11 +28,12 @@ pub fn binary(bytes: &[u8]) {
     }
     let code =
         loaded.contents.code.iter().flat_map(|segment| segment.addresses.clone().step_by(23));
-    for address in code.take(32) {
+    for (index, address) in code.take(32).enumerate() {
         let budget = WorkBudget::default();
         binary.look_up(address, &budget).ok();
-        while let Err(CodeMiss::Needs(request)) =
-            binary.derive_rule(address, address % 2 == 0, &budget)
+        // The analysis is slow, and has a target of its own.
+        while index < 2
+            && let Err(CodeMiss::Needs(request)) = binary.derive_rule(address, index == 0, &budget)
         {
             binary.add_code(request.read(Some(&file)));
         }

@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 /// What so many places bring in stays in the cache until it is used.
 pub const BATCH: usize = 512;
 
-/// Each of `values` must be a copy from one place.
+/// Brings into the cache whatever `values` are copied from.
 #[inline]
 pub fn prefetch<T: Copy>(values: impl Iterator<Item = T>) {
     values.for_each(|value| _ = std::hint::black_box(value));
@@ -48,10 +48,19 @@ impl<V: Copy> PrefetchMap<V> {
         self.slots[index] = (key, Some(value));
     }
 
-    pub fn reserve(&mut self, more: usize) {
+    /// What `reserve` would allocate.
+    pub fn bytes_to_add(&self, more: usize) -> usize {
+        self.larger_len(more).unwrap_or(0) * size_of_val(&self.slots[0])
+    }
+
+    fn larger_len(&self, more: usize) -> Option<usize> {
         let needed = (self.len + more) * 3 / 2 + 1;
-        if needed > self.slots.len() {
-            let larger = vec![(0, None); needed.next_power_of_two()];
+        (needed > self.slots.len()).then(|| needed.next_power_of_two())
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        if let Some(len) = self.larger_len(more) {
+            let larger = vec![(0, None); len];
             for (key, value) in std::mem::replace(&mut self.slots, larger) {
                 if value.is_some() {
                     let index = self.index(key);

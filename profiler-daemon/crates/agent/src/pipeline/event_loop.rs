@@ -13,7 +13,7 @@ use sys::{Clock, MILLISECOND, SECOND, Workers, lock, priority::Governor, setting
 use super::{
     memory_pressure::MemoryPressure,
     options::{Environment, Options},
-    output::SharedSink,
+    shard_sink::SharedSink,
     shards::Shards,
     shared::Shared,
     stages::Stages,

@@ -5,7 +5,6 @@
 //! `pending` for a worker, or in `unnamed` for the names of generated code. On a large host,
 //! `shards` runs several sets of stages side by side.
 
-mod backlog;
 mod batch;
 mod entered;
 mod event_loop;
@@ -18,6 +17,7 @@ mod options;
 mod output;
 mod pending;
 mod selector;
+mod shard_sink;
 mod shards;
 mod shared;
 mod stack;

@@ -1,20 +1,17 @@
 //! From walked stacks to the sink. Up to here, times are on the clock of samples; beyond, Unix time.
 
-use std::{
-    rc::Rc,
-    sync::{Arc, Mutex},
-};
+use std::{rc::Rc, sync::Arc};
 
 use model::{
-    Counts, EventDetail, Frame, FrameKind, Process, Reason, SampleHead, SampleType, Sink,
-    ThreadState, TimedEvent,
+    Counts, EventDetail, Frame, FrameKind, Process, Reason, SampleHead, SampleType, ThreadState,
+    TimedEvent,
 };
 use profiler_common::SampleHeader;
 use runtimes::{Measure, UnnamedCode};
-use sys::{SECOND, lock};
+use sys::SECOND;
 
 use super::{
-    backlog::Backlog,
+    shard_sink::{ShardSink, SharedSink},
     stack::{Stack, UnnamedFrame},
     unnamed::{Destination, UnnamedSample, UnnamedSamples, with_collector},
 };
@@ -25,13 +22,10 @@ use crate::{
 
 const ADVICE_INTERVAL: u64 = SECOND;
 
-pub type SharedSink = Arc<Mutex<Box<dyn Sink>>>;
-
 pub struct Output {
     pub waits: Waits,
     unnamed: UnnamedSamples,
-    sink: SharedSink,
-    backlog: Backlog,
+    sink: ShardSink,
     period: u64,
     /// From the clock of samples to Unix time, as the sink last heard of it.
     unix_offset: i64,
@@ -42,8 +36,7 @@ impl Output {
         Self {
             waits: Waits::new(period),
             unnamed: UnnamedSamples::default(),
-            sink,
-            backlog: Backlog::default(),
+            sink: ShardSink::new(sink),
             period,
             unix_offset,
         }
@@ -78,10 +71,10 @@ impl Output {
         let is_complete = unnamed.is_empty() && !destination.awaits_events(process, time, frames);
         if is_complete || !self.unnamed.has_room() {
             let Destination::Cpu(head) = &destination else {
-                return destination.deliver(process, time, frames, &mut **lock(&self.sink));
+                return destination.deliver(process, time, frames, &mut **self.sink.lock());
             };
             let frames = with_collector(process, time, head, frames);
-            return self.add_or_keep(&process.about, head, &frames);
+            return self.sink.add(&process.about, head, &frames);
         }
         self.unnamed.add(UnnamedSample {
             process: shared.clone(),
@@ -90,16 +83,6 @@ impl Output {
             frames: frames.clone(),
             unnamed: unnamed.clone(),
         });
-    }
-
-    fn add_or_keep(&mut self, process: &Arc<Process>, head: &SampleHead, frames: &[Arc<Frame>]) {
-        let mut sink = match self.sink.try_lock() {
-            Ok(sink) => sink,
-            Err(_) if self.backlog.is_full() => lock(&self.sink),
-            Err(_) => return self.backlog.add(process, head, frames),
-        };
-        self.backlog.deliver(&mut **sink);
-        sink.add(process, head, frames);
     }
 
     /// Its frames get their names in the same way as those of a CPU sample that had none.
@@ -127,7 +110,7 @@ impl Output {
             vec![Frame::unknown(FrameKind::Managed, Reason::NoJitName).into(); stack.len()];
         frames.extend(is_cut.then(|| Frame::truncated(Reason::EventStack).into()));
         if stack.is_empty() || !self.unnamed.has_room() {
-            return destination.deliver(process, time, &frames, &mut **lock(&self.sink));
+            return destination.deliver(process, time, &frames, &mut **self.sink.lock());
         }
         let unnamed = stack.iter().enumerate().map(|(index, after_call)| {
             let address = after_call.wrapping_sub(1);
@@ -149,7 +132,7 @@ impl Output {
             weight_ns: nanos,
             duration_ns: 0,
         };
-        lock(&self.sink).add_measure(SampleType::Throttle, process, &head, &[]);
+        self.sink.lock().add_measure(SampleType::Throttle, process, &head, &[]);
     }
 
     pub fn add_event(
@@ -162,7 +145,7 @@ impl Output {
     ) {
         let time_us = (time as i64 + self.unix_offset) / 1000;
         let event = TimedEvent { time_us, duration_ns, ns_tid, detail: Some(detail) };
-        lock(&self.sink).add_event(&process.about, event);
+        self.sink.lock().add_event(&process.about, event);
     }
 
     /// Says whether samples still wait for names. `ending` is when sampling stopped, if it has.
@@ -173,7 +156,7 @@ impl Output {
         give_up: bool,
         counts: &mut Counts,
     ) -> bool {
-        self.unnamed.settle(now, ending, give_up, counts, &mut **lock(&self.sink));
+        self.unnamed.settle(now, ending, give_up, counts, &mut **self.sink.lock());
         !self.unnamed.is_empty()
     }
 
@@ -187,8 +170,7 @@ impl Output {
 
     /// Gives the sink all that belongs in the next commit.
     pub fn gather(&mut self, counts: &Counts, drained_at: u64) {
-        let sink = &mut **lock(&self.sink);
-        self.backlog.deliver(sink);
+        let sink = &mut **self.sink.lock();
         sink.count(counts);
         self.waits.record(sink, self.unix_offset);
         self.unnamed.deliver_provisionally(sink);

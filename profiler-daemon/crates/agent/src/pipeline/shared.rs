@@ -9,8 +9,8 @@ use runtimes::Host;
 use super::{
     frequent::FrequentPrograms,
     options::{Environment, Options},
-    output::SharedSink,
     selector::SharedControl,
+    shard_sink::SharedSink,
     throttling::Throttling,
 };
 use crate::{input::SamplerControl, process::Inspector};

@@ -21,7 +21,7 @@ pub struct Stack {
     pub unnamed: Vec<UnnamedFrame>,
     /// An address was in no mapping that is known to have held.
     pub missed_mapping: bool,
-    /// The walk needed a file that is new, or could not be loaded.
+    /// The walk needed a file that `Files::is_installed` does not vouch for.
     pub has_new_file: bool,
 }
 

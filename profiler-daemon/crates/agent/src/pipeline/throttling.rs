@@ -91,6 +91,12 @@ impl Throttling {
         }
     }
 
+    /// Whether a cgroup with a limit is at work, so that `record` must come on time.
+    pub fn is_busy(&self, now: u64) -> bool {
+        let may_have_limit = |it: &&Cgroup| !it.limits.is_empty() || it.lookup.is_some();
+        self.cgroups.values().filter(may_have_limit).any(|it| now < it.last_seen + LONGEST_GAP)
+    }
+
     /// Call it about once a second.
     pub fn record(&mut self, output: &mut Output, counts: &mut Counts) {
         let now = self.clock.now();

@@ -13,7 +13,7 @@ use crate::{
     thread_time::{Frames, WaitStack},
 };
 
-const MAX_WAIT: u64 = 15 * SECOND;
+pub const MAX_WAIT: u64 = 15 * SECOND;
 /// Of their lists of frames, so 2 million frames. Further samples are stored with the names that they have.
 const MAX_BYTES: usize = 16 << 20;
 

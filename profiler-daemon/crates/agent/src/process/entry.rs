@@ -35,3 +35,11 @@ pub struct Process {
     /// which all such records have been checked against its mappings.
     pub(super) checked_maps_until: u64,
 }
+
+impl Process {
+    /// Whether side-band records have told its mappings and, if it is wanted, its descent.
+    pub fn is_known_from_records(&self, wants_descent: bool) -> bool {
+        let has_records = self.sampled.as_ref().is_some_and(|it| it.task.ids.local_pid != 0);
+        has_records && self.knows_mappings && (self.knows_descent || !wants_descent)
+    }
+}

@@ -39,16 +39,24 @@ impl FileLocator {
                 folder.follow("exe").ok().filter(|file| self.has_inode(file) && self.has_name(file))
             })
         };
-        let by_path = || {
-            let file = access.root.as_ref()?.locate(&self.path).ok()?;
-            // A new file often gets the inode number of one just deleted.
-            let about = file.stat().ok()?;
-            (self.has_inode(&file) && self.is_before(about.st_ctime, about.st_ctime_nsec))
-                .then_some(file)
-        };
-        let file =
-            through_proc(access.pid).or_else(|| through_proc(access.tid)).or_else(by_path)?;
-        file.open_file().ok()
+        let file = through_proc(access.pid).or_else(|| through_proc(access.tid));
+        file.or_else(|| self.by_path(access))?.open_file().ok()
+    }
+
+    /// Whether `file`, which `open` gave, could have been found without the process. If not, it may be
+    /// any file that the process has since mapped in the same place.
+    pub fn is_at_path(&self, file: &File, access: &FileAccess) -> bool {
+        let at_path = self.by_path(access).and_then(|it| it.stat().ok());
+        let both = at_path.zip(rustix::fs::fstat(file).ok());
+        both.is_some_and(|(a, b)| (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
+    }
+
+    fn by_path(&self, access: &FileAccess) -> Option<Located> {
+        let file = access.root.as_ref()?.locate(&self.path).ok()?;
+        // A new file often gets the inode number of one just deleted.
+        let about = file.stat().ok()?;
+        (self.has_inode(&file) && self.is_before(about.st_ctime, about.st_ctime_nsec))
+            .then_some(file)
     }
 
     /// overlayfs may put the number of the layer in the high bits.

@@ -2,7 +2,7 @@
 
 use std::{os::unix::ffi::OsStrExt, rc::Rc};
 
-use binaries::{Binaries, Binary, LoadedFile, Loader};
+use binaries::{Binaries, Binary, Loader};
 use model::Reason;
 use runtimes::{Host, Module, Registry};
 use sys::{Clock, Job, Pending, ProcFs, SECOND, Workers};
@@ -12,7 +12,7 @@ use super::{
     debug_files::{DebugFileWatch, DebugFiles},
     file_locator::FileAccess,
     held_file::HeldFile,
-    mapped_file::{Loaded, Loading, MappedFile, series_of},
+    mapped_file::{Loaded, LoadedBinary, Loading, MappedFile, series_of},
     mappings::{Mapping, Mappings},
     shared_loads::SharedLoads,
     source_lookups::SourceLookups,
@@ -112,7 +112,7 @@ impl Files {
         }
     }
 
-    /// Whether the file has been loaded, and was old when it was mapped.
+    /// Whether it is a binary that was old when it was mapped, and has been found by its path.
     pub fn is_installed(&self, file: &MappedFile) -> bool {
         file.is_later_by(INSTALLED_AGE, file.changed_at.get(), self.clock)
     }
@@ -150,18 +150,14 @@ impl Files {
         Ok(Some(Loading::Done { binary: binary.clone(), watch }))
     }
 
-    fn finish_loading(
-        &mut self,
-        file: &MappedFile,
-        loaded: Option<(LoadedFile, Option<HeldFile>)>,
-    ) -> Loading {
+    fn finish_loading(&mut self, file: &MappedFile, loaded: Option<LoadedBinary>) -> Loading {
         let path = file.path.as_os_str().as_bytes();
-        let contents = loaded.as_ref().map(|(loaded, _)| &*loaded.contents);
+        let contents = loaded.as_ref().map(|loaded| &*loaded.file.contents);
         file.runtimes.set(self.registry.found_in(&Module { path, contents }));
-        let Some((loaded, source_file)) = loaded else {
+        let Some(LoadedBinary { file: loaded, source_file, is_at_path }) = loaded else {
             return Loading::Done { binary: None, watch: None };
         };
-        file.changed_at.set(loaded.id.changed_at());
+        file.changed_at.set(is_at_path.then(|| loaded.id.changed_at()));
         let binary = self.binaries.adopt(&loaded);
         if let Some(source_file) = source_file {
             self.sources.offer_file(&binary, source_file);
@@ -207,6 +203,7 @@ impl Files {
         let workers = self.workers.clone();
         self.workers.run_in_series(Some(series_of(&file.path, file.inode)), move || {
             let file = locator.open(&proc_fs, &access).ok_or(Reason::FileUnreadable)?;
+            let is_at_path = locator.is_at_path(&file, &access);
             let loaded = loader.load(file, &locator.path, access.root.as_deref())?;
             Ok(loaded.map(|mut loaded| {
                 let source_file = loaded
@@ -214,7 +211,7 @@ impl Files {
                     .take()
                     .filter(|_| loaded.is_new)
                     .map(|file| HeldFile::new(file, workers));
-                (loaded, source_file)
+                LoadedBinary { file: loaded, source_file, is_at_path }
             }))
         })
     }

@@ -81,16 +81,16 @@ impl Inspections {
         }
     }
 
-    /// Spares a new process its first read of `/proc`, if its neighbours and its records say enough.
-    /// It is read if it lasts.
+    /// Spares a new process its first read of `/proc`, if earlier processes and its records say
+    /// enough. It is read if it lasts, or turns out to have a runtime.
     pub fn skip_first(&self, process: &mut Process, wants_descent: bool) {
-        if process.knows_mappings
-            && (process.knows_descent || !wants_descent)
+        if process.is_known_from_records(wants_descent)
             && let Some(sampled) = &mut process.sampled
             && sampled.inspected_cgroups.is_none()
             && let Some(info) = self.inspector.recall(&sampled.task)
         {
             sampled.inspected_cgroups = Some(sampled.task.cgroups);
+            sampled.was_skipped = true;
             sampled.apply(info);
         }
     }
@@ -108,7 +108,11 @@ impl Inspections {
             && task.start_stack != 0
             && (asked_for != task.start_stack || sampled.last_seen > asked_at + SECOND);
         let cgroups = sampled.task.cgroups;
-        let samples_must_wait = wants_mappings || sampled.inspected_cgroups != Some(cgroups);
+        let mappings = &process.mappings;
+        let needs_own_root =
+            sampled.was_skipped && (mappings.has_generated_code || !mappings.runtimes.is_empty());
+        let samples_must_wait =
+            wants_mappings || needs_own_root || sampled.inspected_cgroups != Some(cgroups);
         let age = sampled.last_seen.max(sampled.waiting_at).saturating_sub(sampled.first_seen);
         let rereads_due = REREAD_AGES.iter().filter(|&&at| at <= age).count();
         let are_labels_due =
@@ -119,6 +123,7 @@ impl Inspections {
         if wants_mappings {
             sampled.asked_for_mappings = (self.clock.now(), task.start_stack);
         }
+        sampled.was_skipped = false;
         sampled.rereads = rereads_due;
         sampled.inspected_at_age = age;
         sampled.inspected_cgroups = Some(cgroups);

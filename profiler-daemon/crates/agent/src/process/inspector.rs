@@ -113,7 +113,8 @@ impl Inspector {
         info
     }
 
-    /// What the latest process of the same program had. This reads nothing.
+    /// The root of the latest process of the same program, and the labels of the latest in the same
+    /// cgroups and mounts. This reads nothing.
     pub(super) fn recall(&self, task: &Task) -> Option<ProcInfo> {
         let cache = lock(&self.cache);
         let (labels, _) = cache.labels.get(&(task.cgroups, task.mount_namespace))?;

@@ -22,8 +22,16 @@ use super::{
     held_file::HeldFile,
 };
 
-/// A binary, and the file with its source lines. `None` stands for a file that is not ELF.
-pub type Loaded = Result<Option<(LoadedFile, Option<HeldFile>)>, Reason>;
+/// `None` stands for a file that is not ELF.
+pub type Loaded = Result<Option<LoadedBinary>, Reason>;
+
+pub struct LoadedBinary {
+    pub file: LoadedFile,
+    /// The file with its source lines.
+    pub source_file: Option<HeldFile>,
+    /// Whether the mapping's path still leads to it.
+    pub is_at_path: bool,
+}
 
 pub enum Loading {
     NotStarted,
@@ -60,8 +68,9 @@ pub struct MappedFile {
     pub(super) attempts: Cell<u8>,
     /// A time at which `path` led to this file.
     pub(super) seen_at: u64,
-    /// When the file was last changed, in Unix nanoseconds. The latest time until it has been loaded.
-    pub(super) changed_at: Cell<i64>,
+    /// When the file was last changed, in Unix nanoseconds. It is known only for a binary that has
+    /// been loaded, and that `path` then still led to.
+    pub(super) changed_at: Cell<Option<i64>>,
 }
 
 impl MappedFile {
@@ -76,7 +85,7 @@ impl MappedFile {
             loading: RefCell::new(Loading::NotStarted),
             attempts: Cell::new(0),
             seen_at,
-            changed_at: Cell::new(i64::MAX),
+            changed_at: Cell::new(None),
         }
     }
 
@@ -94,8 +103,9 @@ impl MappedFile {
     }
 
     /// Whether a file with this time of change had been as it is for `nanos` when this one was mapped.
-    pub(super) fn is_later_by(&self, nanos: u64, changed_at: i64, clock: Clock) -> bool {
-        changed_at.saturating_add_unsigned(nanos) <= self.seen_at as i64 + clock.unix_offset()
+    pub(super) fn is_later_by(&self, nanos: u64, changed_at: Option<i64>, clock: Clock) -> bool {
+        let seen_at = self.seen_at as i64 + clock.unix_offset();
+        changed_at.is_some_and(|time| time.saturating_add_unsigned(nanos) <= seen_at)
     }
 
     /// `addresses` are where it is mapped.

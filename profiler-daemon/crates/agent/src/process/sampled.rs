@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use model::{label, name_of};
 use profiler_common::Task;
 use runtimes::{EventSource, Host, Interpreter, KindSet, ProcessRuntimes, Target};
-use sys::{Job, Pending, SECOND};
+use sys::{Job, Pending, Root, SECOND};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
@@ -38,6 +38,10 @@ pub struct Sampled {
     pub advised_at: u64,
     /// Whether a source of its labels has yet to answer.
     pub labels_are_pending: bool,
+    /// Whether they will hold for the next process in the same cgroups and mounts too.
+    labels_are_settled: bool,
+    /// It has another process's root and labels, and has yet to be read.
+    pub(super) was_skipped: bool,
     pub(super) inspection: Option<Inspection>,
     /// Its age when the last inspection began.
     pub(super) inspected_at_age: u64,
@@ -107,6 +111,8 @@ impl Sampled {
             waiting_at: 0,
             advised_at: 0,
             labels_are_pending: false,
+            labels_are_settled: false,
+            was_skipped: false,
             inspection: None,
             inspected_at_age: 0,
             asked_for_mappings: (0, 0),
@@ -151,6 +157,11 @@ impl Sampled {
         !self.owners.is_empty()
     }
 
+    /// Its root, if it was read while it ran and gave all that later processes would need.
+    pub fn root_to_lend(&self) -> Option<&Arc<Root>> {
+        self.access.root.as_ref().filter(|_| self.was_found_alive() && self.labels_are_settled)
+    }
+
     pub fn interpreter(&mut self) -> Option<&mut Box<dyn Interpreter>> {
         self.runtimes.as_mut()?.interpreter.as_mut()
     }
@@ -191,8 +202,11 @@ impl Sampled {
         }
         // What a dead process's neighbours say is no better than what it said itself.
         let found = info.labels.filter(|_| is_alive || self.about.labels.is_empty());
-        let Some(Found { mut labels, is_pending, .. }) = found else { return };
+        let Some(Found { mut labels, is_pending, shares_cgroups }) = found else { return };
         self.labels_are_pending = is_pending;
+        let lacks_name =
+            labels.contains_key(label::CONTAINER_ID) && !labels.contains_key(label::CONTAINER_NAME);
+        self.labels_are_settled = !is_pending && !lacks_name && !shares_cgroups;
         if let Some(app) = self.about.label(label::APP) {
             labels.entry(label::APP.into()).or_insert_with(|| app.into());
         }

@@ -1,8 +1,9 @@
 //! Lets one load of a file serve all the processes that had mapped it by then.
 //!
 //! A file's contents are read only once in any case. But a file can be rewritten, so for each mapping
-//! it must be opened again to see that it is still the same. If it is opened after a mapping was made,
-//! and was last changed before that, then it is what was mapped. One look can show that for many.
+//! it must be opened again to see that it is still the same. If the mapping's path leads to its
+//! inode afterwards, and that was last changed before, then it is what was mapped. One look can show
+//! that for many mappings.
 
 use std::{
     rc::{Rc, Weak},

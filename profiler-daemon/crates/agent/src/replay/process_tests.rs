@@ -97,6 +97,23 @@ fn one_look_at_a_file_serves_only_the_processes_that_had_mapped_it_by_then() {
 }
 
 #[test]
+fn a_process_that_swaps_a_library_lends_its_names_to_no_other() {
+    let mut script = Script::new();
+    let (imposter, links) = (script.path("tmp/libalpha.so"), script.path("../proc/10/map_files"));
+    std::fs::copy(script.path("libbeta.so"), &imposter).unwrap();
+    for pid in [10, 11] {
+        script.at(u64::from(pid) * 10).spawn(pid, "first").map(pid, PLUGIN, "libalpha.so");
+        script.sample(pid, &[PLUGIN]);
+    }
+    script.edit(move || {
+        std::fs::create_dir(&links).unwrap();
+        let link = links.join(format!("{PLUGIN:x}-{:x}", PLUGIN + 0x1000));
+        std::os::unix::fs::symlink(imposter, link).unwrap();
+    });
+    assert_eq!(script.play().stacks()[1], "first;first_main;alpha");
+}
+
+#[test]
 fn a_slow_file_holds_up_only_its_own_samples() {
     let mut script = Script::new();
     script.at(100).spawn(10, "first").map(10, PLUGIN, "libalpha.so").hang_file("libalpha.so");

@@ -8,7 +8,7 @@ use model::{FrameKind, printable};
 use crate::query::{Label, Profile, SortedStacks};
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let stacks = SortedStacks::new(&[profile], text);
+    let stacks = SortedStacks::new(&[profile], text)?;
     let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
     let mut line = String::new();
     stacks.for_each_stack(|path, weight| {

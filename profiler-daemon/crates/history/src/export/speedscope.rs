@@ -12,7 +12,7 @@ use crate::query::{Label, Profile, SortedStacks};
 const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let stacks = SortedStacks::new(&[profile], Label::key);
+    let stacks = SortedStacks::new(&[profile], Label::key)?;
     let subject = profile.subject();
     let unit = match profile.selection.sample_type {
         Some(SampleType::Allocation) => "bytes",

@@ -26,7 +26,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         Label::Frame(frame) if frame.kind == FrameKind::Managed => folded::text(label) + "_[j]",
         _ => folded::text(label),
     };
-    let stacks = SortedStacks::new(&[profile], text);
+    let stacks = SortedStacks::new(&[profile], text)?;
     let texts: Vec<_> = stacks.labels.iter().map(|&label| text(label)).collect();
     let total = profile.count(profile.weight);
     let mut min_samples = total / NARROWEST;

@@ -42,7 +42,7 @@ pub struct FlameGraph<'a> {
 impl<'a> FlameGraph<'a> {
     /// The usual flame graph, whose roots are the processes.
     pub fn top_down(compared: Compared<'a>, max_nodes: usize) -> Result<Self> {
-        let stacks = SortedStacks::new(&compared.profiles(), Label::key);
+        let stacks = SortedStacks::new(&compared.profiles(), Label::key)?;
         let mut widest = WidestNodes { max_nodes, nodes: vec![], widest_omitted_nanos: 0 };
         stacks.for_each_node(|visited| {
             let total_weight = compared.weigh(visited.total_weights);

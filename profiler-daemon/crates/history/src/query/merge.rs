@@ -129,7 +129,7 @@ impl Merger {
     fn bytes_for_views(&self) -> usize {
         let entries = self.totals.first.len() + self.totals.others.len();
         let frames: usize = self.stacks.frames.iter().map(|frame| 2 * frame.bytes()).sum();
-        14 * self.stacks.tree.nodes.len() + 100 * entries + frames
+        14 * self.stacks.tree.nodes.len() + 130 * entries + frames
     }
 
     /// Reads the rows twice, which costs less than keeping them. Any damage shows in the first pass

@@ -1,18 +1,22 @@
 //! Numbers the nodes of prefix trees in the order of a flame graph.
 
+use anyhow::Result;
 use model::{Node, TreeBuilder};
+
+use crate::budget;
 
 /// A tree, and the label of each of its frames.
 pub type LabelledTree<'a> = (&'a [Node], &'a [u32]);
 
 /// For each tree, each node's position in depth-first order, with siblings in the order of their
 /// labels. Nodes whose paths have the same labels have the same rank, in all of the trees.
-pub fn rank_nodes(trees: &[LabelledTree<'_>]) -> Vec<Vec<u32>> {
+pub fn rank_nodes(trees: &[LabelledTree<'_>]) -> Result<Vec<Vec<u32>>> {
     if let &[(nodes, labels)] = trees
         && let Some(ranks) = depth_first(nodes, |frame| labels[frame as usize])
     {
-        return vec![ranks];
+        return Ok(vec![ranks]);
     }
+    budget::reserve(45 * trees.iter().map(|(nodes, _)| nodes.len()).sum::<usize>())?;
     let mut merged = TreeBuilder::default();
     let add = |&(nodes, labels): &LabelledTree<'_>| {
         let mut places = vec![0; nodes.len()];
@@ -24,7 +28,7 @@ pub fn rank_nodes(trees: &[LabelledTree<'_>]) -> Vec<Vec<u32>> {
     let mut places = Vec::from_iter(trees.iter().map(add));
     let ranks = depth_first(&merged.nodes, |label| label).expect("the builder merges siblings");
     places.iter_mut().flatten().for_each(|place| *place = ranks[*place as usize]);
-    places
+    Ok(places)
 }
 
 /// Gives `None` if two siblings have one label. It passes over the nodes in their stored order, since
@@ -81,6 +85,6 @@ proptest::proptest! {
         let distinct = Vec::from_iter(std::collections::BTreeSet::from_iter(&paths));
         let expected = Vec::from_iter(paths.iter().map(|it| distinct.binary_search(&it).unwrap() as u32));
         let labelled = Vec::from_iter(trees.iter().map(|it| (&it[..], &labels[..])));
-        proptest::prop_assert_eq!(rank_nodes(&labelled).concat(), expected);
+        proptest::prop_assert_eq!(rank_nodes(&labelled).unwrap().concat(), expected);
     }
 }

@@ -53,11 +53,11 @@ pub struct Visited<'a> {
 
 impl<'a> SortedStacks<'a> {
     /// Takes one or two profiles. Processes and frames are merged if their `key` is equal.
-    pub fn new<K: Ord>(profiles: &[&'a Profile], key: impl Fn(Label<'a>) -> K) -> Self {
+    pub fn new<K: Ord>(profiles: &[&'a Profile], key: impl Fn(Label<'a>) -> K) -> Result<Self> {
         let (labels, numbers) = number_labels(profiles, key);
         let labelled =
             profiles.iter().zip(&numbers).map(|(it, labels)| (&*it.nodes, &*labels.of_frames));
-        let ranks = rank_nodes(&Vec::from_iter(labelled));
+        let ranks = rank_nodes(&Vec::from_iter(labelled))?;
         let trees = profiles.iter().zip(numbers).zip(ranks);
         let trees = Vec::from_iter(trees.map(|((profile, labels), ranks)| RankedTree {
             profile,
@@ -76,7 +76,7 @@ impl<'a> SortedStacks<'a> {
             }));
         }
         stacks.sort_unstable_by_key(|it| u64::from(it.process_label) << 32 | u64::from(it.rank));
-        Self { labels, trees, stacks }
+        Ok(Self { labels, trees, stacks })
     }
 
     /// Calls `visit` for each distinct stack, in sorted order, with its labels from the process to

@@ -77,7 +77,8 @@ struct Imported {
 #[derive(Clone, Copy, PartialEq)]
 struct Traits {
     stack: Stack,
-    /// Every wait ends in the scheduler, so its own function is the one that entered the kernel.
+    /// As `Stack::unnamed`, for the innermost frame outside the kernel. Every wait ends in the
+    /// scheduler, so that is its own function.
     unnamed_in_user_code: Option<u32>,
 }
 
@@ -161,7 +162,9 @@ impl StackTable {
 
         let tree = snapshot.tree(&new_stacks, self.view.places())?;
         let frame_bytes: usize = tree.frames.iter().map(Frame::bytes).sum();
-        budget::reserve(45 * tree.nodes.len() + 150 * new_stacks.len() + frame_bytes)?;
+        let stack_bytes =
+            100 * new_stacks.len() + self.stacks_by_hash.bytes_to_add(new_stacks.len());
+        budget::reserve(45 * tree.nodes.len() + stack_bytes + frame_bytes)?;
         if let Some(symbols) = &self.view.symbols {
             symbols::add_sources(&**symbols, &tree.frames);
         }

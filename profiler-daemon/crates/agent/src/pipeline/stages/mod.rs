@@ -1,12 +1,14 @@
 //! Takes each sample through the stages, and sets it aside where one has to wait for a worker.
 
+mod upkeep;
+
 use std::{
     rc::Rc,
     sync::{Arc, Mutex},
 };
 
 use model::Counts;
-use sys::{Clock, MILLISECOND, Pending, SECOND, Workers, lock};
+use sys::{Clock, Pending, SECOND, Workers, lock};
 
 use super::{
     frequent::{self, FrequentPrograms, Need},
@@ -30,12 +32,6 @@ use crate::{
 
 /// How long the stacks of sleeping threads are left unread while other samples wait for a file.
 const SLEEPER_DELAY: u64 = SECOND;
-/// How long the end waits for the events that runtimes still hold.
-const LAST_EVENTS: u64 = 2 * SECOND;
-/// No sample waits longer than this for its names.
-const LONGEST_RUNTIME_REST: u64 = 15 * SECOND;
-const DRAINS_PER_AGE: u64 = 32;
-const SHORTEST_DRAIN_INTERVAL: u64 = 30 * MILLISECOND;
 
 pub struct Stages {
     table: Table,
@@ -138,14 +134,6 @@ impl Stages {
         let count = ready.len();
         ready.into_iter().for_each(|sample| self.retry(sample));
         (!self.pending.has_ready() && self.sleepers.oldest().is_none()).then_some(count)
-    }
-
-    /// A process takes the names in its memory with it when it ends. So that this costs only a small
-    /// share of its samples, they are drained sooner while it is young.
-    pub fn next_early_drain(&self, now: u64) -> u64 {
-        let Some(started) = self.walker.youngest_in_memory else { return u64::MAX };
-        let age = now.saturating_sub(started);
-        now + (age / DRAINS_PER_AGE).max(SHORTEST_DRAIN_INTERVAL)
     }
 
     /// The time of the oldest sample that has not reached the output.
@@ -266,6 +254,7 @@ impl Stages {
             process.knows_mappings = false;
             wait_for(self.inspections.update(process, task, header.time, false, &self.table.log))?;
         }
+        let is_known_from_records = process.is_known_from_records(wants_descent);
         if let Some(sampled) = &mut process.sampled {
             let needs_code = !sampled.kinds.is_empty()
                 || sampled.runtimes.is_some()
@@ -275,10 +264,7 @@ impl Stages {
                 self.selector.bound_copy(header, sampled, outcome, needs_code);
             }
             if is_new {
-                let need = match needs_code || stack.has_new_file {
-                    true => Need::LiveProcess,
-                    false => Need::InstalledFiles { was_found_alive: sampled.was_found_alive() },
-                };
+                let need = Need::of(sampled, stack, is_known_from_records && !needs_code);
                 lock(&self.frequent).note(task, header.time, need);
             }
             if needs_code {
@@ -320,86 +306,6 @@ impl Stages {
             }
         }
         false
-    }
-
-    /// Takes the events and fills in the names that have come, and says whether samples still wait for more. `ending` is
-    /// when sampling stopped, if it has.
-    pub fn settle_names(&mut self, ending: Option<u64>) -> bool {
-        let now = self.clock.now();
-        let awaits_events =
-            ending.is_some_and(|at| self.listened.finish() && now < at + LAST_EVENTS);
-        self.listened.collect(ending.unwrap_or(now), &mut self.output, &mut self.counts);
-        self.output.settle_names(now, ending, !self.may_wait, &mut self.counts) || awaits_events
-    }
-
-    /// Every shard does this about once a second, before `maintain_shared`.
-    pub fn share_cgroup_samples(&mut self) {
-        lock(&self.throttling).add(std::mem::take(&mut self.cgroup_samples), &mut self.counts);
-    }
-
-    /// One shard does this for all.
-    pub fn maintain_shared(&mut self, now: u64) {
-        lock(&self.throttling).record(&mut self.output, &mut self.counts);
-        lock(&self.frequent).forget_old(now);
-    }
-
-    /// Whether a late drain could cost names or events.
-    pub fn needs_regular_drains(&self, now: u64) -> bool {
-        now < self.runtime_sampled_at + LONGEST_RUNTIME_REST
-            || !self.listened.is_empty()
-            || self.oldest_pending().is_some()
-    }
-
-    /// Asks for the source lines of all that has been sampled, without the usual delays.
-    pub fn hurry_sources(&mut self) {
-        self.walker.files.sources.hurry();
-    }
-
-    pub fn finish_sources(&mut self) {
-        self.walker.files.sources.finish();
-    }
-
-    /// Says whether lines that are in a hurry are still to come.
-    pub fn settle_sources(&mut self) -> bool {
-        self.walker.files.sources.advance(&mut self.counts);
-        self.walker.files.sources.is_hurrying()
-    }
-
-    /// Shares out the time of waits that had no stack. Unless `is_urgent`, some may be kept back.
-    pub fn settle_waits(&mut self, is_urgent: bool) {
-        let now = self.clock.now();
-        for (sample, stack) in self.young.update(now, &mut self.inspections, &self.table.log) {
-            stack.set(Frames::Pending);
-            self.retry_sleeper((sample, stack));
-        }
-        self.output.waits.accounts.settle((!is_urgent).then_some(now));
-    }
-
-    /// Whether a thread that a sweep found has yet to be read.
-    pub fn has_unread_sleepers(&self) -> bool {
-        self.sleepers.oldest().is_some() || self.pending.has_unread_sleepers()
-    }
-
-    /// Gives the sink all that belongs in the next commit. Gives `oldest_pending`.
-    pub fn gather(&mut self, drained_at: u64) -> Option<u64> {
-        self.output.gather(&std::mem::take(&mut self.counts), drained_at);
-        self.oldest_pending()
-    }
-
-    /// Lets go of dead processes and unused binaries, and says whether there were any.
-    pub fn forget_unused(&mut self) -> bool {
-        self.walker.stack.clear();
-        let has_forgotten_processes = self.table.sweep(self.clock.now());
-        self.workers.maintain();
-        self.inspections.sweep();
-        self.walker.files.maintain() || has_forgotten_processes
-    }
-
-    /// Lets go of all that can be worked out again.
-    pub fn shed(&mut self) {
-        self.table.shed(self.clock.now());
-        self.walker.files.binaries.shed();
-        self.kernel.shed();
     }
 }
 

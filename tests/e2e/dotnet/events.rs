@@ -128,7 +128,7 @@ fn events_agree_on_8_and_9() {
 fn each_format_has_the_unit_and_only_tables_have_readable_names() {
     let lab = lab!(parallel);
     store_faults(&lab, "10");
-    let ask = |command: &str| lab.try_run(&format!("profiler {command} --data-dir data"));
+    let ask = |command: &str| lab.try_run(&format!("profiler {command} --data-dir data --last 1h"));
     let table = ask("top --type Exceptions -n 0").ok().stdout;
     assert!(
         table.contains("800 exceptions thrown") && table.contains(" Checkout.ComputeAsync()\n"),

@@ -55,7 +55,9 @@ impl<'a> Receiver<'a> {
 
     #[track_caller]
     fn assert_has_all_of(&self, folder: &str) {
-        self.lab.run(&format!("profiler export --data-dir {folder} --no-inline -o own.folded"));
+        self.lab.run(&format!(
+            "profiler export --data-dir {folder} --last 1h --no-inline -o own.folded"
+        ));
         let (received, own) = (self.folded("samples"), self.lab.folded("own.folded"));
         assert!(
             by_stack(&received) == by_stack(&own),
@@ -108,10 +110,10 @@ fn allocations_throws_and_lock_waits_have_their_own_types() {
     ship_afresh(&lab, &receiver.url(), "").ok();
     receiver.assert_has_all_of("data");
     for (kind, name) in [("alloc", "alloc_space"), ("exception", "exceptions")] {
-        lab.run(&format!("profiler export --data-dir data --type {kind} -o own.folded"));
+        lab.run(&format!("profiler export --data-dir data --last 1h --type {kind} -o own.folded"));
         assert_eq!(by_stack(&receiver.folded(name)), by_stack(&lab.folded("own.folded")));
     }
-    lab.run("profiler export --data-dir data --type lock -o own.folded");
+    lab.run("profiler export --data-dir data --last 1h --type lock -o own.folded");
     assert_near(
         receiver.folded("lock_time").total() / 1000.0,
         lab.folded("own.folded").total(),

@@ -1,7 +1,7 @@
 //! What a binary remembers of each address. Between two drains this table falls out of the processor's
 //! caches. So it is kept small, and the entries of a whole stack can be prefetched at once.
 
-use std::{hash::BuildHasher, sync::Arc};
+use std::{cell::Cell, hash::BuildHasher, sync::Arc};
 
 use foldhash::{HashMap, fast::RandomState};
 use model::Frame;
@@ -10,6 +10,7 @@ use crate::{arch, unwind::Rule};
 
 /// A table with no more slots than this is fetched within a few stacks anyway.
 const SMALL: usize = 512;
+const FEWEST_SLOTS: usize = 16;
 
 /// A frame, its location, and a source of a few lines.
 const BYTES_PER_ADDRESS: usize = 320;
@@ -26,6 +27,8 @@ pub struct AddressInfo {
 struct Slot {
     address: u64,
     rule: u32,
+    /// Since the last `forget_unused`.
+    is_used: Cell<bool>,
     /// `None` in an empty slot.
     frame: Option<Arc<Frame>>,
 }
@@ -45,7 +48,7 @@ pub struct AddressCache {
 impl Default for AddressCache {
     fn default() -> Self {
         Self {
-            slots: vec![Slot::default(); 16],
+            slots: vec![Slot::default(); FEWEST_SLOTS],
             len: 0,
             hasher: RandomState::default(),
             rules: vec![],
@@ -71,6 +74,7 @@ impl AddressCache {
     #[inline]
     pub fn get(&self, address: u64) -> Option<AddressInfo> {
         let slot = &self.slots[self.index(address)];
+        slot.is_used.set(true);
         Some(AddressInfo { frame: slot.frame.clone()?, rule: self.rules[slot.rule as usize] })
     }
 
@@ -106,8 +110,25 @@ impl AddressCache {
             old.into_iter().filter(|slot| slot.frame.is_some()).for_each(|slot| self.put(slot));
         }
         let frame = Arc::new(frame);
-        self.put(Slot { address, rule: rule_number, frame: Some(frame.clone()) });
+        self.put(Slot {
+            address,
+            rule: rule_number,
+            is_used: true.into(),
+            frame: Some(frame.clone()),
+        });
         AddressInfo { rule, frame }
+    }
+
+    /// Drops the addresses that have not been asked for since the last call, and their functions.
+    pub fn forget_unused(&mut self) {
+        let mut kept = std::mem::take(&mut self.slots);
+        kept.retain(|slot| slot.frame.is_some() && slot.is_used.take());
+        self.len = kept.len();
+        self.slots = vec![Slot::default(); (2 * self.len).next_power_of_two().max(FEWEST_SLOTS)];
+        kept.into_iter().for_each(|slot| self.put(slot));
+        self.functions.retain(|_, function| Arc::strong_count(&function.name) > 1);
+        self.functions.shrink_to_fit();
+        self.frame_bytes = self.functions.values().map(Frame::bytes).sum();
     }
 
     fn put(&mut self, slot: Slot) {
@@ -129,6 +150,25 @@ impl AddressCache {
         }
         index
     }
+}
+
+#[test]
+fn an_address_goes_after_a_whole_period_without_use() {
+    let frame = |name: u64| Frame::new(model::FrameKind::Native, &name.to_string(), "", None);
+    let mut cache = AddressCache::default();
+    for address in 0..1000 {
+        let function = cache.function(address / 10, || frame(address / 10)).clone();
+        cache.add(address, None, function);
+    }
+    cache.forget_unused();
+    let full = cache.bytes();
+    assert!((0..25).all(|address| cache.get(address).is_some()));
+    cache.forget_unused();
+    assert_eq!(
+        Vec::from_iter((0..1000).filter(|&it| cache.get(it).is_some())),
+        Vec::from_iter(0..25)
+    );
+    assert!(cache.functions.len() == 3 && cache.bytes() < full / 20);
 }
 
 #[cfg(test)]

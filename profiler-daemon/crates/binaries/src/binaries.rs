@@ -23,6 +23,8 @@ const UNUSED_LIFE: Duration = Duration::from_secs(5);
 const UNUSED_LIFE_IF_RUN_OFTEN: Duration = Duration::from_secs(120);
 /// For the rules and frames of addresses, over all binaries. That is about 150,000 addresses.
 const MAX_CACHED_BYTES: usize = 64 << 20;
+/// Samples keep finding rare addresses, so without this the cache would grow until it was full.
+const UNUSED_ADDRESS_LIFE: Duration = Duration::from_secs(300);
 
 struct Entry {
     binary: Rc<Binary>,
@@ -40,6 +42,7 @@ pub struct Binaries {
     entries: HashMap<u64, Entry>,
     /// By the digest of their contents.
     symbol_tables: HashMap<u64, Weak<Table>>,
+    addresses_checked_at: Instant,
 }
 
 impl Default for Binaries {
@@ -60,6 +63,7 @@ impl Binaries {
             vdso_file,
             entries: HashMap::default(),
             symbol_tables: HashMap::default(),
+            addresses_checked_at: Instant::now(),
         };
         binaries.vdso = vdso.map(|file| binaries.adopt(&file));
         binaries
@@ -109,11 +113,16 @@ impl Binaries {
         });
         self.symbol_tables.retain(|_, table| table.strong_count() > 0);
         self.loader.sweep();
+        let checks_addresses = now - self.addresses_checked_at > UNUSED_ADDRESS_LIFE;
+        if checks_addresses {
+            self.addresses_checked_at = now;
+            self.entries.values().for_each(|entry| entry.binary.forget_unused_addresses());
+        }
         let cached_bytes: usize = self.entries.values().map(|it| it.binary.trim_caches()).sum();
         if cached_bytes > MAX_CACHED_BYTES {
             self.entries.values().for_each(|entry| entry.binary.clear_caches());
         }
-        self.entries.len() < before
+        checks_addresses || self.entries.len() < before
     }
 
     /// Keeps only the tables of binaries in use.

@@ -229,6 +229,13 @@ impl Binary {
         code.bytes() + self.cache.borrow().bytes()
     }
 
+    /// An address with source lines is kept, since only the helper could look those up again.
+    pub(crate) fn forget_unused_addresses(&self) {
+        if !self.build.has_sources {
+            self.cache.borrow_mut().forget_unused();
+        }
+    }
+
     pub(crate) fn clear_caches(&self) {
         self.cache.take();
         self.code.take();

@@ -14,14 +14,21 @@ const MOST_PER_SAMPLE: u64 = 7;
 /// More are given up, or they would be made up long after, when the thread does something else.
 const MOST_BEHIND: u64 = 64;
 
+/// Time on a CPU, and the ticks that its samples stand for.
+#[repr(C)]
+struct Account {
+    nanos: u64,
+    ticks: u64,
+}
+
 /// Only the thread's own CPU touches this, and a tick cannot interrupt a switch.
 #[repr(C)]
 pub struct Turns {
     /// When the latest began, or zero.
     pub began: u64,
-    /// The time in the starts of all that have ended, and the ticks that samples there stand for.
-    nanos: u64,
-    ticks: u64,
+    starts: Account,
+    /// Ticks can fall in step with the turns, and then miss their starts with no time lost.
+    whole: Account,
     /// Whether more ticks were ever missed than chance explains. From then on all are made up.
     is_undersampled: u64,
 }
@@ -30,7 +37,9 @@ impl Turns {
     #[inline(always)]
     pub fn end(&mut self, now: u64) {
         if self.began != 0 {
-            self.nanos += now.saturating_sub(self.began).min(START);
+            let length = now.saturating_sub(self.began);
+            self.starts.nanos += length.min(START);
+            self.whole.nanos += length;
         }
     }
 
@@ -39,21 +48,25 @@ impl Turns {
     pub fn tick(&mut self, period: u64) -> u8 {
         // SAFETY: the helper takes no arguments and cannot fail.
         let elapsed = unsafe { bpf_ktime_get_boot_ns() }.wrapping_sub(self.began);
+        self.whole.ticks += 1;
         if elapsed > START {
             return 0;
         }
-        self.ticks += 1;
-        let due = (self.nanos + elapsed) / period.max(1);
-        let behind = due.saturating_sub(self.ticks);
+        self.starts.ticks += 1;
+        let due = |account: &Account| (account.nanos + elapsed) / period.max(1);
+        let behind = |account: &Account| due(account).saturating_sub(account.ticks);
+        let behind = behind(&self.starts).min(behind(&self.whole));
         // That is two standard deviations. Without the test, every thread would gain a little time.
-        if behind.wrapping_mul(behind) > 4 * due {
+        if behind.wrapping_mul(behind) > 4 * due(&self.starts) {
             self.is_undersampled = 1;
         }
         if self.is_undersampled == 0 {
             return 0;
         }
         let missed = behind.min(MOST_PER_SAMPLE);
-        self.ticks += missed + behind.saturating_sub(MOST_BEHIND);
+        let settled = missed + behind.saturating_sub(MOST_BEHIND);
+        self.starts.ticks += settled;
+        self.whole.ticks += settled;
         missed as u8
     }
 }

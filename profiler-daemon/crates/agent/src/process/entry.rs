@@ -1,6 +1,6 @@
 //! One program in one process. An exec starts a new one.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use super::{mappings::Mappings, sampled::Sampled};
 
@@ -31,6 +31,9 @@ pub struct Process {
     pub(super) was_sampled_only_in_exec: bool,
     /// That of the program before, if it is known.
     pub(super) former_exec_id: Option<u64>,
+    /// What the sink was told of a first sample within an exec. If the next program has the same
+    /// name, that sample was already its own, and it keeps the id.
+    pub(super) seen_in_exec: Option<Arc<model::Process>>,
     /// For a process outside the daemon's PID namespace, whose records carry no PID: the time up to
     /// which all such records have been checked against its mappings.
     pub(super) checked_maps_until: u64,

@@ -111,6 +111,7 @@ impl Table {
             next.ancestors = old.ancestors;
             next.knows_descent = old.knows_descent;
             next.former_exec_id = old.sampled.as_ref().map(|sampled| sampled.task.exec_id);
+            next.seen_in_exec = old.seen_in_exec.clone();
             // Until its exec, a command is a copy of the daemon.
             next.is_followed = old.is_followed || old.is_our_command;
         }
@@ -266,13 +267,19 @@ impl Process {
         if let Some(sampled) = &mut self.sampled {
             sampled.see(task, time, is_in_exec);
             self.was_sampled_only_in_exec &= is_in_exec;
+            self.seen_in_exec.take_if(|_| !is_in_exec);
             return;
         }
         // With the former program's id, its name and labels would replace that one's.
         let may_have_former_count =
             self.former_exec_id == Some(task.exec_id) || is_in_exec && task.start_stack == 0;
         let seed = if may_have_former_count { boot_hash ^ time } else { boot_hash };
-        self.sampled = Some(Box::new(Sampled::new(task, time, seed)));
+        let mut sampled = Box::new(Sampled::new(task, time, seed));
+        if let Some(seen) = self.seen_in_exec.take().filter(|it| it.name == sampled.about.name) {
+            sampled.about = seen;
+        }
+        self.seen_in_exec = may_have_former_count.then(|| sampled.about.clone());
+        self.sampled = Some(sampled);
         self.was_sampled_only_in_exec = is_in_exec;
     }
 
@@ -303,35 +310,70 @@ impl Process {
     }
 }
 
-#[test]
-fn no_sample_within_an_exec_changes_the_program_before() {
-    let sample = |time, name: u8, exec_id, start_stack, is_in_exec| {
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn sample(time: u64, name: u8, exec_id: u64, start_stack: u64, in_exec: bool) -> SampleHeader {
         let mut header = SampleHeader { time, ..Default::default() };
         (header.task.ids.pid, header.task.ids.local_pid, header.task.process_name[0]) =
             (7, 7, name);
         (header.task.exec_id, header.task.start_stack) = (exec_id, start_stack);
-        if is_in_exec {
+        if in_exec {
             header.registers = arch::in_system_call_exec();
         }
         header
-    };
-    let about = |table: &mut Table, header| {
-        table.sampled(&header).borrow().sampled.as_ref().unwrap().about.clone()
-    };
-    let mut table = Table::new(ProcFs::system(), Registry::BUILT_IN);
-    let before = about(&mut table, sample(1, b'a', 0, 100, false));
-    let renamed = about(&mut table, sample(2, b'b', 0, 0, true));
-    assert_eq!((renamed.id, &*renamed.name), (before.id, "a"));
+    }
 
-    // The sampler keeps its old start of the stack if the name stays the same.
-    for (is_forgotten, name, start_stack) in [(false, b'b', 0), (true, b'b', 0), (false, b'a', 100)]
-    {
-        let mut table = Table::new(ProcFs::system(), Registry::BUILT_IN);
-        if !is_forgotten {
-            assert_eq!(about(&mut table, sample(1, b'a', 0, 100, false)).id, before.id);
+    fn about(table: &mut Table, header: SampleHeader) -> Arc<model::Process> {
+        table.sampled(&header).borrow().sampled.as_ref().unwrap().about.clone()
+    }
+
+    fn table() -> Table {
+        Table::new(ProcFs::system(), Registry::BUILT_IN)
+    }
+
+    #[test]
+    fn no_sample_within_an_exec_changes_the_program_before() {
+        let mut first = table();
+        let before = about(&mut first, sample(1, b'a', 0, 100, false));
+        let renamed = about(&mut first, sample(2, b'b', 0, 0, true));
+        assert_eq!((renamed.id, &*renamed.name), (before.id, "a"));
+
+        // The sampler keeps its old start of the stack if the name stays the same.
+        for (is_forgotten, name, start_stack) in
+            [(false, b'b', 0), (true, b'b', 0), (false, b'a', 100)]
+        {
+            let mut table = table();
+            if !is_forgotten {
+                assert_eq!(about(&mut table, sample(1, b'a', 0, 100, false)).id, before.id);
+            }
+            table.apply(2, Change::Exec { pid: 7 });
+            assert_ne!(about(&mut table, sample(3, name, 0, start_stack, true)).id, before.id);
+            assert_ne!(about(&mut table, sample(4, name, 1, 200, false)).id, before.id);
         }
-        table.apply(2, Change::Exec { pid: 7 });
-        assert_ne!(about(&mut table, sample(3, name, 0, start_stack, true)).id, before.id);
-        assert_ne!(about(&mut table, sample(4, name, 1, 200, false)).id, before.id);
+    }
+
+    #[test]
+    fn a_program_that_is_sampled_at_any_steps_of_its_exec_is_one_process() {
+        // The steps: before the name is set, before the record, before the count, and after it.
+        for steps in 0..16 {
+            let mut table = table();
+            let mut seen = vec![];
+            for (step, (name, exec_id)) in (0..).zip([(b'a', 0), (b'b', 0), (b'b', 0), (b'b', 1)]) {
+                if step == 2 {
+                    table.apply(step, Change::Exec { pid: 7 });
+                }
+                if steps >> step & 1 == 1 {
+                    seen.push(about(&mut table, sample(step + 1, name, exec_id, 0, true)));
+                }
+            }
+            let program = about(&mut table, sample(5, b'b', 1, 200, false));
+            for earlier in seen {
+                assert_eq!(earlier.id == program.id, earlier.name == program.name, "{steps:04b}");
+            }
+        }
     }
 }

@@ -151,20 +151,21 @@ impl<S: Source> EventLoop<S> {
             let has_new_flush = self.flushes.last_asked > drained_at;
             drained_at = now;
             self.drain(if has_new_flush { SweepWhen::Now } else { SweepWhen::Due });
-            if soon >= maintain_at {
+            // A wake-up costs more than the few samples of a quiet host do.
+            let may_sleep_long = if soon >= maintain_at {
                 maintain_at = now + DRAIN_INTERVAL;
                 self.maintain(now);
-                let is_needed = self.shards.any(move |stages| stages.needs_regular_drains(now));
+                let is_needed = self.needs_regular_drains(now);
                 is_quiet = self.source.prepare_long_sleeps(!is_needed);
-            }
+                is_quiet
+            } else {
+                is_quiet && !self.needs_regular_drains(now)
+            };
             let is_flush_due = self.advance_flushes(now);
             if is_flush_due || soon >= commit_at || self.is_nearly_full() {
                 commit_at = now + COMMIT_INTERVAL;
                 self.commit(now, is_flush_due);
             }
-            // A wake-up costs more than the few samples of a quiet host do.
-            let may_sleep_long =
-                is_quiet && !self.shards.any(move |it| it.needs_regular_drains(now));
             let regular = if may_sleep_long { commit_at.max(maintain_at) } else { maintain_at };
             wake_at = self.source.next_sweep().map_or(regular, |at| at.min(regular));
             let early_drains = self.shards.each(move |stages| stages.next_early_drain(now));
@@ -292,6 +293,10 @@ impl<S: Source> EventLoop<S> {
             stages.settle_names(None);
             stages.settle_waits(is_urgent);
         });
+    }
+
+    fn needs_regular_drains(&mut self, now: u64) -> bool {
+        self.shards.any(move |stages| stages.needs_regular_drains(now))
     }
 
     fn has_pending_samples(&mut self) -> bool {

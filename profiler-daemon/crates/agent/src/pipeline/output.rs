@@ -13,7 +13,7 @@ use sys::SECOND;
 use super::{
     shard_sink::{ShardSink, SharedSink},
     stack::{Stack, UnnamedFrame},
-    unnamed::{Destination, UnnamedSample, UnnamedSamples, with_collector},
+    unnamed::{Destination, UnnamedSample, UnnamedSamples},
 };
 use crate::{
     process::{Mappings, Sampled, SharedProcess},
@@ -70,11 +70,7 @@ impl Output {
         }
         let is_complete = unnamed.is_empty() && !destination.awaits_events(process, time, frames);
         if is_complete || !self.unnamed.has_room() {
-            let Destination::Cpu(head) = &destination else {
-                return destination.deliver(process, time, frames, &mut **self.sink.lock());
-            };
-            let frames = with_collector(process, time, head, frames);
-            return self.sink.add(&process.about, head, &frames);
+            return destination.deliver(process, time, frames, &mut self.sink);
         }
         self.unnamed.add(UnnamedSample {
             process: shared.clone(),
@@ -110,7 +106,7 @@ impl Output {
             vec![Frame::unknown(FrameKind::Managed, Reason::NoJitName).into(); stack.len()];
         frames.extend(is_cut.then(|| Frame::truncated(Reason::EventStack).into()));
         if stack.is_empty() || !self.unnamed.has_room() {
-            return destination.deliver(process, time, &frames, &mut **self.sink.lock());
+            return destination.deliver(process, time, &frames, &mut self.sink);
         }
         let unnamed = stack.iter().enumerate().map(|(index, after_call)| {
             let address = after_call.wrapping_sub(1);
@@ -156,7 +152,7 @@ impl Output {
         give_up: bool,
         counts: &mut Counts,
     ) -> bool {
-        self.unnamed.settle(now, ending, give_up, counts, &mut **self.sink.lock());
+        self.unnamed.settle(now, ending, give_up, counts, &mut self.sink);
         !self.unnamed.is_empty()
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Only a cgroup that uses CPU time can reach its limit, so the samples say which ones to read.
 
-use std::sync::Arc;
+use std::{collections::hash_map::Entry, sync::Arc};
 
 use foldhash::HashMap;
 use model::{Counts, Reason};
@@ -49,9 +49,9 @@ pub struct CgroupSamples(HashMap<u64, Use>);
 impl CgroupSamples {
     pub fn add(&mut self, sampled: &Sampled) {
         let process = (sampled.about.clone(), sampled.task.start_time);
-        let key = sampled.task.cgroups;
-        let samples = 1 + self.0.get(&key).map_or(0, |it| it.samples);
-        self.0.insert(key, Use { samples, last_seen: sampled.last_seen, process });
+        let entry = self.0.entry(sampled.task.cgroups);
+        let samples = if let Entry::Occupied(seen) = &entry { seen.get().samples + 1 } else { 1 };
+        entry.insert_entry(Use { samples, last_seen: sampled.last_seen, process });
     }
 }
 

@@ -7,7 +7,7 @@ use model::{Counts, Frame, SampleHead, SampleType, Sink};
 use runtimes::ProcessRuntimes;
 use sys::SECOND;
 
-use super::stack::UnnamedFrame;
+use super::{shard_sink::ShardSink, stack::UnnamedFrame};
 use crate::{
     process::{Sampled, SharedProcess},
     thread_time::{Frames, WaitStack},
@@ -32,7 +32,7 @@ impl Destination {
         process: &Sampled,
         time: u64,
         frames: &[Arc<Frame>],
-        sink: &mut dyn Sink,
+        sink: &mut ShardSink,
     ) {
         match self {
             Self::Cpu(head) => {
@@ -44,7 +44,7 @@ impl Destination {
                     process.events().is_some_and(|source| source.is_plumbing(it))
                 };
                 let frames = leaf.iter().chain(frames.iter().skip_while(is_plumbing));
-                sink.add_measure(
+                sink.lock().add_measure(
                     *sample_type,
                     &process.about,
                     head,
@@ -61,7 +61,7 @@ impl Destination {
     }
 }
 
-pub fn with_collector<'a>(
+fn with_collector<'a>(
     process: &Sampled,
     time: u64,
     head: &SampleHead,
@@ -152,7 +152,7 @@ impl UnnamedSamples {
         ending: Option<u64>,
         give_up: bool,
         counts: &mut Counts,
-        sink: &mut dyn Sink,
+        sink: &mut ShardSink,
     ) {
         self.samples.retain_mut(|sample| {
             let process = sample.process.clone();

@@ -116,8 +116,8 @@ pub mod bound {
     pub const CAP: u32 = 2;
 }
 
-/// What the sampler remembers of a process, in a direct-mapped table. A collision or a change of
-/// program, name or cgroup resets the slot, and the daemon sets `policy` and `walk` again.
+/// What the sampler remembers of a process, at one of two places in a table. An eviction or a change
+/// of program, name or cgroup resets the slot, and the daemon sets `policy` and `walk` again.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Slot {

@@ -1,6 +1,6 @@
 //! Who is running: ids at every level that matters, and what tells one program from the next.
 
-use aya_ebpf::{macros::map, maps::Array};
+use aya_ebpf::{helpers::bpf_get_prandom_u32, macros::map, maps::Array};
 use profiler_common::{INITIAL_PID_NAMESPACE, Ids, Slot, Task, counter, mix, policy};
 
 use crate::{
@@ -33,7 +33,7 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
     let cgroups = kernel(leader, setting!(offsets.task_cgroups));
     let pid: u32 = member(current, setting!(offsets.task_tgid));
     let identity = mix(mix(task.start_time, task.exec_id), pid.into());
-    let token = mix(mix(mix(identity, cgroups), name[0]), name[1]);
+    let token = choose_token(mix(mix(mix(identity, cgroups), name[0]), name[1]));
     let stored = SLOTS.get_ptr_mut(Slot::index(token)).ok_or(counter::UNREADABLE_TASK)?;
     // SAFETY: the pointer is to a map value, which holds only integers.
     copy(unsafe { &*stored }, &mut task.slot);
@@ -63,6 +63,19 @@ pub fn describe(current: u64, task: &mut Task) -> Result<(), u32> {
     }
     hide_from_verifier(task);
     Ok(())
+}
+
+/// A process has two tokens, and so two places in the table. One that is in neither takes either at
+/// random, so processes that keep evicting each other soon move apart.
+#[inline(always)]
+fn choose_token(first: u64) -> u64 {
+    let is_stored = |token| SLOTS.get(Slot::index(token)).is_some_and(|slot| slot.token == token);
+    if is_stored(first) {
+        return first;
+    }
+    let second = mix(first, 1);
+    // SAFETY: the helper takes no arguments.
+    if is_stored(second) || unsafe { bpf_get_prandom_u32() } & 1 == 1 { second } else { first }
 }
 
 /// Each of these reads is a cache miss, so a settled process does without them.

@@ -31,6 +31,23 @@ fn a_function_that_is_freed_gives_its_name_to_no_other() {
     build("/usr/bin/python3".into()).check_churn();
 }
 
+/// Among so many, some ten pairs have the same first place in the sampler's table.
+#[test]
+fn each_of_hundreds_of_workers_keeps_its_functions() {
+    let lab = lab!();
+    lab.run("ln -s $TOOLS/python-3.13/bin/python prefork");
+    let daemon = lab.daemon("--name prefork --frequency 1999");
+    lab.run("./prefork $SOURCE/workloads/python/workers.py 400 50");
+    let listing = daemon.ask("ps --json").json();
+    let workers = listing.as_array().unwrap();
+    assert_eq!(workers.len(), 401);
+    let count = |worker: &serde_json::Value, key| worker[key].as_u64().unwrap();
+    let half_unnamed =
+        workers.iter().filter(|it| 2 * count(it, "unnamed_samples") > count(it, "samples"));
+    let half_unnamed = Vec::from_iter(half_unnamed);
+    assert!(half_unnamed.len() <= 2, "{half_unnamed:?}");
+}
+
 fn check_shapes(daemon: &Daemon<'_>, has_classes: bool) {
     let class = if has_classes { "Cart." } else { "" };
     let callback = format!(

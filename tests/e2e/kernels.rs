@@ -61,7 +61,8 @@ fn check_kernel(series: &str) {
     profile("deadlock").assert_share("waits;*;take_both;*;do_futex_[k];*[sleeping];", 0.66);
     // On one CPU, one of the two always waits. That is timed, while an emulated timer misses CPU time.
     let is_wait = |it: &str| it.ends_with(";[sleeping]") || it.ends_with(";[waiting for CPU]");
-    let waited = profile("ping-pong").only(is_wait);
+    // `taskset` waits too, for as long as the emulated daemon takes to read it.
+    let waited = profile("ping-pong").with("waits;*").only(is_wait);
     assert!((1.9..3.4).contains(&(waited.total() / 199.0)), "{}", part("ping-pong"));
     waited.assert_share("*;p*ng;*", 0.5);
     // Three threads have waited for the four seconds since each step, and not for its length.

@@ -45,7 +45,8 @@ fn check_shapes(daemon: &Daemon<'_>) {
     let native = "*;_start;*;turn;*;addon_call;addon_spin;*";
     eventually("both kinds of stack are seen", || {
         let profile = daemon.export("");
-        [callback, native].iter().all(|it| profile.with(it).total() > 300.0)
+        // The addon's own loop can be as little as 4% of the time.
+        profile.with(callback).total() > 300.0 && profile.with(native).total() > 50.0
     });
     daemon.export("").assert_whole(0.97);
     let lines = daemon.export("--lines").with("*;compare *");
